@@ -1,0 +1,1 @@
+"""Declarative, fuzzed rewrite rules for ONNX models."""

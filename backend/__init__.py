@@ -1,0 +1,1 @@
+"""Lowering, tensorizing, code generation and the runtime."""

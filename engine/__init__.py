@@ -1,0 +1,1 @@
+"""Graph access, matching, rewriting, placement, equivalence and fuzzing."""

@@ -1,0 +1,27 @@
+"""The one place that imports ONNX Runtime, so that its telemetry is off before it loads."""
+
+import os
+from typing import Any
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime as ort  # noqa: TID251
+
+__all__ = ["ort", "plain_options", "plain_session"]
+
+
+def plain_options(threads: int = 1) -> Any:
+    """Options under which each node runs as written: ONNX Runtime's own fusions can be wrong."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    # Without VNNI, u8 x s8 products saturate unless this is set.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return options
+
+
+def plain_session(model: bytes | str, threads: int = 1) -> Any:
+    """An unoptimised CPU session on a serialized model or a model's path."""
+    return ort.InferenceSession(model, plain_options(threads), ["CPUExecutionProvider"])

@@ -1,0 +1,1 @@
+"""The syntax of rule files: YAML with source spans, and the pattern language."""
