@@ -1,0 +1,116 @@
+"""The contract between the code that generates kernels and the runtime that calls them.
+
+`rewrite.backend.contraction` and `rewrite.backend.ops` each offer a `Lowerer` named `lower`.
+It is called for every dispatch at every new set of input shapes, so it must be quick: it
+generates no IR and scans no large constant (see `Packed` and `Value.facts`). It chooses the
+layout of each output, and may ask for another layout of an input, which costs a copy. A body
+that both refuse is split and offered again, piece by piece; a single op that both refuse runs
+on the host. The runtime itself does reshapes, transposes, slices, splits and expands (as views)
+and lone fills.
+
+A kernel's module defines
+
+    i32 @kernel(ptr %args, i64 %first_task, i64 %end_task, ptr %scratch)
+
+`args` has one 8-byte slot for each of `Kernel.args`. The kernel does the tasks from `first_task`
+up to `end_task` and returns 0, or n to report `Kernel.faults[n - 1]`. Tasks run in any order on
+any thread, usually as one contiguous range for each thread. A kernel has ended on all threads
+before the next begins. `scratch` is the calling thread's own, and holds nothing on entry.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rewrite.backend.body import Array, Body, Value
+from rewrite.backend.layout import Layout
+from rewrite.backend.target import Target
+
+ENTRY = "kernel"
+ALIGNMENT = 64  # of every `Write`, `Packed` and scratch; a `Read` is aligned only to its element
+SLACK = 64  # bytes after every argument's last element that may be read, but never written
+
+
+@dataclass(frozen=True)
+class Read:
+    """The address of a tensor's first element. The runtime copies it if its layout differs."""
+
+    value: Value  # an operand of the body, constant or not, or what an earlier kernel wrote
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Write:
+    """The address at which to put a tensor. Gaps in the layout may be overwritten."""
+
+    value: Value  # an output of the body, or a new Value for a later kernel of the same lowering
+    layout: Layout
+    # Inputs whose elements are each read only just before the same element is written. If one has
+    # this layout and element size and nothing else needs it, both arguments get the same address.
+    over: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The address of data derived from constants, made once for all input shapes.
+
+    `key` and the contents of `sources` must determine what `make` returns.
+    """
+
+    key: Hashable
+    sources: tuple[Value, ...]  # constants
+    make: Callable[[], Array]
+
+
+@dataclass(frozen=True)
+class Param:
+    """An i64 that is not compiled in, such as a row count or a stride."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Upcoming:
+    """The largest `Packed` of the next kernel that has any, to prefetch. Both are 0 if none has."""
+
+    part: Literal["address", "bytes"]
+
+
+Arg = Read | Write | Packed | Param | Upcoming
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # a short label, such as "conv 3x3 int8"
+    # With the target, it must determine the IR. Its repr() names the entry in the kernel cache, so
+    # build it of numbers, strings, tuples and frozen dataclasses of those: no sets, no arrays.
+    key: Hashable
+    generate: Callable[[], object]  # an llvmlite module or IR text; not called if the cache has it
+    args: tuple[Arg, ...]
+    loops: Callable[[], str] = str  # the loop nest, for people
+    tasks: int = 1  # 1 keeps the other threads out, which is best under about 3 microseconds
+    scratch: int = 0  # bytes for each thread
+    ops: int = 0  # of the plain algorithm: two for each multiply-add
+    integer: bool = False  # whether `ops` count against the int8 peak rather than the float one
+    faults: tuple[str, ...] = ()  # such as "an index is out of range"
+    features: frozenset[str] = frozenset()  # of `Target.available`, needed beyond the target's own
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    reason: str
+
+
+# `layouts` has every one of `body.inputs`. The kernels run in order and write all `body.outputs`.
+Lowerer = Callable[[Body, Mapping[Value, Layout], Target], Sequence[Kernel] | Unsupported]
+
+# `rewrite.backend.ops.copy(source, destination, target)`: one kernel between any two layouts of
+# one shape and dtype.
+Copier = Callable[[Read, Write, Target], Kernel]
+
+# `rewrite.backend.contraction.group(bodies, target)`: how many of the next dispatches it would
+# like as one body, such as expand, depthwise and project. Products of the same input come side by
+# side. The joined body's outputs are those that later dispatches read. If `lower` refuses it,
+# the dispatches are offered one by one.
+Grouper = Callable[[Sequence[Body], Target], int]
+GROUP_WINDOW = 4

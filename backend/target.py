@@ -1,0 +1,101 @@
+"""The CPU that code is generated for."""
+
+import platform
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from rewrite.grammar.errors import RewriteError, did_you_mean
+
+_AVX2 = frozenset({"sse2", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi2"})
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+# LLVM's names for what each instruction set needs, best first.
+ISAS: dict[str, frozenset[str]] = {
+    "avx512vnni": _AVX512 | {"avx512vnni"},
+    "avx512bw": _AVX512,
+    "avx2": _AVX2,
+    "generic": frozenset(),
+}
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+
+
+@dataclass(frozen=True)
+class Target:
+    isa: str
+    features: frozenset[str]  # LLVM's names for what every kernel may use
+    available: frozenset[str]  # all that this CPU has; see `Kernel.features`
+    vector_bytes: int
+    registers: int  # vector registers
+    l1: int  # data bytes, for one core
+    l2: int
+    threads: int = 1
+    rules: tuple[Path, ...] = ()  # the user's rule files and folders; they may declare intrinsics
+
+    @property
+    def runnable(self) -> bool:
+        return self.features <= self.available
+
+
+def target_for(isa: str | None = None, threads: int = 1, rules: tuple[Path, ...] = ()) -> Target:
+    """The target for `isa`, or this CPU's best. It may not be `runnable`, only compilable."""
+    available = cpu_features()
+    if isa is None:
+        isa = runnable_isas()[0]
+    if not isinstance(isa, str) or isa not in ISAS:
+        hint = did_you_mean(str(isa), ISAS) or f"; choose from {', '.join(ISAS)}"
+        raise RewriteError(f"unknown instruction set {isa!r}{hint}")
+    features = ISAS[isa]
+    if isa == "generic":  # without SSE4.1, rounding a vector is one library call for each lane
+        features = available & {"sse2", "ssse3", "sse4.1"}
+    wide = "avx512f" in features
+    return Target(
+        isa,
+        features,
+        available,
+        vector_bytes=64 if wide else 32 if "avx2" in features else 16,
+        registers=32 if wide or (isa == "generic" and not is_x86()) else 16,
+        l1=_cache_bytes(1, 32 << 10),
+        l2=_cache_bytes(2, 512 << 10),
+        threads=threads,
+        rules=rules,
+    )
+
+
+def runnable_isas() -> list[str]:
+    """The instruction sets that this CPU has, best first."""
+    return [isa for isa, needs in ISAS.items() if needs <= cpu_features()]
+
+
+def is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """What the CPU has and the operating system has turned on."""
+    if not is_x86():
+        return frozenset()
+    return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
+
+
+@cache
+def cpu_name() -> str:
+    """Such as "AMD EPYC (znver5)"."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return f"{next(names, platform.machine())} ({llvm.get_host_cpu_name()})"
+
+
+@cache
+def _cache_bytes(level: int, usual: int) -> int:
+    for folder in sorted(_CACHES.glob("index*")):
+        try:
+            found, kind, size = ((folder / f).read_text() for f in ("level", "type", "size"))
+            if int(found) == level and kind.strip() != "Instruction":
+                return int(size.strip().removesuffix("K")) << 10 or usual
+        except (OSError, ValueError):
+            continue
+    return usual
