@@ -1,0 +1,1 @@
+"""LLVM IR generation: a typed builder, vector math and the elementwise emitter."""
