@@ -1,0 +1,1 @@
+"""Typed rules: what a rule file means, checked against the ONNX schemas."""

@@ -1,0 +1,1 @@
+"""Matching rules against a graph and applying them."""
