@@ -1,0 +1,116 @@
+"""From a kernel's LLVM IR to code in this process, by way of the kernel cache."""
+
+import hashlib
+import os
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from rewrite import rules
+from rewrite.backend import cache as disk
+from rewrite.backend.kernel import ENTRY, Kernel
+from rewrite.backend.target import Target, is_x86
+from rewrite.grammar.errors import RewriteError
+
+# Held while planning or compiling, and across a fork, so that no child inherits half a change.
+LOCK = threading.RLock()
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+
+# Whose instruction timings LLVM schedules for. Each has no feature that its users lack.
+_X86_MODELS = {"avx512f": "x86-64-v4", "avx2": "x86-64-v3"}
+_libraries: dict[str, Any] = {}  # never unloaded: plans hold bare addresses
+
+
+def load(kernel: Kernel, target: Target) -> int:
+    """The address of the kernel's function."""
+    features = target.features | kernel.features
+    if missing := features - target.available:
+        raise RewriteError(f"this CPU lacks {', '.join(sorted(missing))}")
+    digest = digest_of(kernel, target)
+    with LOCK:
+        if digest not in _libraries:
+            code = disk.fetch(digest)
+            if code is None:
+                code = _machine(features).emit_object(_optimised(kernel, features))
+                disk.store(digest, code)
+            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            _libraries[digest] = builder.export_symbol(ENTRY).link(_engine(), digest)
+        return int(_libraries[digest][ENTRY])
+
+
+def assembly(kernel: Kernel, target: Target) -> str:
+    """The kernel as it would be compiled; `target` need not be runnable here."""
+    features = target.features | kernel.features
+    with LOCK:
+        return str(_machine(features).emit_assembly(_optimised(kernel, features)))
+
+
+def digest_of(kernel: Kernel, target: Target) -> str:
+    """A name for everything that the kernel's code depends on."""
+    text = f"{_toolchain()} {_describe(target)} {sorted(kernel.features)} {kernel.key!r}"
+    return hashlib.sha256(text.encode()).hexdigest()[:40]
+
+
+@cache
+def _describe(target: Target) -> str:
+    sizes = target.vector_bytes, target.registers, target.l1, target.l2, target.threads
+    return f"{target.isa} {sorted(target.features)} {sorted(target.available)} {sizes}"
+
+
+@cache
+def _toolchain() -> str:
+    """LLVM's version, the CPU, and the source of every generator."""
+    state = hashlib.sha256()
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    for path in sources + sorted(Path(rules.__file__).parent.glob("intrinsics/*.yaml")):
+        state.update(path.read_bytes())
+    host = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    return f"{llvm.llvm_version_info} {host} {state.hexdigest()}"
+
+
+def _optimised(kernel: Kernel, features: frozenset[str]) -> Any:
+    machine = _machine(features)
+    module = llvm.parse_assembly(str(kernel.generate()))
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    # Generators unroll and vectorise for themselves; LLVM's attempts only add compile time.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_unrolling = tuning.loop_interleaving = False
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+@cache
+def _machine(features: frozenset[str]) -> Any:
+    _initialise()
+    if is_x86() or not features:
+        triple = llvm.get_process_triple()
+    else:
+        triple = "x86_64-unknown-linux-gnu"
+    model = next((model for feature, model in _X86_MODELS.items() if feature in features), "")
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=model,
+        features=",".join(f"+{name}" for name in sorted(features)),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+@cache
+def _engine() -> Any:
+    _initialise()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()

@@ -1,0 +1,43 @@
+"""Aligned memory, with the slack that kernels may read, on huge pages where that pays."""
+
+import mmap
+from contextlib import suppress
+
+import numpy as np
+
+from rewrite.backend.body import Array
+from rewrite.backend.kernel import ALIGNMENT, SLACK
+from rewrite.backend.layout import Layout
+
+HUGE_PAGE = 2 << 20
+
+
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
+
+
+def address(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+def allocate(size: int) -> Array:
+    """`size` zero bytes. Large blocks take no memory until they are touched."""
+    if size < HUGE_PAGE // 2:
+        alignment, block = ALIGNMENT, np.zeros(size + SLACK + ALIGNMENT, np.uint8)
+    else:
+        length = aligned(size + SLACK, HUGE_PAGE) + HUGE_PAGE
+        try:
+            pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
+        except (OSError, OverflowError) as error:
+            raise MemoryError(f"cannot allocate {size:,} bytes") from error
+        with suppress(OSError, AttributeError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        alignment, block = HUGE_PAGE, np.frombuffer(pages, np.uint8)
+    start = -address(block) % alignment
+    return block[start : start + size]
+
+
+def window(memory: Array, offset: int, dtype: np.dtype[np.generic], layout: Layout) -> Array:
+    """The tensor that lies `offset` bytes into `memory`."""
+    strides = [step * dtype.itemsize for step in layout.strides]
+    return np.ndarray(layout.shape, dtype, memory.data, offset, strides)
