@@ -1,0 +1,1 @@
+"""Loading, inspecting, editing and saving ONNX graphs."""

@@ -1,0 +1,61 @@
+"""Which values are constants, and their contents."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+_LITERALS = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
+    """The tensor of a constant, unread. An initializer that callers may override has none."""
+    if value.const_value is not None:
+        return None if value.is_graph_input() else value.const_value
+    node = value.producer()
+    if node is None or node.op_type != "Constant" or node.domain or len(node.attributes) != 1:
+        return None
+    (attribute,) = node.attributes.values()
+    return literal_tensor(attribute)
+
+
+def literal_tensor(attribute: ir.Attr) -> ir.TensorProtocol | None:
+    """The tensor that this attribute of a Constant node stands for."""
+    if attribute.is_ref():
+        return None
+    if attribute.name == "value":
+        return attribute.as_tensor()
+    if attribute.name in _LITERALS:
+        return ir.Tensor(np.array(attribute.value, _LITERALS[attribute.name]))
+    return None
+
+
+def array_of(value: ir.Value) -> Array | None:
+    """The contents of a constant, read-only."""
+    tensor = tensor_of(value)
+    if tensor is None:
+        return None
+    array: Array = tensor.numpy().view()
+    array.flags.writeable = False
+    return array
+
+
+def tensor_from(array: Array) -> ir.TensorProtocol:
+    if array.dtype.kind in "OSU":
+        items = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
+        return ir.StringTensor(items, shape=ir.Shape(array.shape))
+    return ir.Tensor(np.asarray(array, order="C"))
+
+
+def byte_size(tensor: ir.TensorProtocol) -> int:
+    if tensor.dtype == ir.DataType.STRING:
+        return sum(len(item) + 1 for item in tensor.numpy().flat)
+    return tensor.nbytes

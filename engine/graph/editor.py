@@ -1,0 +1,216 @@
+"""Edits a model in place, and cleans up after each edit at a cost in proportion to it."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from rewrite.engine.graph.constants import array_of, tensor_of
+from rewrite.engine.graph.duplicates import Duplicates
+from rewrite.engine.graph.finish import finish_model
+from rewrite.engine.graph.folding import Folder
+from rewrite.engine.graph.schemas import InvalidNode, Purity
+from rewrite.engine.graph.surgery import Surgeon
+from rewrite.engine.graph.walk import collector_paused, is_used
+
+__all__ = ["MECHANISMS", "Editor", "InvalidNode"]
+
+FOLDING, DEAD_CODE, MERGING = MECHANISMS = (
+    "constant-folding",
+    "dead-code",
+    "common-subexpressions",
+)
+
+
+class Editor(Surgeon):
+    """Edits the main graph, subgraphs and local functions, and keeps their shapes current."""
+
+    def __init__(self, model: ir.Model, disabled: Collection[str] = ()) -> None:
+        super().__init__(model)
+        self.counts: Counter[str] = Counter()
+        self._folds, self._sweeps, self._merges = (name not in disabled for name in MECHANISMS)
+        self._folder = Folder(model)
+        self._duplicates = Duplicates()
+        self._is_pure = Purity(model)
+        self._started = False
+
+    def tidy(self) -> list[ir.Node]:
+        """Infer, fold, merge and sweep around what changed; the first call looks everywhere.
+
+        Returns the live nodes that are new, or whose inputs, input facts or readers changed.
+        """
+        if not self._started:
+            self._started = True
+            with collector_paused():
+                self._tidy_everywhere()
+        self._settle()
+        while self._queue:
+            node = self._queue.popleft()
+            self._queued.remove(node)
+            if self.alive(node):
+                self._reinfer(node)
+                self._simplify(node)
+                self._settle()
+        touched, self._touched = self._touched, {}
+        return [node for node in touched if self.alive(node)]
+
+    def finish(self) -> None:
+        """Leave a valid model: sorted, uniquely named, and without what nothing uses."""
+        with collector_paused():
+            self._sweep()
+            finish_model(self.model, prune=self._sweeps)
+
+    def _tidy_everywhere(self) -> None:
+        nodes = list(self.nodes())
+        for graph in self._root_of:
+            self._constants.extend(graph.initializers.values())
+            self._orphans.extend(v for v in graph.initializers.values() if not is_used(v))
+        self._orphans.extend(v for node in nodes for v in node.outputs if not is_used(v))
+        self._settle()
+        for node in nodes:
+            if self.alive(node):
+                if node in self._queued:
+                    self._reinfer(node)
+                self._simplify(node)
+                self._settle()
+
+    def _settle(self) -> None:
+        self._sweep()
+        if self._constants:
+            constants, self._constants = self._constants, []
+            if self._merges:
+                for value in constants:
+                    self._merge_constant(value)
+                self._sweep()
+
+    def _reinfer(self, node: ir.Node) -> None:
+        for value in self._annotator.refresh(node, self._scope(node)):
+            for reader, _ in value.uses():
+                self._enqueue(reader)
+            if value.is_graph_output() and value.graph in self._owner_of:
+                self._enqueue(self._owner_of[value.graph])
+
+    def _simplify(self, node: ir.Node) -> None:
+        self._touched[node] = None
+        if not self._sweeps and not any(map(is_used, node.outputs)):
+            return
+        if node.op_type == "Constant" and not node.domain:
+            self._store_literal(node)
+        elif self._folds and self._fold(node):
+            self.counts[FOLDING] += 1
+        elif self._merges and self._merge_node(node):
+            self.counts[MERGING] += 1
+
+    def _store_literal(self, node: ir.Node) -> None:
+        """Constant nodes become initializers wherever a graph may have those."""
+        value = node.outputs[0]
+        tensor = tensor_of(value)
+        if tensor is None or value.is_graph_output():
+            return
+        if self._folds and self._scope(node) is self._scopes[self.model.graph]:
+            self._become(node, [tensor])
+            self._remove(node)
+        else:
+            self._constants.append(value)
+
+    def _fold(self, node: ir.Node) -> bool:
+        if node.domain:
+            return False
+        tensors = self._folder.from_shapes(node)
+        if tensors is None:
+            sources = [tensor_of(value) for value in node.inputs if value is not None]
+            if not sources or any(source is None for source in sources):
+                return False
+            if node.op_type == "If":
+                return self._decide(node)
+            opsets = self._scope(node).opsets
+            if not self._is_pure(node, opsets):
+                return False
+            if node.op_type == "Identity":
+                return self._forward(node)
+            tensors = self._folder.from_constants(node, opsets[""])
+        if tensors is None or self._is_stored_output(node):
+            return False
+        self._become(node, tensors)
+        return True
+
+    def _is_stored_output(self, node: ir.Node) -> bool:
+        """Whether this is the Identity that stands for a Constant where the opset is too old."""
+        source = node.inputs[0] if node.op_type == "Identity" else None
+        constant = source is not None and self.is_constant(source)
+        return constant and node.outputs[0].is_graph_output() and (self.opset(node) or 0) < 9
+
+    def _forward(self, node: ir.Node) -> bool:
+        source = node.inputs[0]
+        return source is not None and self.replace(node.outputs, [source], [], node)
+
+    def _become(self, node: ir.Node, tensors: list[ir.TensorProtocol]) -> None:
+        for value, tensor in zip(node.outputs, tensors, strict=True):
+            if not is_used(value):
+                continue
+            name = value.name
+            constant = self._attach(self._detached(tensor, "folded"), node)
+            if not value.is_graph_output():
+                self._rename(value, constant, name)
+            self._move_uses(value, constant, set(), node)
+
+    def _rename(self, old: ir.Value, new: ir.Value, name: str | None) -> None:
+        graph = new.graph
+        if graph is not None and name not in graph.initializers:
+            old.name = self._names.fresh("replaced")
+            new.name = name
+
+    def _decide(self, node: ir.Node) -> bool:
+        condition = array_of(node.inputs[0]) if node.inputs[0] is not None else None
+        if condition is None or condition.size != 1:
+            return False
+        branch = node.attributes["then_branch" if condition.item() else "else_branch"]
+        if branch.is_ref() or len(branch.as_graph().outputs) != len(node.outputs):
+            return False
+        self.inline_branch(node, branch.as_graph())
+        return True
+
+    def _merge_node(self, node: ir.Node) -> bool:
+        twin = self._duplicates.twin_node(node)
+        if twin is None or not self._is_pure(node, self._scope(node).opsets):
+            return False
+        if node.op_type == "Identity" and node.outputs[0].is_graph_output():
+            return False  # it is there to give the output its name
+        return self.replace(node.outputs, twin.outputs, [], node)
+
+    def _merge_constant(self, value: ir.Value) -> None:
+        if value.graph not in self._root_of or value.is_graph_output() or not is_used(value):
+            return
+        twin = self._duplicates.twin_constant(value)
+        if twin is None:
+            return
+        for reader, index in value.uses():
+            reader.replace_input_with(index, twin)
+            self._enqueue(reader)
+        self._orphans.append(value)
+        self.counts[MERGING] += 1
+
+    def _sweep(self) -> None:
+        while self._orphans:
+            value = self._orphans.pop()
+            node = value.producer()
+            if node is None:
+                unused = (
+                    value.is_initializer() and not value.is_graph_input() and not is_used(value)
+                )
+                if unused and self._sweeps and value.graph is not None and value.name:
+                    del value.graph.initializers[value.name]
+                    self._duplicates.forget(value)
+            elif not self.alive(node):
+                continue
+            elif self._sweeps and not any(map(is_used, node.outputs)):
+                self._remove(node)
+                self.counts[DEAD_CODE] += 1
+            else:
+                self._touched[node] = None
+
+    def _remove(self, node: ir.Node) -> None:
+        self._duplicates.forget(node)
+        if node.op_type == "Constant":
+            self._duplicates.forget(node.outputs[0])
+        super()._remove(node)

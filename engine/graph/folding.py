@@ -1,0 +1,125 @@
+"""Decides which nodes become constants, and computes them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from rewrite.engine.graph.constants import Array, array_of, byte_size, tensor_from, tensor_of
+from rewrite.engine.graph.evaluate import MOVES, evaluate
+from rewrite.engine.graph.sizes import Fact, fact_of
+from rewrite.engine.graph.walk import reader_count, subgraphs
+
+# One fold may give this many bytes more than it reads.
+NODE_GROWTH = 64 * 1024
+# All folds together may add the size of the model's own weights and this much more.
+MODEL_GROWTH = 512 * 1024
+# Results this small are no larger than the nodes that they replace.
+FREE_BYTES = 256
+
+# Their result's shape depends on the data, but is bounded by their input's.
+_DATA_SHAPED = frozenset({"Compress", "NonZero", "Unique"})
+
+
+class Folder:
+    def __init__(self, model: ir.Model) -> None:
+        weights = (value.const_value for value in model.graph.initializers.values())
+        self._allowance = MODEL_GROWTH + sum(byte_size(t) for t in weights if t is not None)
+
+    def from_shapes(self, node: ir.Node) -> list[ir.TensorProtocol] | None:
+        """The result of shape arithmetic whose every element is known."""
+        if len(node.outputs) != 1:
+            return None
+        dtype, _, elements = fact = fact_of(node.outputs[0])
+        if elements is None or not all(isinstance(element, int) for element in elements):
+            return None
+        assert isinstance(dtype, ir.DataType)
+        return [tensor_from(np.array(elements, dtype.numpy()).reshape(_static(fact) or ()))]
+
+    def from_constants(self, node: ir.Node, opset: int) -> list[ir.TensorProtocol] | None:
+        """The results of a pure standard op whose inputs are constants, if they may be stored."""
+        if subgraphs(node) or any(a.is_ref() for a in node.attributes.values()):
+            return None
+        sources = {v: t for v in node.inputs if v is not None and (t := tensor_of(v)) is not None}
+        facts = [fact_of(value) for value in node.outputs if value.name != ""]
+        if not sources or not facts or not all(isinstance(f.type, ir.DataType) for f in facts):
+            return None
+        if _widens_quantized(node, next(iter(sources.values()))):
+            return None
+        read = sum(map(byte_size, sources.values()))
+        expected = _bytes(facts)
+        if expected is None and node.op_type not in _DATA_SHAPED:
+            return None
+        freed = sum(byte_size(t) for value, t in sources.items() if reader_count(value) == 1)
+        if expected is not None and not self._affords(expected, read, freed):
+            return None
+
+        inputs = [None if value is None else array_of(value) for value in node.inputs]
+        results = evaluate(node, opset, inputs, _static(facts[0]))
+        if results is None or not all(map(_as_inferred, node.outputs, results)):
+            return None
+        if node.op_type not in MOVES and _non_finite(results) > _non_finite(inputs):
+            return None
+        tensors = [tensor_from(result) for result in results]
+        written = sum(map(byte_size, tensors))
+        if not self._affords(written, read, freed):
+            return None
+        if written > FREE_BYTES:
+            self._allowance -= written - freed
+        return tensors
+
+    def _affords(self, written: int, read: int, freed: int) -> bool:
+        if written <= max(FREE_BYTES, freed):
+            return True
+        return written <= read + NODE_GROWTH and written - freed <= self._allowance
+
+
+def _static(fact: Fact) -> tuple[int, ...] | None:
+    if fact.shape is None:
+        return None
+    sizes = tuple(size for size in fact.shape if isinstance(size, int))
+    return sizes if len(sizes) == len(fact.shape) else None
+
+
+def _bytes(facts: Sequence[Fact]) -> int | None:
+    total = 0
+    for fact in facts:
+        shape = _static(fact)
+        if shape is None or not isinstance(fact.type, ir.DataType):
+            return None
+        bits = 8 if fact.type == ir.DataType.STRING else fact.type.bitwidth
+        total += math.prod(shape) * bits // 8
+    return total
+
+
+def _widens_quantized(node: ir.Node, source: ir.TensorProtocol) -> bool:
+    if node.op_type == "DequantizeLinear":
+        return True
+    target = node.outputs[0].dtype
+    if node.op_type not in ("Cast", "CastLike") or target is None:
+        return False
+    if {source.dtype, target} & {ir.DataType.BOOL, ir.DataType.STRING}:
+        return False
+    return (
+        source.dtype.bitwidth <= 8 < target.bitwidth and len(source.shape) > 1 and source.size > 1
+    )
+
+
+def _as_inferred(value: ir.Value, result: object) -> bool:
+    if value.name == "":
+        return True
+    if not isinstance(result, np.ndarray) or value.dtype is None:
+        return False
+    if _static(fact_of(value)) not in (None, result.shape):
+        return False
+    if value.dtype == ir.DataType.STRING:
+        return result.dtype.kind in "OSU"
+    return bool(result.dtype == value.dtype.numpy())
+
+
+def _non_finite(arrays: Sequence[Array | None]) -> int:
+    """2 if any array holds an infinity, else 1 if any holds a NaN, else 0."""
+    floats = [a for a in arrays if a is not None and a.dtype.kind in "fV"]
+    odd = [array for array in floats if not np.isfinite(array).all()]
+    return 2 if any(np.isinf(array).any() for array in odd) else 1 if odd else 0

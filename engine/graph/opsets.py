@@ -1,0 +1,80 @@
+"""Raises a model's opset, rewriting the ops whose form or meaning changed on the way."""
+
+import onnx
+import onnx_ir as ir
+
+from rewrite.engine.graph.annotate import ANNOTATED, infer_shapes
+from rewrite.engine.graph.finish import finish_model
+from rewrite.engine.graph.inlining import inline_calls
+from rewrite.engine.graph.schemas import InvalidNode, check_form, find_schema
+from rewrite.engine.graph.upgrades import UPGRADES, Upgrade
+from rewrite.engine.graph.walk import describe, nested_nodes, root_graphs
+from rewrite.grammar.errors import RewriteError
+
+OLDEST_OPSET = 7
+
+
+def raise_opset(model: ir.Model, opset: int) -> None:
+    newest, current = onnx.defs.onnx_opset_version(), model.opset_imports.get("", opset)
+    if not OLDEST_OPSET <= opset <= newest:
+        raise RewriteError(f"opset {opset} is not one of {OLDEST_OPSET} to {newest}")
+    if all(graph.opset_imports.get("", opset) == opset for graph in root_graphs(model)):
+        return
+    if current < OLDEST_OPSET:
+        raise RewriteError(f"cannot convert from opset {current}: the oldest is {OLDEST_OPSET}")
+    for graph in root_graphs(model):
+        _check_convertible(graph, opset)
+
+    # How an op is upgraded can depend on its attributes and types, which differ between calls.
+    affected = {f for f in model.functions.values() if _needs_upgrades(f.graph, opset)}
+    while more := {
+        function
+        for function in model.functions.values()
+        if function not in affected
+        and any(
+            model.functions.get(n.op_identifier()) in affected for n in nested_nodes(function.graph)
+        )
+    }:
+        affected |= more
+    inline_calls(model, affected)
+    if _needs_upgrades(model.graph, opset):
+        infer_shapes(model)
+        for node in list(nested_nodes(model.graph)):
+            _upgrade(node, current, opset)
+    for graph in root_graphs(model):
+        if "" in graph.opset_imports:
+            graph.opset_imports[""] = opset
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    model.ir_version = max(model.ir_version, needed)
+    model.meta[ANNOTATED] = False
+    finish_model(model, prune=False)
+
+
+def _check_convertible(graph: ir.Graph, opset: int) -> None:
+    current = graph.opset_imports.get("", opset)
+    for node in nested_nodes(graph) if opset < current else ():
+        now, then = (find_schema("", node.op_type, version) for version in (current, opset))
+        if not node.domain and now and (then is None or then.since_version != now.since_version):
+            raise RewriteError(
+                f"cannot lower the opset from {current} to {opset}: "
+                f"{node.op_type} changed in opset {now.since_version}"
+            )
+
+
+def _needs_upgrades(graph: ir.Graph, opset: int) -> bool:
+    versions = range(graph.opset_imports.get("", opset) + 1, opset + 1)
+    ops = {node.op_type for node in nested_nodes(graph) if not node.domain}
+    return any((op, version) in UPGRADES for op in ops for version in versions)
+
+
+def _upgrade(node: ir.Node, current: int, opset: int) -> None:
+    if node.domain or find_schema("", node.op_type, current) is None:
+        return
+    what = describe(node)
+    try:
+        for version in range(current + 1, opset + 1):
+            if step := UPGRADES.get((node.op_type, version)):
+                step(Upgrade(node, opset))
+        check_form(node, opset)
+    except InvalidNode as error:
+        raise RewriteError(f"cannot convert {what} to opset {opset}: {error}") from error

@@ -1,0 +1,330 @@
+"""Adding nodes, moving uses and removing nodes, with a record of what changed."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from rewrite.engine.graph.annotate import Annotator, infer_shapes
+from rewrite.engine.graph.constants import Array, array_of, tensor_from, tensor_of
+from rewrite.engine.graph.inference import Scope
+from rewrite.engine.graph.names import Names, defined_values
+from rewrite.engine.graph.schemas import InvalidNode, check_form, find_schema
+from rewrite.engine.graph.sizes import fact_of, record, tensor_fact
+from rewrite.engine.graph.walk import (
+    FUSED_DOMAIN,
+    callers_first,
+    is_used,
+    nested_graphs,
+    nested_nodes,
+    reader_count,
+    subgraphs,
+)
+
+_STANDARD_DOMAINS = ("", "ai.onnx.ml")
+
+
+class Surgeon:
+    """The edits themselves. `Editor` adds the mechanisms that clean up after them."""
+
+    def __init__(self, model: ir.Model) -> None:
+        infer_shapes(model)
+        self.model = model
+        self._annotator = Annotator(model)
+        functions = [f.graph for f in callers_first(model) if f.domain != FUSED_DOMAIN]
+        self._roots = [model.graph, *functions]
+        self._root_of: dict[ir.Graph, ir.Graph] = {}
+        self._owner_of: dict[ir.Graph, ir.Node] = {}
+        self._scopes = {root: Scope(root.opset_imports) for root in self._roots}
+        for root in self._roots:
+            self._enter(root, root)
+        self._hints: dict[ir.Value, str] = {}
+        # Nodes to look at again; values that may have lost their last reader; new constants.
+        self._queue: deque[ir.Node] = deque()
+        self._queued: set[ir.Node] = set()
+        self._orphans: list[ir.Value] = []
+        self._constants: list[ir.Value] = []
+        self._touched: dict[ir.Node, None] = {}
+
+    def nodes(self) -> Iterator[ir.Node]:
+        """All live nodes, but for the bodies of fused functions."""
+        for root in self._roots:
+            yield from nested_nodes(root)
+
+    def alive(self, node: ir.Node) -> bool:
+        return node.graph in self._root_of
+
+    def opset(self, node: ir.Node, domain: str = "") -> int | None:
+        """The version of `domain` that is in force where `node` stands."""
+        return self._scope(node).opsets.get("" if domain == "ai.onnx" else domain)
+
+    def is_constant(self, value: ir.Value) -> bool:
+        return tensor_of(value) is not None
+
+    def constant(self, value: ir.Value) -> Array | None:
+        return array_of(value)
+
+    def new_constant(self, array: Array, hint: str = "c") -> ir.Value:
+        """A constant that joins the graph when `replace` sees it used."""
+        return self._detached(tensor_from(np.asarray(array)), hint)
+
+    def new_node(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        attributes: Sequence[ir.Attr],
+        num_outputs: int,
+        near: ir.Node,
+    ) -> ir.Node:
+        """A node for `replace`, with its outputs inferred. Raises InvalidNode."""
+        given = list(inputs)
+        while given and given[-1] is None and op_type != "Loop":
+            given.pop()
+        node = ir.Node(domain, op_type, given, attributes, num_outputs=num_outputs)
+        scope = self._scope(near)
+        if node.domain not in scope.opsets:
+            scope = Scope({**scope.opsets, node.domain: self._version_for(node.domain)})
+        opset = scope.opsets[node.domain]
+        try:
+            if node.domain in _STANDARD_DOMAINS:
+                schema = find_schema(node.domain, op_type, opset)
+                if schema is None or schema.deprecated:
+                    raise InvalidNode(f"opset {opset} has no {op_type}")
+                check_form(node, opset)
+            drafts = self._annotator.inference.node(node, scope)
+        except InvalidNode:
+            self.discard([node])
+            raise
+        finally:
+            scope.facts.clear()
+        for value, draft in zip(node.outputs, drafts, strict=True):
+            record(value, draft.complete())
+        return node
+
+    def discard(self, nodes: Iterable[ir.Node]) -> None:
+        """Undo `new_node`."""
+        for node in nodes:
+            for value in node.inputs:
+                if value is not None:
+                    self._hints.pop(value, None)
+            node.resize_inputs(0)
+
+    def replace(
+        self,
+        old: Sequence[ir.Value],
+        new: Sequence[ir.Value],
+        nodes: Sequence[ir.Node],
+        at: ir.Node,
+    ) -> bool:
+        """Insert `nodes` before `at`, and move every use of `old[i]` to `new[i]`.
+
+        The replaced nodes are left to dead-code removal. If nothing would change, `nodes` are
+        discarded and the result is False.
+        """
+        added = set(nodes)
+        pairs = [(a, b) for a, b in zip(old, new, strict=True) if self._changes(a, b, added)]
+        if not pairs:
+            self.discard(nodes)
+            return False
+        for before, after in pairs:
+            self._succeed(before, after, added, at)
+        self._insert(nodes, at)
+        for before, after in pairs:
+            self._move_uses(before, after, added, at)
+        return True
+
+    def inline_branch(self, node: ir.Node, branch: ir.Graph) -> None:
+        """Replace an If by the nodes of one of its branches."""
+        graph, moved, results = node.graph, list(branch), list(branch.outputs)
+        assert graph is not None
+        branch.outputs.clear()
+        for name in list(branch.initializers):
+            value = branch.initializers.pop(name)
+            value.name = self._names.fresh(name)
+            graph.initializers.add(value)
+            self._constants.append(value)
+            self._orphans.append(value)
+        branch.remove(moved)
+        self._insert(moved, node)
+        for before, after in zip(node.outputs, results, strict=True):
+            if is_used(before):
+                self._move_uses(before, after, set(), node)
+        self._remove(node)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(value.name for graph in self._root_of for value in defined_values(graph))
+
+    def _scope(self, node: ir.Node) -> Scope:
+        root = self._root_of.get(node.graph) if node.graph is not None else None
+        return self._scopes[self.model.graph if root is None else root]
+
+    def _enter(self, graph: ir.Graph, root: ir.Graph) -> None:
+        self._root_of[graph] = root
+        for node in graph:
+            for body in subgraphs(node):
+                self._owner_of[body] = node
+                self._enter(body, root)
+
+    def _version_for(self, domain: str) -> int:
+        if domain in self.model.opset_imports:
+            return self.model.opset_imports[domain]
+        return onnx.defs.onnx_ml_opset_version() if domain == "ai.onnx.ml" else 1
+
+    def _detached(self, tensor: ir.TensorProtocol, hint: str) -> ir.Value:
+        value = ir.Value(const_value=tensor)
+        record(value, tensor_fact(tensor))
+        self._hints[value] = hint
+        return value
+
+    def _enqueue(self, node: ir.Node) -> None:
+        if node not in self._queued:
+            self._queued.add(node)
+            self._queue.append(node)
+
+    def _changes(self, old: ir.Value, new: ir.Value, added: set[ir.Node]) -> bool:
+        if old is new or not is_used(old):
+            return False
+        producer = old.producer()
+        if producer is None or not _is_identity(producer):
+            return True
+        source, maker = producer.inputs[0], new.producer()
+        if maker is not None and maker in added and _is_identity(maker):
+            return maker.inputs[0] is not source
+        needed = old.is_graph_output() and new is source and not _can_be_output(new, old.graph)
+        return not needed or reader_count(old) > 0
+
+    def _succeed(self, old: ir.Value, new: ir.Value, added: set[ir.Node], at: ir.Node) -> None:
+        """A value that is new to the graph takes over the old one's name and facts."""
+        producer = new.producer()
+        if producer is None or producer not in added or new.name is not None:
+            return
+        if old.name and old.producer() is not None and not old.is_graph_output():
+            new.name, old.name = old.name, self._names.fresh("replaced")
+            if old._metadata_props:
+                new.metadata_props.update(old.metadata_props)
+            if old._metadata:
+                new.meta.update(old.meta)  # holds the quantization annotation
+        if producer.name is None and old.producer() is at:
+            producer.name = at.name
+        known, inferred = fact_of(old), fact_of(new)
+        if known != inferred and inferred.type in (None, known.type):
+            # Inference overrides whatever it can derive, and keeps the rest.
+            record(new, known._replace(elements=None))
+            self._annotator.refresh(producer, self._scope(at))
+
+    def _insert(self, nodes: Sequence[ir.Node], at: ir.Node) -> None:
+        graph = at.graph
+        assert graph is not None
+        root = self._root_of[graph]
+        for node in nodes:
+            if node.domain not in root.opset_imports:
+                root.opset_imports[node.domain] = self._version_for(node.domain)
+            for index, value in enumerate(node.inputs):
+                if value is None:
+                    continue
+                if (attached := self._attach(value, at)) is not value:
+                    node.replace_input_with(index, attached)
+                elif (producer := value.producer()) is not None:
+                    self._touched[producer] = None
+            for value in node.outputs:
+                if value.name is None:
+                    value.name = self._names.fresh(node.op_type.lower())
+                self._orphans.append(value)
+            for body in subgraphs(node):
+                self._owner_of[body] = node
+                self._enter(body, root)
+            graph.insert_before(at, node)
+            self._enqueue(node)
+
+    def _attach(self, value: ir.Value, at: ir.Node) -> ir.Value:
+        """Give a detached constant a home. Functions have no initializers, so there it is a node."""
+        graph, tensor = at.graph, value.const_value
+        if tensor is None or value.graph is not None:
+            return value
+        assert graph is not None
+        name = self._names.fresh(self._hints.pop(value, None) or "c")
+        if self._root_of[graph] is self.model.graph:
+            value.name = name
+            graph.initializers.add(value)
+        else:
+            node = ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], name="")
+            value = node.outputs[0]
+            value.name = name
+            record(value, tensor_fact(tensor))
+            graph.insert_before(at, node)
+        self._constants.append(value)
+        self._orphans.append(value)
+        return value
+
+    def _move_uses(self, old: ir.Value, new: ir.Value, added: set[ir.Node], at: ir.Node) -> None:
+        new = self._attach(new, at)
+        for reader, index in old.uses():
+            if reader not in added:
+                reader.replace_input_with(index, new)
+                self._enqueue(reader)
+        if old.is_graph_output():
+            self._move_output(old, new, at)
+        if (producer := new.producer()) is not None:
+            self._touched[producer] = None
+        self._orphans.append(old)
+
+    def _move_output(self, old: ir.Value, new: ir.Value, at: ir.Node) -> None:
+        graph, producer = old.graph, old.producer()
+        assert graph is not None
+        if producer is None:
+            return  # an input or initializer that is itself an output keeps its name
+        if not _can_be_output(new, graph):
+            if _is_identity(producer) and producer.inputs[0] is new:
+                return
+            copy = self._copy_of(new, producer)
+            if copy is None:
+                return
+            self._insert([copy], producer)
+            new = copy.outputs[0]
+        fact = fact_of(new)
+        for index, output in enumerate(graph.outputs):
+            if output is old:
+                graph.outputs[index] = new
+        new.name, old.name = old.name, self._names.fresh("replaced")
+        new.type, new.shape, new.doc_string = old.type or new.type, old.shape, old.doc_string
+        new.metadata_props.update(old.metadata_props)
+        record(new, fact)
+        if graph in self._owner_of and fact != fact_of(old):
+            self._enqueue(self._owner_of[graph])
+
+    def _copy_of(self, value: ir.Value, near: ir.Node) -> ir.Node | None:
+        """A node whose result equals `value`, for an output that needs a name of its own."""
+        tensor = tensor_of(value)
+        if tensor is not None and (self.opset(near) or 0) >= 9:
+            self._orphans.append(value)
+            return self.new_node("", "Constant", [], [ir.AttrTensor("value", tensor)], 1, near)
+        try:
+            return self.new_node("", "Identity", [value], [], 1, near)
+        except InvalidNode:
+            return None
+
+    def _remove(self, node: ir.Node) -> None:
+        assert node.graph is not None
+        readers = [node]
+        for body in subgraphs(node):
+            readers.extend(nested_nodes(body))
+            for graph in nested_graphs(body):
+                del self._root_of[graph], self._owner_of[graph]
+        for reader in readers:
+            self._orphans.extend(value for value in reader.inputs if value is not None)
+            reader.resize_inputs(0)
+        node.graph.remove(node)
+
+
+def _is_identity(node: ir.Node) -> bool:
+    return node.op_type == "Identity" and not node.domain
+
+
+def _can_be_output(value: ir.Value, graph: ir.Graph | None) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.graph is graph and not value.is_graph_output()

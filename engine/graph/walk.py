@@ -1,0 +1,137 @@
+"""Walking nested graphs, and putting their nodes in order."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import onnx_ir as ir
+
+from rewrite.grammar.errors import RewriteError
+
+FUSED_DOMAIN = "rewrite"
+MAX_CALL_DEPTH = 64
+
+_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Building a large graph frees nothing, so the cycle collector would only rescan it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def subgraphs(node: ir.Node) -> Sequence[ir.Graph]:
+    found: list[ir.Graph] = []
+    for attribute in node.attributes.data.values():
+        kind = attribute.type
+        if kind is _GRAPH and attribute.value is not None:
+            found.append(attribute.value)
+        elif kind is _GRAPHS and attribute.value is not None:
+            found.extend(attribute.value)
+    return found
+
+
+def nested_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
+    """Each node of `graph`, followed by the nodes of its subgraphs."""
+    for node in graph:
+        yield node
+        for body in subgraphs(node):
+            yield from nested_nodes(body)
+
+
+def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
+    yield graph
+    for node in graph:
+        for body in subgraphs(node):
+            yield from nested_graphs(body)
+
+
+def root_graphs(model: ir.Model) -> list[ir.Graph]:
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def reader_count(value: ir.Value) -> int:
+    # `uses()` copies its result, which is quadratic for a constant that every layer reads.
+    return len(value._uses)
+
+
+def is_used(value: ir.Value) -> bool:
+    return reader_count(value) > 0 or value.is_graph_output()
+
+
+def describe(node: ir.Node) -> str:
+    """A node as an error message names it."""
+    if node.name:
+        return f"{node.op_type} node '{node.name}'"
+    made = next((value.name for value in node.outputs if value.name), None)
+    return f"the {node.op_type} node that makes '{made}'" if made else f"a {node.op_type} node"
+
+
+def sort_graph(graph: ir.Graph) -> None:
+    """Put producers before readers, in subgraphs too, moving as little as possible."""
+    done: dict[ir.Node, None] = {}
+    moved = False
+    for node in graph:
+        for body in subgraphs(node):
+            sort_graph(body)
+        if node in done:
+            continue
+        if all(producer in done for producer in _producers(node, graph)):
+            done[node] = None
+        else:
+            moved = True
+            _visit(node, graph, done)
+    if moved:
+        graph.extend(done)
+
+
+def _visit(start: ir.Node, graph: ir.Graph, done: dict[ir.Node, None]) -> None:
+    path = {start: _producers(start, graph)}
+    while path:
+        node = next(reversed(path))
+        producer = next((other for other in path[node] if other not in done), None)
+        if producer is None:
+            done[path.popitem()[0]] = None
+        elif producer in path:
+            raise RewriteError(f"the graph has a cycle: {describe(producer)} reads its own result")
+        else:
+            path[producer] = _producers(producer, graph)
+
+
+def _producers(node: ir.Node, graph: ir.Graph) -> Iterator[ir.Node]:
+    """The nodes of `graph` whose results `node` or its subgraphs read."""
+    for value in node.inputs:
+        if value is not None and (producer := value.producer()) and producer.graph is graph:
+            yield producer
+    for body in subgraphs(node):
+        for inner in body:
+            yield from _producers(inner, graph)
+
+
+def callers_first(model: ir.Model) -> list[ir.Function]:
+    """The functions that the main graph reaches, each after all that call it."""
+    finished: dict[ir.Function, None] = {}
+    path: list[ir.Function] = []
+
+    def visit(graph: ir.Graph) -> None:
+        for node in nested_nodes(graph):
+            function = model.functions.get(node.op_identifier())
+            if function is None or function in finished:
+                continue
+            if function in path:
+                raise RewriteError(f"the function '{function.name}' calls itself")
+            if len(path) == MAX_CALL_DEPTH:
+                raise RewriteError(f"functions call each other more than {MAX_CALL_DEPTH} deep")
+            path.append(function)
+            visit(function.graph)
+            finished[path.pop()] = None
+
+    if model.functions:
+        visit(model.graph)
+    return list(reversed(finished))
