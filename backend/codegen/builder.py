@@ -203,6 +203,9 @@ class Builder(Instructions):
         """`&pointer[offset]`, by default in bytes."""
         if isinstance(offset, int) and offset == 0:
             return pointer
+        if isinstance(offset, Value) and offset.parts:
+            base, offset = offset.parts
+            pointer = self.offset(pointer, base, element)
         unit = f"i{8 * element.itemsize}"
         return self.pure(PTR, f"getelementptr {unit}, {pointer}, {self.index(offset)}")
 

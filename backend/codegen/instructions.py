@@ -133,7 +133,31 @@ class Instructions:
                 return self.const(x.type, 0)
             if operator in "+*" and x.number == _NEUTRAL[operator]:
                 return y
+            if x.type == I64 and (gathered := self._constants_last(operator, x, y)) is not None:
+                return gathered
         return self.pure(x.type, f"{_BINARY[operator][_COLUMN[x.type.kind]]} {x}, {y.text}")
+
+    def _constants_last(self, operator: str, x: Value, y: Value) -> Value | None:
+        """Keep index arithmetic as `base + constant`, so that a tile's addresses share a base."""
+        if operator == "-" and y.number is not None:
+            return x + -int(y.number)
+        if operator not in ("+", "*"):
+            return None
+        if x.number is not None:
+            x, y = y, x
+        (base, shift), (other, more) = x.parts or (x, 0), y.parts or (y, 0)
+        if y.number is None:
+            return (base + other) + (shift + more) if operator == "+" and (shift or more) else None
+        number = int(y.number)
+        if x.number is not None:
+            return self.const(I64, x.number + number if operator == "+" else x.number * number)
+        if operator == "*":
+            return base * number + shift * number if shift else None
+        if shift + number == 0:
+            return base
+        total = self.pure(I64, f"add {base}, {I64.literal(shift + number)}")
+        total.parts = base, shift + number
+        return total
 
     def compare(self, operator: str, left: Operand, right: Operand) -> Value:
         """With a NaN, only `!=` holds."""

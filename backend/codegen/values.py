@@ -16,7 +16,7 @@ class Value:
     `//` and `%` truncate, as in C. Equality is `b.compare("==", x, y)`; `==` tests identity.
     """
 
-    __slots__ = ("builder", "number", "text", "type")
+    __slots__ = ("builder", "number", "parts", "text", "type")
 
     def __init__(
         self, builder: Instructions, type: Type, text: str, number: float | None = None
@@ -25,6 +25,7 @@ class Value:
         self.type = type
         self.text = text
         self.number = number  # what every lane holds, if that is known
+        self.parts: tuple[Value, int] | None = None  # of an i64 made as `value + constant`
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
