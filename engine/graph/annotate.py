@@ -86,7 +86,7 @@ class Annotator:
         changed = []
         for value, draft in drafts:
             prior = fact_of(value)
-            if draft != prior and (fact := draft.complete(prior)) != prior:
+            if (fact := draft.complete(prior)) != prior:
                 record(value, fact)
                 changed.append(value)
         return changed

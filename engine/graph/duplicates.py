@@ -82,4 +82,4 @@ def _node_key(node: ir.Node) -> Hashable:
 def _digest(value: ir.Value) -> bytes:
     tensor = tensor_of(value)
     assert tensor is not None
-    return hashlib.sha256(np.ascontiguousarray(tensor.numpy()).view(np.uint8)).digest()
+    return hashlib.sha256(np.ascontiguousarray(tensor.numpy()).view(np.uint8).data).digest()

@@ -32,7 +32,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 # These give no element that their inputs or attributes lack.
 MOVES = frozenset(
-    ["Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"]
+    {"Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape"}
+    | {"Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"}
 )
 
 

@@ -12,7 +12,7 @@ from rewrite.engine.graph.schemas import InvalidNode, find_schema
 from rewrite.engine.graph.sizes import UNKNOWN, Fact, fact_of, tensor_fact
 from rewrite.engine.graph.walk import subgraphs
 
-# Loops nested deeper than this get no shapes for their carried values: each level multiplies the work.
+# Deeper loops get no shapes for their carried values, since each level multiplies the work.
 MAX_LOOP_DEPTH = 3
 # Calls that one node may expand to before the rest are left unknown.
 MAX_CALLS = 10_000
@@ -43,7 +43,9 @@ def facts_for(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> dict[ir.V
     """The facts of the main graph's inputs and results, had the named inputs these shapes."""
     scope = Scope(model.opset_imports)
     inputs = [
-        Fact(value.dtype, tuple(shapes[value.name])) if value.name in shapes else fact_of(value)
+        Fact(_declared_type(value), tuple(shapes[value.name]))
+        if value.name and value.name in shapes
+        else fact_of(value)
         for value in model.graph.inputs
     ]
     Inference(model).graph(model.graph, inputs, scope)

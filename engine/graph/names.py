@@ -44,7 +44,7 @@ def _rename_repeats(items: list[ir.Value] | list[ir.Node]) -> None:
     names = Names(item.name for item in items)
     seen = set()
     for item in items:
-        name = item.name
+        name = item.name or ""
         if name in seen:
             item.name = names.fresh(name)
         elif name:

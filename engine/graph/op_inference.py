@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
@@ -131,7 +132,9 @@ def _ask_onnx(schema: OpSchema, call: Call) -> list[Draft]:
         if contents is not None and not any(isinstance(item, Symbol) for item in contents):
             assert isinstance(fact.type, ir.DataType)
             dims = [size for size in fact.shape or () if isinstance(size, int)]
-            data[name] = onnx.helper.make_tensor(name, fact.type, dims, list(contents))
+            data[name] = onnx.numpy_helper.from_array(
+                np.array(contents, fact.type.numpy()).reshape(dims)
+            )
     opsets = [onnx.helper.make_opsetid(schema.domain, call.opset)]
     inferred = {}
     if all(fact is None or fact.type is not None for fact in call.inputs):

@@ -73,8 +73,9 @@ def _form_fault(
             if name.startswith("__") or op_type == "LayerNormalization":
                 continue
             return f"{op} has no attribute '{name}'"
-        if kind not in (int(formals[name].type), ir.AttributeType.UNDEFINED):
-            return f"{op} needs '{name}' as {formals[name].type.name}, not {kind.name}"
+        wanted = ir.AttributeType(int(formals[name].type))  # type: ignore[call-overload]
+        if kind not in (wanted, ir.AttributeType.UNDEFINED):
+            return f"{op} needs '{name}' as {wanted.name}, not {kind.name}"
     for name, attribute in formals.items():
         if attribute.required and name not in dict(attributes):
             return f"{op} needs the attribute '{name}'"

@@ -44,7 +44,10 @@ def _broadcast_partial(a: Size | None, b: Size | None) -> Size | None:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return reduce(lambda a, b: a * b, sizes, 1)
+    total: Size = 1
+    for size in sizes:
+        total = total * size
+    return total
 
 
 @_rule(

@@ -3,38 +3,54 @@
 import os
 import stat
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from rewrite.engine.graph.constants import Array
+from rewrite.engine.graph.walk import nested_graphs, root_graphs
 from rewrite.grammar.errors import RewriteError
 
 CHUNK_BYTES = 4 << 20
+
+Change = Callable[[ir.TensorProtocol], ir.TensorProtocol]
+
+_LFS_POINTER = b"version https://git-lfs"
+_TENSOR, _TENSORS = ir.AttributeType.TENSOR, ir.AttributeType.TENSORS
 
 
 class DataFile:
     """A file that is held open, so that its tensors outlive a save onto the same path."""
 
     def __init__(self, path: Path) -> None:
+        """Raises OSError, with the cause in `strerror`."""
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            raise OSError(0, "it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
         self.path = path
         self._file = path.open("rb")
         weakref.finalize(self, self._file.close)
         self._stamp = self._current_stamp()
         self.size = self._stamp[0]
+        if self._file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise OSError(0, "it is a Git LFS pointer; fetch the real file with `git lfs pull`")
+
+    def fileno(self) -> int:
+        return self._file.fileno()
 
     def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
+        status = os.fstat(self.fileno())
         return status.st_size, status.st_mtime_ns
 
     def read(self, offset: int, length: int) -> Array:
         data = np.empty(length, np.uint8)
         done = 0
         while done < length:
-            count = os.preadv(self._file.fileno(), [data[done:].data], offset + done)
+            count = os.preadv(self.fileno(), [data[done:].data], offset + done)
             if count == 0:
                 break
             done += count
@@ -46,77 +62,91 @@ class DataFile:
 class StoredTensor(ir.LazyTensor):
     """Read from its file at every use, and never held."""
 
-    def __init__(self, file: DataFile, offset: int, header: onnx.TensorProto) -> None:
-        dtype, shape = ir.DataType(header.data_type), ir.Shape(header.dims, frozen=True)
-        length = stored_bytes(header)
+    def __init__(self, file: DataFile, offset: int, header: ir.TensorProtocol) -> None:
+        dtype, shape, length = header.dtype, ir.Shape(header.shape.dims, frozen=True), header.nbytes
         super().__init__(
-            lambda: tensor_over(file.read(offset, length), dtype, shape),
-            dtype=dtype,
-            shape=shape,
-            name=header.name,
-            doc_string=header.doc_string or None,
-            metadata_props={entry.key: entry.value for entry in header.metadata_props},
+            lambda: tensor_over(file.read(offset, length), dtype, shape), dtype=dtype, shape=shape
         )
-        self.file, self.offset, self.length = file, offset, length
-
-    def chunks(self) -> Iterator[Array]:
-        for start in range(0, self.length, CHUNK_BYTES):
-            yield self.file.read(self.offset + start, min(CHUNK_BYTES, self.length - start))
-
-
-def stored_bytes(header: onnx.TensorProto) -> int:
-    bits = ir.DataType(header.data_type).bitwidth
-    for size in header.dims:
-        bits *= size
-    return (bits + 7) // 8
+        self.file, self.offset = file, offset
 
 
 def tensor_over(data: Array, dtype: ir.DataType, shape: ir.Shape) -> ir.TensorProtocol:
-    """A tensor whose little-endian bytes are `data`."""
+    """A tensor whose bytes, as ONNX stores them, are `data`."""
     if dtype.bitwidth < 8:
         proto = onnx.TensorProto(data_type=dtype, dims=shape.numpy(), raw_data=data.tobytes())
         return ir.serde.TensorProtoTensor(proto)
-    return ir.Tensor(data.view(dtype.numpy()).reshape(shape.numpy()), dtype)
+    return ir.Tensor(data.view(dtype.numpy()).reshape(shape.numpy()), dtype, shape=shape)
+
+
+def write_tensor(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
+    """Write a tensor's bytes without making a copy of them all."""
+    if isinstance(tensor, StoredTensor):
+        for start in range(0, tensor.nbytes, CHUNK_BYTES):
+            length = min(CHUNK_BYTES, tensor.nbytes - start)
+            file.write(tensor.file.read(tensor.offset + start, length).data)
+    elif tensor.dtype.bitwidth < 8:
+        file.write(tensor.tobytes())
+    else:
+        file.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
+
+
+def replace_tensors(model: ir.Model, change: Change) -> None:
+    """Put `change(tensor)` in the place of every initializer and tensor attribute."""
+
+    def in_attributes(attributes: dict[str, ir.Attr]) -> None:
+        for name, old in attributes.items():
+            if old.type is _TENSOR and old.value is not None:
+                attributes[name] = ir.AttrTensor(name, change(old.value), old.doc_string)
+            elif old.type is _TENSORS and old.value is not None:
+                attributes[name] = ir.AttrTensors(
+                    name, list(map(change, old.value)), old.doc_string
+                )
+
+    for function in model.functions.values():
+        in_attributes(function.attributes.data)
+    for root in root_graphs(model):
+        for graph in nested_graphs(root):
+            for value in graph.initializers.values():
+                if value.const_value is not None:
+                    value.const_value = change(value.const_value)
+            for node in graph:
+                in_attributes(node.attributes.data)
 
 
 class DataFolder:
     """Resolves a model's references to external data, which must lie in the model's folder."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, model_path: Path | None) -> None:
+        self._model_path = model_path
         self.files: dict[str, DataFile] = {}
 
-    def tensor(self, header: onnx.TensorProto) -> StoredTensor:
-        entries = {entry.key: entry.value for entry in header.external_data}
-        location = entries.get("location", "")
+    def tensor(self, header: ir.ExternalTensor) -> StoredTensor:
+        location = os.fspath(header.location)
         what = f"the external data of '{header.name}'"
         if location not in self.files:
             self.files[location] = self._open(location, what)
-        file, needed = self.files[location], stored_bytes(header)
-        try:
-            offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
-        except ValueError:
-            raise RewriteError(f"{what} has an offset or length that is no number") from None
-        if offset < 0 or length != needed:
+        file, offset = self.files[location], header.offset or 0
+        if header.length not in (None, header.nbytes):
             raise RewriteError(
-                f"{what} is given as {length} bytes at {offset}, but its shape needs {needed}"
+                f"{what} is {header.length} bytes long, but its shape needs {header.nbytes}"
             )
-        if offset + length > file.size:
+        if offset + header.nbytes > file.size:
             raise RewriteError(
-                f"{what} ends at byte {offset + length}, but {file.path} has only {file.size}; "
-                "the file is cut short, or is a Git LFS pointer"
+                f"{what} ends at byte {offset + header.nbytes}, but '{location}' is cut short "
+                f"at {file.size}"
             )
         return StoredTensor(file, offset, header)
 
     def _open(self, location: str, what: str) -> DataFile:
-        if self._folder is None:
+        if self._model_path is None:
             raise RewriteError(f"{what} is not loaded; pass the model's path instead")
+        # In a download cache, a model and its data are both links into one other folder.
+        folders = self._model_path.parent.resolve(), self._model_path.resolve().parent
         try:
-            path = (self._folder / location).resolve()
-            if Path(location).is_absolute() or not path.is_relative_to(self._folder.resolve()):
+            path = (folders[0] / location).resolve()
+            climbs = Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts
+            if climbs or not any(map(path.is_relative_to, folders)):
                 raise RewriteError(f"{what}, '{location}', lies outside the model's folder")
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise RewriteError(f"{what}, '{location}', is not a file")
             return DataFile(path)
         except OSError as error:
             raise RewriteError(f"cannot read {what}, '{location}': {error.strerror}") from error

@@ -242,12 +242,12 @@ class Surgeon:
             self._enqueue(node)
 
     def _attach(self, value: ir.Value, at: ir.Node) -> ir.Value:
-        """Give a detached constant a home. Functions have no initializers, so there it is a node."""
+        """Give a detached constant a home: an initializer or, in a function, a node."""
         graph, tensor = at.graph, value.const_value
         if tensor is None or value.graph is not None:
             return value
         assert graph is not None
-        name = self._names.fresh(self._hints.pop(value, None) or "c")
+        name = self._names.fresh(self._hints.pop(value, "") or "c")
         if self._root_of[graph] is self.model.graph:
             value.name = name
             graph.initializers.add(value)
