@@ -1,0 +1,7 @@
+"""Kernels for convolutions and matrix products, built on declared instructions."""
+
+from rewrite.backend.contraction.anchor import OPS
+from rewrite.backend.contraction.explain import why_unused
+from rewrite.backend.contraction.lowering import group, lower
+
+__all__ = ["OPS", "group", "lower", "why_unused"]

@@ -1,0 +1,179 @@
+"""Recognise a body's convolution or matrix product, and choose how its operands are read."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from rewrite.backend.body import Body, Node, Value
+from rewrite.backend.contraction.form import Batch, Contraction, Form, Window
+from rewrite.backend.kernel import Unsupported
+from rewrite.backend.layout import Layout
+
+OPS = frozenset({"Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger"})
+MAX_PLANAR_CHANNELS = 4  # up to here, an image is read as it comes, one plane a channel
+
+
+def find_contraction(body: Body, layouts: Mapping[Value, Layout]) -> Contraction | Unsupported:
+    anchors = [node for node in body.nodes if node.op in OPS]
+    if len(anchors) != 1:
+        return Unsupported("there is not exactly one convolution or matrix product")
+    (node,) = anchors
+    if any(body.producer(value) for value in node.inputs):
+        return Unsupported(f"an operand of {node.op} is computed in the same body")
+    if not node.op.endswith("Integer") and node.output.dtype != np.float32:
+        return Unsupported(f"no instruction sums {node.output.dtype}")
+    if node.op == "Gemm":
+        body, node = _without_gemm_scaling(body, node)
+    given = layouts.get(node.operand(0)) or Layout.dense(node.operand(0).shape)
+    found = (_convolution if node.op.startswith("Conv") else _product)(body, node, given)
+    if isinstance(found, Unsupported) or not found.is_integer:
+        return found
+    return _with_integer_operands(found, node)
+
+
+def _without_gemm_scaling(body: Body, node: Node) -> tuple[Body, Node]:
+    """`alpha` and `beta * C` become ordinary nodes of the tail."""
+    result = replace(node.output, facts={})
+    nodes = [Node("Gemm", node.inputs[:2], (result,), node.attrs)]
+
+    def append(op: str, left: Value, right: Value, like: Value) -> Value:
+        nodes.append(Node(op, (left, right), (Value(like.dtype, like.shape, None, like.varying),)))
+        return nodes[-1].output
+
+    alpha, beta = (np.array(node.attrs[name], np.float32) for name in ("alpha", "beta"))
+    if alpha != 1:
+        result = append("Mul", result, Value.of(alpha), result)
+    if (addend := node.input(2)) is not None and beta != 0:
+        if beta != 1:
+            addend = append("Mul", addend, Value.of(beta), addend)
+        append("Add", result, addend, result)
+    nodes[-1] = replace(nodes[-1], outputs=node.outputs)
+    at = body.nodes.index(node)
+    return Body((*body.nodes[:at], *nodes, *body.nodes[at + 1 :]), body.outputs), nodes[0]
+
+
+def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsupported:
+    data, weights, result = node.operand(0), node.operand(1), node.output
+    bias = node.input(2) if node.op == "Conv" else None
+    if data.rank not in (3, 4):
+        return Unsupported("only 1-D and 2-D convolutions have kernels")
+    if weights.constant is None or (bias is not None and bias.constant is None):
+        return Unsupported("the weights of the convolution are not constant")
+    spatial, groups = data.rank - 2, node.attrs["group"]
+    names = ("kernel_shape", "strides", "dilations")
+    pads = node.attrs["pads"][:spatial], node.attrs["pads"][spatial:]
+    listed = data.shape[2:], result.shape[2:], *(node.attrs[name] for name in names), *pads
+    windows = [Window(*numbers) for numbers in zip(*listed, strict=True)]
+    rows, columns = [Window(), *windows][-2:]
+    label = "depthwise" if weights.shape[:2] == (groups, 1) and groups > 1 else "conv"
+    label += " " + "x".join(str(window.taps) for window in windows)
+
+    layout = Layout.channels_last(data.shape)
+    channels, outputs = data.shape[1], weights.shape[0] // groups
+    form = Form(groups, weights.shape[1], outputs, rows, columns, channels, batch_axes=1)
+    batches: tuple[Batch, ...] = (Batch(data.shape[0], layout.strides[0]),)
+    axes: tuple[tuple[int, ...], ...] = ((0,), (2,) if spatial == 2 else (), (spatial + 1,), (1,))
+    if all(each.taps == each.stride == 1 and not each.padded for each in windows):
+        pixels = (0, *range(2, data.rank))
+        count = data.size // channels
+        columns, batches, axes = Window(count, count), (), ((), pixels, (1,))
+        form = replace(form, rows=Window(), columns=columns, batch_axes=0)
+        if data.varying & {*pixels}:
+            unit = math.prod(data.shape[axis] for axis in pixels if axis not in data.varying)
+            form = replace(form, columns=Window(0, 0), unit=unit)
+    elif spatial == 1 and 2 in data.varying:
+        form = replace(form, columns=replace(columns, size=0, out=0))
+    elif groups == columns.dilation == 1 and channels <= MAX_PLANAR_CHANNELS:
+        if given.is_row_major and not given.same(layout):
+            layout, form = Layout.dense(data.shape), replace(form, column_stride=1, planar=True)
+
+    def arrange(own: Layout) -> Layout:
+        if spatial == 2:
+            return own
+        return Layout((*own.shape[:2], 1, own.shape[2]), (*own.strides[:2], 0, own.strides[2]))
+
+    operands = data, weights, None, None, bias
+    layouts = layout, Layout.channels_last(result.shape)
+    return Contraction(
+        label, body, result, *operands, form, columns, batches, *layouts, axes, arrange
+    )
+
+
+def _product(body: Body, node: Node, given: Layout) -> Contraction:
+    data, weights, result = node.operand(0), node.operand(1), node.output
+    flipped = bool(node.attrs.get("transA"))
+    sum_axis = 0 if flipped else data.rank - 1
+    depth = data.shape[sum_axis]
+    # Integers may be converted on the way in, which reads their rows as one run.
+    if (depth > 1 and given.strides[sum_axis] != 1) or data.dtype.kind != "f":
+        given = Layout.dense(data.shape, (1, 0) if flipped else None)
+
+    def arrange(own: Layout) -> Layout:
+        own = Layout((*own.shape, 1), (*own.strides, 1)) if weights.rank == 1 else own
+        *outer, first, second = range(len(own.shape))
+        own = own if node.attrs.get("transB") else own.transposed((*outer, second, first))
+        return Layout((*own.shape, 1, 1), (*own.strides, 0, 0))
+
+    *sets, outputs, _, _, _ = arrange(Layout.dense(weights.shape)).shape
+    channel_axes = (result.rank - 1,) if weights.rank > 1 else ()
+    leading = result.shape[: result.rank - len(channel_axes)]
+    kept = [axis for axis in range(data.rank) if axis != sum_axis]
+    steps = Layout(tuple(data.shape[a] for a in kept), tuple(given.strides[a] for a in kept))
+    set_steps = Layout.dense([*sets, 1] if kept else sets).broadcast(leading).strides
+    data_steps = steps.broadcast(leading).strides
+
+    # The innermost axes become one run of rows, as far as they share weights and step evenly.
+    split, count, stride = len(leading), 1, depth
+    while split and not set_steps[split - 1]:
+        size, step = leading[split - 1], data_steps[split - 1]
+        if size > 1 and count > 1 and step != count * stride:
+            break
+        stride = step if size > 1 and count == 1 else stride
+        split, count = split - 1, count * size
+    merged = tuple(range(split, len(leading)))
+    batches = tuple(Batch(leading[a], data_steps[a], set_steps[a]) for a in range(split))
+    columns = Window(count, count)
+    form = Form(1, depth, outputs, Window(), columns, stride, batch_axes=split)
+    if result.varying & {*merged}:
+        unit = math.prod(leading[axis] for axis in merged if axis not in result.varying)
+        form = replace(form, columns=Window(0, 0), unit=unit)
+    axes = (*((axis,) for axis in range(split)), (), merged, channel_axes)
+    operands = data, weights, None, None, None
+    layouts = given, Layout.dense(result.shape)
+    return Contraction(
+        "matmul", body, result, *operands, form, columns, batches, *layouts, axes, arrange
+    )
+
+
+def _with_integer_operands(found: Contraction, node: Node) -> Contraction | Unsupported:
+    """Add the zero points, and take over an int32 bias as the accumulators' first value."""
+    data_zero, weight_zero = (_unless_zero(node.input(index)) for index in (2, 3))
+    channels = found.form.groups * found.form.outputs
+    if data_zero is not None and data_zero.size > 1:
+        return Unsupported("the input has a zero point for each row")
+    if weight_zero is not None and weight_zero.size > 1:
+        along_rows = node.op == "MatMulInteger" and weight_zero.shape[-1] != channels
+        if weight_zero.size != channels or along_rows:
+            return Unsupported("the weights have a zero point for each matrix")
+    found = replace(found, data_zero=data_zero, weight_zero=weight_zero)
+    if node.op == "ConvInteger" and not found.constant_weights:
+        return Unsupported("the zero point of the weights is not constant")
+
+    readers = found.body.readers(node.output)
+    if len(readers) != 1 or readers[0].op != "Add" or node.output in found.body.outputs:
+        return found
+    (add,) = readers
+    bias = add.operand(add.inputs[0] is node.output)
+    if bias.constant is None or add.output.shape != node.output.shape or not found.constant_weights:
+        return found
+    padded = (1,) * (node.output.rank - bias.rank) + bias.shape
+    if any(size > 1 and axis not in found.axes[-1] for axis, size in enumerate(padded)):
+        return found
+    return replace(found, source=add.output, bias=bias)
+
+
+def _unless_zero(value: Value | None) -> Value | None:
+    known = value is None or (value.constant is not None and not value.constant.any())
+    return None if known else value

@@ -1,0 +1,257 @@
+"""The kernel of every contraction whose data is broadcast: tasks, bands and tiles."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from rewrite.backend.codegen.builder import Builder
+from rewrite.backend.codegen.tail import Row, Tail
+from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.contraction.form import Contraction
+from rewrite.backend.contraction.packing import packed_ones
+from rewrite.backend.contraction.products import Products
+from rewrite.backend.contraction.schedule import Schedule
+from rewrite.backend.contraction.staging import Converter, data_zero_arg, greatest, least, within
+from rewrite.backend.contraction.tiles import LINE
+from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
+from rewrite.backend.target import Target
+
+
+def dense_kernel(
+    found: Contraction, plan: Schedule, weights: Arg, tail: Tail, target: Target
+) -> Kernel:
+    batches = [(each.size, each.data_stride, each.weight_stride) for each in found.batches]
+    numbers = [found.columns.size, found.columns.out, *(n for batch in batches for n in batch)]
+    args = (
+        Read(found.data, found.data_layout),
+        weights,
+        data_zero_arg(found),
+        packed_ones(plan) if plan.match.row_sums else Param(0),
+        Upcoming("address"),
+        Upcoming("bytes"),
+        *map(Param, numbers),
+        *tail.args,
+    )
+    has_zero = found.data_zero is not None
+
+    def generate() -> str:
+        b = Builder(target.isa)
+        with b.kernel(args) as frame, b.loop(frame.first, frame.end) as task:
+            _Task(b, plan, tail, has_zero, frame.args, frame.scratch).emit(task.index, frame.first)
+        return b.module()
+
+    images = math.prod(batch.size for batch in found.batches)
+    return Kernel(
+        found.name,
+        ("dense", plan, has_zero, tail.key),
+        generate,
+        args,
+        partial(describe, found, plan, tail),
+        tasks=images * plan.bands(found.columns.out) * plan.groups * plan.blocks,
+        scratch=plan.scratch_bytes,
+    )
+
+
+def describe(found: Contraction, plan: Schedule, tail: Tail) -> str:
+    form, match, tile = plan.form, plan.match, plan.tile
+    outer, middle, run = plan.levels
+    names = ("input channel", "row tap") if form.planar else ("row tap", "column tap")
+    inner = "column tap, input channel" if plan.merges_taps else match.depth_loop
+    skipping = "  # not those in the padding" * plan.skips
+    lines = [
+        *(f"parallel for batch in {batch.size}:" for batch in found.batches),
+        f"parallel for band in {plan.bands(found.columns.out)}:  # {plan.band_rows} rows x "
+        f"{plan.band_columns} columns{', staged in scratch memory' * plan.staged}",
+        f"parallel for group in {plan.groups}, block in {plan.blocks}:",
+        f"for tile in band:  # {' or '.join(map(str, tile.widths))} columns x {tile.vectors} "
+        "vectors, in registers",
+        f"for {names[0]} in {outer.count}, {names[1]} in {middle.count}:{skipping}",
+        f"for ({inner}) / {match.depth} in {run.count}:",
+        f"{match.intrinsic.name}  # {match}",
+    ]
+    indented = ["  " * depth + line for depth, line in enumerate(lines)]
+    return "\n".join([*indented, "  " * (len(lines) - 3) + str(tail)])
+
+
+class _Task:
+    def __init__(
+        self,
+        b: Builder,
+        plan: Schedule,
+        tail: Tail,
+        has_zero: bool,
+        args: Sequence[Value],
+        scratch: Value,
+    ) -> None:
+        self.b, self.plan, self.scratch = b, plan, scratch
+        self.form, self.match = plan.form, plan.match
+        self.data, self.weights, zero, self.ones, self.next_weights, self.next_bytes = args[:6]
+        self.in_columns: Index = self.form.columns.size or args[6]
+        self.out_columns: Index = self.form.columns.out or args[7]
+        end = 8 + 3 * self.form.batch_axes
+        self.batches = [args[at : at + 3] for at in range(8, end, 3)]
+        self.out = tail.bind(b, args[end:])
+        point = b.load(self.match.data.source, zero) if has_zero else None
+        self.convert = Converter(b, self.match.data, point)
+
+    def emit(self, task: Index, first_task: Value) -> None:
+        b, plan, form = self.b, self.plan, self.form
+        row_bands = math.ceil(form.rows.out / plan.band_rows)
+        column_bands = (self.out_columns + (plan.band_columns - 1)) // plan.band_columns
+        sizes = [size for size, _, _ in self.batches]
+        grid = [1, *sizes, row_bands, column_bands, plan.groups, plan.blocks]
+        _, *self.batch, row_band, column_band, group, block = b.unravel(task, grid)
+        self.rows = self._band(row_band, plan.band_rows, form.rows.out)
+        self.columns = self._band(column_band, plan.band_columns, self.out_columns)
+        placed = list(zip(self.batch, self.batches, strict=True))
+        image = b.offset(self.data, sum(at * s[1] for at, s in placed), self.match.data.source)
+        weight_set = sum(at * strides[2] for at, strides in placed)
+        number = (weight_set * plan.groups + group) * plan.blocks + block
+        weights = b.offset(self.weights, number * plan.block_bytes)
+
+        # `origin` is where the first tap of the image's first pixel would be.
+        is_first = b.compare("==", task, first_task)
+        top, left = form.rows.before, form.columns.before
+        if plan.staged:
+            with b.when(is_first | b.compare("==", group + block, 0)):
+                self._stage(image)
+            image = self.scratch
+            top, left = self.rows[0] * form.rows.stride, self.columns[0] * form.columns.stride
+        channel = group * self.match.spread * form.inputs
+        start = channel - top * plan.row_stride - left * form.column_stride
+        self.origin = b.offset(image, start, self.match.data.target)
+        if self.match.row_sums:
+            with b.when(is_first | b.compare("==", block, 0)):
+                self._sweep(self._sum_tile, self.ones)
+
+        upcoming, ahead = self._prefetching(weights, group * plan.blocks + block)
+        width = plan.tile.vectors * self.match.lanes
+        first = group * plan.outputs + block * width
+        last = plan.outputs - (plan.blocks - 1) * width
+
+        def sweep(channels: int) -> None:
+            self._sweep(partial(self._tile, weights, first, channels, ahead), upcoming)
+
+        if last == width or plan.blocks == 1:
+            sweep(last)
+        else:
+            b.choose(b.index(block) < plan.blocks - 1, partial(sweep, width), partial(sweep, last))
+
+    def _band(self, number: Index, size: int, total: Index) -> tuple[Index, Index]:
+        if isinstance(total, int) and total <= size:
+            return 0, total
+        return number * size, least(self.b, (number + 1) * size, total)
+
+    def _prefetching(self, weights: Value, number: Index) -> tuple[Value, Index]:
+        """While one block is in use the next is fetched, and after the last the next layer's."""
+        b, plan = self.b, self.plan
+        is_last = b.compare("==", number, plan.groups * plan.blocks - 1)
+        upcoming = b.select(is_last, self.next_weights, b.offset(weights, plan.block_bytes))
+        columns = self.columns[1] - self.columns[0]
+        tiles = (self.rows[1] - self.rows[0]) * ((columns - 1) // plan.tile.width + 1)
+        # The taps that are left out prefetch nothing, so the others do a little more.
+        size = plan.block_bytes * (5 if plan.skips else 4) // 4 // plan.steps
+        return upcoming, least(b, size // tiles + 1, LINE)
+
+    def _stage(self, image: Value) -> None:
+        b, plan, form, convert = self.b, self.plan, self.form, self.convert
+        (top, bottom), (left, right) = self.rows, self.columns
+        pixel = form.column_stride
+        height = (bottom - top - 1) * form.rows.stride + form.rows.reach(1)
+        length = ((right - left - 1) * form.columns.stride + form.columns.reach(1)) * pixel
+        shift = (left * form.columns.stride - form.columns.before) * pixel
+        start = least(b, greatest(b, -shift, 0), length)
+        stop = greatest(b, least(b, self.in_columns * pixel - shift, length), start)
+        with b.loop(0, form.inputs if form.planar else 1) as plane, b.loop(0, height) as line:
+            offset = plane.index * plan.channel_stride + line.index * plan.row_stride
+            target = b.offset(self.scratch, offset, convert.target)
+            row = top * form.rows.stride - form.rows.before + line.index
+            offset = plane.index * form.channel_stride + row * form.row_stride + shift
+            end = (
+                b.select(within(b, row, form.rows.size), stop, start) if form.rows.padded else stop
+            )
+            if form.columns.padded:
+                convert.fill(target, 0, start)
+            convert.copy(target, b.offset(image, offset, convert.source), start, end)
+            if form.columns.padded or form.rows.padded:
+                convert.fill(target, end, length)
+
+    def _sweep(self, tile: Callable[[Index, Index, int, Value], Value], upcoming: Value) -> None:
+        b, (start, stop) = self.b, self.columns
+        with b.loop(*self.rows, carry=[upcoming], nonempty=True) as row:
+            for width in self.plan.tile.widths:
+                with b.loop(start, stop - (width - 1), width, row.carried) as column:
+                    column.carried = [tile(row.index, column.index, width, column.carried[0])]
+                start, row.carried = stop - (stop - start) % width, column.carried
+
+    def _multiply(
+        self,
+        row: Index,
+        column: Index,
+        starts: list[list[Value]],
+        weights: Value,
+        pitch: int,
+        upcoming: Value,
+        ahead: Index,
+    ) -> tuple[list[list[Value]], Value]:
+        b, plan, rows = self.b, self.plan, self.form.rows
+        offset = row * rows.stride * plan.row_stride
+        offset += column * self.form.columns.stride * self.form.column_stride
+        data = b.offset(self.origin, offset, self.match.data.target)
+        taps: tuple[Index, Index] = 0, rows.taps
+        if rows.padded:
+            above = greatest(b, rows.before - row * rows.stride, 0)
+            below = greatest(b, rows.size + rows.before - row * rows.stride, 0)
+            first, end = ((n + (rows.dilation - 1)) // rows.dilation for n in (above, below))
+            taps = first, least(b, end, rows.taps)
+        width, vectors = len(starts), len(starts[0])
+        products = Products(b, plan, data, weights, width, vectors, pitch, ahead)
+        state = [*(start for column in starts for start in column), upcoming]
+        *totals, upcoming = products.emit(state, taps, column)
+        return [totals[n * vectors : (n + 1) * vectors] for n in range(width)], upcoming
+
+    def _row_sum(self, row: Index, column: Index) -> Value:
+        pixel = (row - self.rows[0]) * self.plan.band_columns + column - self.columns[0]
+        offset = self.plan.staged_bytes + pixel * self.match.intrinsic.vector_bytes
+        return self.b.offset(self.scratch, offset)
+
+    def _sum_tile(self, row: Index, column: Index, width: int, upcoming: Value) -> Value:
+        starts = [[self.b.const(self.match.intrinsic.vector, 0)]] * width
+        totals, _ = self._multiply(row, column, starts, self.ones, 1, upcoming, 0)
+        for n, (total,) in enumerate(totals):
+            self.b.store(total, self._row_sum(row, column + n))
+        return upcoming
+
+    def _tile(
+        self,
+        block: Value,
+        channel: Index,
+        channels: int,
+        ahead: Index,
+        row: Index,
+        column: Index,
+        width: int,
+        upcoming: Value,
+    ) -> Value:
+        b, plan, vector = self.b, self.plan, self.match.intrinsic.vector
+        pitch, vectors = plan.tile.vectors, range(math.ceil(channels / vector.lanes))
+
+        def header(name: str) -> list[Value]:
+            first = plan.header_rows.index(name) * pitch
+            return [b.load(vector, block, (first + n) * vector.lanes) for n in vectors]
+
+        start = header("start")
+        if "sums" in plan.header_rows:
+            zero = self.convert.wide_zero
+            start = [own - sums * zero for own, sums in zip(start, header("sums"), strict=True)]
+        weights = b.offset(block, plan.header_bytes)
+        starts = [start] * width
+        totals, upcoming = self._multiply(row, column, starts, weights, pitch, upcoming, ahead)
+        if self.match.row_sums:
+            zeros = header("zero")
+            for n in range(width):
+                row_sum = b.load(vector, self._row_sum(row, column + n))
+                totals[n] = [t - zero * row_sum for t, zero in zip(totals[n], zeros, strict=True)]
+        places = [(*self.batch, row, column + n, channel) for n in range(width)]
+        self.out.store([Row(*pair, channels) for pair in zip(places, totals, strict=True)])
+        return upcoming

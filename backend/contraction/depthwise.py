@@ -1,0 +1,338 @@
+"""Depthwise convolution: every lane has its own channel, and sums taps from several rows.
+
+An instruction that sums `depth` products a lane needs that many taps side by side. So rows of the
+input are interleaved in scratch memory, `depth` at a time, and neighbouring output rows share
+them: four rows serve two output rows of a 3x3 kernel. Floats are read in place.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+
+from rewrite.backend.body import Array
+from rewrite.backend.codegen.builder import Builder
+from rewrite.backend.codegen.tail import Row, Tail
+from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.contraction.form import Contraction, Form, Window
+from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
+from rewrite.backend.contraction.schedule import DataZero, data_zero_of
+from rewrite.backend.contraction.staging import (
+    Converter,
+    data_zero_arg,
+    greatest,
+    interleave,
+    least,
+    within,
+)
+from rewrite.backend.contraction.tiles import LINE, Tile
+from rewrite.backend.kernel import Kernel, Packed, Param, Read
+from rewrite.backend.target import Target
+from rewrite.backend.tensorize.unify import Match
+
+MAX_UNROLLED_TAPS = 9
+
+
+@dataclass(frozen=True)
+class Strips:
+    """A task is a strip of `height` output rows and up to `band_columns` columns."""
+
+    form: Form
+    match: Match
+    data_zero: DataZero
+    height: int
+    tile: Tile
+    band_columns: int
+
+    @cached_property
+    def lines(self) -> list[int]:
+        return _lines(self.form.rows, self.height)
+
+    @property
+    def bundles(self) -> int:
+        """Sets of `depth` interleaved lines."""
+        return math.ceil(len(self.lines) / self.match.depth)
+
+    @property
+    def staged(self) -> bool:
+        return self.match.depth > 1 or self.match.data.kind != "same"
+
+    @property
+    def line_elements(self) -> int:
+        """Of one line of a band, with room for whole vectors past its end."""
+        elements = self.form.columns.reach(self.band_columns) * self.form.groups
+        return (elements // LINE + 3) * LINE
+
+    @property
+    def padding_bytes(self) -> int:
+        """A line of zero points comes first in scratch memory."""
+        return self.line_elements * self.match.data.source.itemsize
+
+    @property
+    def bundle_elements(self) -> int:
+        return self.line_elements * self.match.depth
+
+    @property
+    def scratch_bytes(self) -> int:
+        staged = self.bundles * self.bundle_elements * self.match.data.target.itemsize
+        return self.padding_bytes + staged * self.staged
+
+    @property
+    def header_rows(self) -> tuple[str, ...]:
+        varies = self.data_zero == "varying" and self.match.data.kind != "widen"
+        return ("start", "sums") if varies else ("start",)
+
+    @property
+    def vector_bytes(self) -> int:
+        """Of the header and the weights of one vector of channels."""
+        match = self.match
+        steps = self.height * self.bundles * self.form.columns.taps
+        weights = steps * match.lanes * match.depth * match.weights.target.itemsize
+        return len(self.header_rows) * match.intrinsic.vector_bytes + weights
+
+
+def _lines(rows: Window, height: int) -> list[int]:
+    """The input rows that a strip reads, counted from its first."""
+    taps = range(rows.taps)
+    return sorted(
+        {row * rows.stride + tap * rows.dilation for row in range(height) for tap in taps}
+    )
+
+
+@lru_cache(maxsize=1024)
+def _plan(form: Form, match: Match, data_zero: DataZero, target: Target) -> Strips:
+    rows, columns, depth = form.rows, form.columns, match.depth
+
+    def row_cost(height: int) -> float:
+        bundles = math.ceil(len(_lines(rows, height)) / depth)
+        return bundles * (columns.taps * match.intrinsic.cost + 3 * columns.stride / height)
+
+    # A line that an output row does not read meets zero weights, which suits only integers.
+    heights = range(1, min(4, rows.out) + 1) if match.data.source.is_integer else [1]
+    height = min(heights, key=row_cost)
+    all_vectors = math.ceil(form.groups / match.lanes)
+    free = target.registers - min(columns.taps, 3) - 1 - match.intrinsic.temporaries
+
+    def tile_cost(tile: Tile) -> float:
+        loads = sum(
+            columns.reach(width) + columns.taps + 3 for _, width in tile.cover(columns.out or 840)
+        )
+        stores = (columns.out or 840) / (tile.vectors if tile.vectors != 3 else 1.5)
+        variants = len(tile.widths) * (2 if all_vectors % tile.vectors else 1)
+        return (loads + 4 * stores) * (1 + 0.1 * variants)
+
+    tiles = [
+        Tile((width, rest) if rest else (width,), vectors)
+        for vectors in range(1, min(4, all_vectors) + 1)
+        for width in range(1, min(8, free // vectors, columns.out or 8) + 1)
+        for rest in [columns.out % width if columns.out else int(width > 1)]
+    ]
+    tile = min(tiles, key=tile_cost)
+    column = len(_lines(rows, height)) * columns.stride * form.groups * match.data.target.itemsize
+    count = max(1, target.l1 // 2 // column // tile.width)
+    if columns.out:
+        total = math.ceil(columns.out / tile.width)
+        count = math.ceil(total / math.ceil(total / count))
+    return Strips(form, match, data_zero, height, tile, count * tile.width)
+
+
+def _packed(found: Contraction, plan: Strips) -> Packed:
+    """[vector of channels], each a header and then [row][bundle][column tap][channel][depth]."""
+    match, rows = plan.match, plan.form.rows
+
+    def make() -> Array:
+        weights, header = converted(found, match)
+        weights = padded_to(weights[0, :, 0, 0], 0, match.lanes)
+        channels, _, taps = weights.shape
+        spread = np.zeros((channels, plan.height, plan.bundles * match.depth, taps), weights.dtype)
+        for row in range(plan.height):
+            lines = [row * rows.stride + tap * rows.dilation for tap in range(rows.taps)]
+            spread[:, row, [plan.lines.index(line) for line in lines]] = weights
+        split = spread.reshape(-1, match.lanes, plan.height, plan.bundles, match.depth, taps)
+        parts = [padded_to(header[name].ravel(), 0, match.lanes) for name in plan.header_rows]
+        parts.append(split.transpose(0, 2, 3, 5, 1, 4))
+        flat = [np.ascontiguousarray(part).reshape(len(split), -1) for part in parts]
+        return np.concatenate([part.view(np.uint8) for part in flat], axis=1)
+
+    strip = plan.height, rows.stride, rows.dilation, plan.header_rows
+    return Packed(("depthwise", *identity_of(found, match), *strip), sources_of(found), make)
+
+
+def depthwise_kernel(found: Contraction, match: Match, tail: Tail, target: Target) -> Kernel:
+    plan = _plan(found.form, match, data_zero_of(found, match), target)
+    args = (
+        Read(found.data, found.data_layout),
+        _packed(found, plan),
+        data_zero_arg(found),
+        Param(found.columns.size),
+        Param(found.columns.out),
+        *tail.args,
+    )
+    has_zero = found.data_zero is not None
+    strips = math.ceil(plan.form.rows.out / plan.height)
+    strips *= math.ceil(found.columns.out / plan.band_columns)
+    strips *= math.prod(batch.size for batch in found.batches)
+
+    def generate() -> str:
+        b = Builder(target.isa)
+        with b.kernel(args) as frame:
+            strip = _Strip(b, plan, tail, has_zero, frame.args, frame.scratch)
+            with b.loop(frame.first, frame.end) as task:
+                strip.emit(task.index)
+        return b.module()
+
+    def loops() -> str:
+        return (
+            f"parallel for strip in {strips}:  # {plan.height} rows x {plan.band_columns} columns"
+            f"{', its input interleaved in scratch memory' * plan.staged}\n"
+            f"  for tile in strip:  # {plan.tile.width} columns x {plan.tile.vectors} vectors\n"
+            f"    for row tap / {match.depth} in {plan.bundles}, "
+            f"column tap in {plan.form.columns.taps}:\n"
+            f"      {match.intrinsic.name}  # {match}\n"
+            f"    {tail}"
+        )
+
+    key = "depthwise", plan, has_zero, tail.key
+    return Kernel(found.name, key, generate, args, loops, strips, plan.scratch_bytes)
+
+
+class _Strip:
+    def __init__(
+        self,
+        b: Builder,
+        plan: Strips,
+        tail: Tail,
+        has_zero: bool,
+        args: Sequence[Value],
+        scratch: Value,
+    ) -> None:
+        self.b, self.plan, self.form, self.match = b, plan, plan.form, plan.match
+        self.data, self.weights, zero = args[:3]
+        self.in_columns: Index = self.form.columns.size or args[3]
+        self.out_columns: Index = self.form.columns.out or args[4]
+        self.out = tail.bind(b, args[5:])
+        point = b.load(self.match.data.source, zero) if has_zero else None
+        self.convert = convert = Converter(b, self.match.data, point)
+        self.padding, self.staged = scratch, b.offset(scratch, plan.padding_bytes)
+        with b.loop(0, plan.line_elements, convert.lanes) as at:
+            b.store(b.splat(convert.source_zero, convert.lanes), self.padding, at.index)
+
+    def emit(self, task: Index) -> None:
+        b, plan, form = self.b, self.plan, self.form
+        strips = math.ceil(form.rows.out / plan.height)
+        bands = (self.out_columns + (plan.band_columns - 1)) // plan.band_columns
+        image, strip, band = b.unravel(task, [1, strips, bands])
+        self.batch = [image] * form.batch_axes
+        self.top, self.left = strip * plan.height, band * plan.band_columns
+        self.right = least(b, self.left + plan.band_columns, self.out_columns)
+        self.first_column = self.left * form.columns.stride - form.columns.before
+        self.image = image
+        if plan.staged:
+            self._stage()
+        width = plan.tile.vectors * self.match.lanes
+        whole, rest = divmod(form.groups, width)
+        with b.loop(0, whole * width, width) as channel:
+            self._sweep(channel.index, width)
+        if rest:
+            self._sweep(whole * width, rest)
+
+    def _line(self, line: Index) -> Value:
+        """The band's first column in an input row; a row in the padding is all zero points."""
+        b, rows = self.b, self.form.rows
+        row = self.top * rows.stride - rows.before + line
+        pixel = (self.image * rows.size + row) * self.in_columns + self.first_column
+        inside = b.offset(self.data, pixel * self.form.groups, self.convert.source)
+        return b.select(within(b, row, rows.size), inside, self.padding)
+
+    def _stage(self) -> None:
+        b, plan, form, convert = self.b, self.plan, self.form, self.convert
+        depth, channels = self.match.depth, form.groups
+        count = (self.right - self.left - 1) * form.columns.stride + form.columns.reach(1)
+        start = least(b, greatest(b, -self.first_column, 0), count) * channels
+        stop = least(b, self.in_columns - self.first_column, count) * channels
+        stop = greatest(b, stop, start)
+        for bundle in range(plan.bundles):
+            target = b.offset(self.staged, bundle * plan.bundle_elements, convert.target)
+            lines = [self._line(line) for line in plan.lines[bundle * depth :][:depth]]
+            convert.fill(target, 0, start * depth)
+            with b.loop(start, stop, convert.lanes) as at:
+                type = convert.source.x(convert.lanes)
+                rows = [convert(b.load(type, line, at.index)) for line in lines]
+                rows += rows[-1:] * (depth - len(rows))
+                for n, vector in enumerate(interleave(b, rows)):
+                    b.store(vector, target, at.index * depth + n * convert.lanes)
+            convert.fill(target, stop * depth, count * channels * depth)
+
+    def _sweep(self, channel: Index, channels: int) -> None:
+        b, start, stop = self.b, self.left, self.right
+        with b.loop(0, least(b, self.plan.height, self.form.rows.out - self.top)) as row:
+            for width in self.plan.tile.widths:
+                with b.loop(start, stop - (width - 1), width) as column:
+                    self._tile(row.index, column.index, width, channel, channels)
+                start = stop - (stop - start) % width
+
+    def _tile(self, row: Index, column: Index, width: int, channel: Index, channels: int) -> None:
+        b, plan, lanes = self.b, self.plan, self.match.lanes
+        vector = self.match.intrinsic.vector
+        by_vector = []
+        for first in range(0, channels, lanes):
+            block = b.offset(self.weights, (channel + first) // lanes * plan.vector_bytes)
+            start = b.load(vector, block)
+            if "sums" in plan.header_rows:
+                start -= b.load(vector, block, lanes) * self.convert.wide_zero
+            weights = b.offset(block, len(plan.header_rows) * lanes, vector)
+            add = partial(self._bundle, weights, row, column, channel + first)
+            totals = [start] * width
+            if plan.bundles * self.form.columns.taps <= MAX_UNROLLED_TAPS:
+                for number in range(plan.bundles):
+                    totals = add(number, totals)
+            else:
+                with b.loop(0, plan.bundles, carry=totals) as bundle:
+                    bundle.carried = add(bundle.index, bundle.carried)
+                totals = bundle.carried
+            by_vector.append(totals)
+        places = [(*self.batch, self.top + row, column + n, channel) for n in range(width)]
+        by_column = zip(*by_vector, strict=True)
+        self.out.store([Row(*pair, channels) for pair in zip(places, by_column, strict=True)])
+
+    def _bundle(
+        self,
+        weights: Value,
+        row: Index,
+        column: Index,
+        channel: Index,
+        bundle: Index,
+        totals: list[Value],
+    ) -> list[Value]:
+        b, plan, match, columns = self.b, self.plan, self.match, self.form.columns
+        size, element = match.lanes * match.depth, match.data.target
+        if plan.staged:
+            line = b.offset(self.staged, bundle * plan.bundle_elements, element)
+        else:
+            line = self._line(bundle * self.form.rows.dilation)
+        shift = (column - self.left) * columns.stride
+        line = b.offset(line, (shift * self.form.groups + channel) * match.depth, element)
+        step = (row * plan.bundles + bundle) * columns.taps
+        weights = b.offset(weights, step * size, match.weights.target)
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for n in range(len(totals)):
+            for tap in range(columns.taps):
+                uses.setdefault(n * columns.stride + tap * columns.dilation, []).append((n, tap))
+        loaded: dict[int, Value] = {}
+        totals = list(totals)
+        for place in sorted(uses):
+            address = b.offset(line, place * self.form.groups * match.depth, element)
+            near_edge = (
+                place < columns.before or place >= columns.reach(len(totals)) - columns.after
+            )
+            if near_edge and not plan.staged:
+                inside = within(b, self.first_column + shift + place, self.in_columns)
+                address = b.select(inside, address, self.padding)
+            value = b.load(element.x(size), address)
+            for n, tap in uses[place]:
+                if tap not in loaded:
+                    loaded[tap] = b.load(match.weights.target.x(size), weights, tap * size)
+                totals[n] = match.accumulate(b, totals[n], value, loaded[tap])
+        return totals

@@ -1,0 +1,25 @@
+"""Why an instruction does or does not serve a dispatch, in the user's terms."""
+
+from rewrite.backend.body import Body
+from rewrite.backend.contraction.anchor import find_contraction
+from rewrite.backend.kernel import Unsupported
+from rewrite.backend.target import Target
+from rewrite.backend.tensorize.intrinsic import Intrinsic
+from rewrite.backend.tensorize.library import barrier, tensorize
+from rewrite.backend.tensorize.unify import Mismatch, unify
+
+
+def why_unused(intrinsic: Intrinsic, body: Body, target: Target) -> str | None:
+    """None if the body's kernel is built on the instruction."""
+    found = find_contraction(body, {})
+    if isinstance(found, Unsupported):
+        return found.reason
+    fit = unify(intrinsic, found.nest())
+    if isinstance(fit, Mismatch):
+        return fit.reason
+    if mismatch := barrier(intrinsic, target):
+        return mismatch.reason
+    chosen = tensorize(found.nest(), target)
+    if chosen is None or chosen.intrinsic == intrinsic:
+        return None
+    return f"it fits, with {fit}, but '{chosen.intrinsic.name}' is preferred"

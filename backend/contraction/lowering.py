@@ -1,0 +1,58 @@
+"""From a body to its kernels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from rewrite.backend.body import Body, Value
+from rewrite.backend.codegen.tail import plan_tail
+from rewrite.backend.contraction.anchor import find_contraction
+from rewrite.backend.contraction.dense import dense_kernel
+from rewrite.backend.contraction.depthwise import depthwise_kernel
+from rewrite.backend.contraction.packing import packed_blocks
+from rewrite.backend.contraction.repacking import repacking_kernel
+from rewrite.backend.contraction.schedule import plan_schedule
+from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write
+from rewrite.backend.layout import Layout
+from rewrite.backend.target import Target
+from rewrite.backend.tensorize.library import tensorize
+
+
+def lower(
+    body: Body, layouts: Mapping[Value, Layout], target: Target
+) -> Sequence[Kernel] | Unsupported:
+    found = find_contraction(body, layouts)
+    if isinstance(found, Unsupported):
+        return found
+    match = tensorize(found.nest(), target)
+    if match is None:
+        return Unsupported("no instruction fits")
+    tail = plan_tail(found.body, found.source, found.result_layout, layouts, found.axes)
+    if isinstance(tail, Unsupported):
+        return tail
+    # Tiles go on reading the data after others have been stored, so the result can't replace it.
+    tail = replace(tail, args=tuple(_sparing(found.data, arg) for arg in tail.args))
+    before = []
+    if match.interleaved:
+        kernel = depthwise_kernel(found, match, tail, target)
+    else:
+        plan = plan_schedule(found, match, target)
+        weights: Arg
+        if found.constant_weights:
+            weights = packed_blocks(found, plan)
+        else:
+            given = layouts.get(found.weights) or Layout.dense(found.weights.shape)
+            packer, weights = repacking_kernel(found, plan, given, target)
+            before.append(packer)
+        kernel = dense_kernel(found, plan, weights, tail, target)
+    features = frozenset(match.intrinsic.requires) - target.features
+    return [*before, replace(kernel, ops=found.ops, integer=found.is_integer, features=features)]
+
+
+def _sparing(value: Value, arg: Arg) -> Arg:
+    if isinstance(arg, Write):
+        return replace(arg, over=tuple(each for each in arg.over if each is not value))
+    return arg
+
+
+def group(bodies: Sequence[Body], target: Target) -> int:
+    return 1

@@ -1,0 +1,140 @@
+"""The summed loops of one register tile."""
+
+from collections.abc import Callable
+from functools import partial
+
+from rewrite.backend.codegen.builder import Builder
+from rewrite.backend.codegen.types import Type
+from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.contraction.schedule import Mask, Schedule
+
+UNROLLED_PRODUCTS = 200  # a summed loop that has no more than this is written out
+
+State = list[Value]  # the accumulators column by column, then the address to prefetch
+
+
+class Products:
+    """Adds to `width` columns of `vectors` accumulators each.
+
+    `data` points at the first tap of the first column, even if that lies in the padding.
+    Each step of the weights is `pitch` vectors. Every pass through an inner loop also prefetches,
+    `ahead` bytes further for each step.
+    """
+
+    def __init__(
+        self,
+        b: Builder,
+        plan: Schedule,
+        data: Value,
+        weights: Value,
+        width: int,
+        vectors: int,
+        pitch: int,
+        ahead: Index,
+    ) -> None:
+        self.b, self.plan, self.data, self.weights = b, plan, data, weights
+        self.width, self.vectors, self.pitch, self.ahead = width, vectors, pitch, ahead
+
+    def emit(self, state: State, row_taps: tuple[Index, Index], column: Index) -> State:
+        """`row_taps` and `column` say where the tile is, for leaving out the padding."""
+        outer, middle, run = self.plan.levels
+
+        def outer_step(state: State, index: Index) -> State:
+            if not self.plan.skips and len(self.plan.tap_sets) == middle.count:
+                mask = [(column, 0) for column in range(self.width)]
+                body = partial(self._run, mask, index)
+                return self._repeat(0, middle.count, run.count, state, body)
+            for taps in self.plan.tap_sets:
+                state = self._taps(taps, index, column, state)
+            return state
+
+        start, stop = row_taps if self.plan.skips else (0, outer.count)
+        return self._repeat(start, stop, middle.count * run.count, state, outer_step)
+
+    def _repeat(
+        self,
+        start: Index,
+        stop: Index,
+        steps: int,
+        state: State,
+        body: Callable[[State, Index], State],
+    ) -> State:
+        """A loop whose body takes so many steps."""
+        size = steps * self.width * self.vectors
+        if isinstance(start, int) and isinstance(stop, int):
+            if (stop - start) * size <= UNROLLED_PRODUCTS:
+                for index in range(start, stop):
+                    state = body(state, index)
+                return state
+        with self.b.loop(start, stop, carry=state) as loop:
+            loop.carried = body(loop.carried, loop.index)
+        return loop.carried
+
+    def _taps(self, taps: range, outer: Index, column: Index, state: State) -> State:
+        """One inner loop for each way in which these taps meet the padding."""
+        if not self.plan.skips:
+            everything = [(column, tap) for column in range(self.width) for tap in taps]
+            return self._run(everything, outer, state, 0)
+
+        def branch(masks: list[tuple[Mask, int]]) -> State:
+            (mask, last), *rest = masks
+            here = partial(self._run, mask, outer, state, 0)
+            if not rest:
+                return here()
+            return self.b.choose(self.b.index(column) <= last, here, lambda: branch(rest))
+
+        return branch(self.plan.masks(self.width, taps))
+
+    def _run(self, mask: Mask, outer: Index, state: State, middle: Index) -> State:
+        taps = len({tap for _, tap in mask})
+        if not taps:
+            return state
+        body = partial(self._step, mask, outer, middle)
+        return self._repeat(0, self.plan.levels[2].count, taps, state, body)
+
+    def _step(self, mask: Mask, outer: Index, middle: Index, state: State, index: Index) -> State:
+        b, plan, match = self.b, self.plan, self.plan.match
+        (_, outer_stride), (tap_count, tap_stride), (count, depth) = plan.levels
+        *totals, upcoming = state
+        vector = match.weights.target.x(match.lanes * depth)
+        step = (outer * tap_count + middle) * count + index
+        weights = b.offset(self.weights, step * self.pitch * vector.lanes, vector)
+        offset = outer * outer_stride + middle * tap_stride + index * depth
+        data = b.offset(self.data, offset, match.data.target)
+        taps = sorted({tap for _, tap in mask})
+        loaded = {
+            (tap, n): b.load(vector, weights, (tap * count * self.pitch + n) * vector.lanes)
+            for tap in taps
+            for n in range(self.vectors)
+        }
+        uses: dict[int, list[tuple[int, int]]] = {}
+        column_stride = plan.form.columns.stride * plan.form.column_stride
+        for column, tap in mask:
+            uses.setdefault(column * column_stride + tap * tap_stride, []).append((column, tap))
+        for place in sorted(uses):
+            value = self._data(data, place)
+            for column, tap in uses[place]:
+                for n in range(self.vectors):
+                    at = column * self.vectors + n
+                    totals[at] = match.accumulate(b, totals[at], value, loaded[tap, n])
+        if not isinstance(self.ahead, int) or self.ahead:
+            b.prefetch(upcoming, level=2)
+            upcoming = b.offset(upcoming, self.ahead * len(taps))
+        return [*totals, upcoming]
+
+    def _data(self, pointer: Value, offset: int) -> Value:
+        """For every lane, `depth` neighbouring elements of its own group's data."""
+        b, match, inputs = self.b, self.plan.match, self.plan.form.inputs
+        element, lanes = match.data.target, match.lanes
+        word = element if match.depth == 1 else Type("uint", element.bits * match.depth)
+        group_of = [lane * match.spread // lanes for lane in range(lanes)]
+        if match.spread > 2 and (match.spread - 1) * inputs <= (lanes - 1) * match.depth:
+            values = b.load(element.x(lanes * match.depth), pointer, offset)
+            picks = [group * inputs + k for group in group_of for k in range(match.depth)]
+            return b.shuffle(values, None, picks)
+        addresses = [b.offset(pointer, offset + n * inputs, element) for n in range(match.spread)]
+        value, *others = (b.splat(b.load(word, address), lanes) for address in addresses)
+        for group, other in enumerate(others, 1):
+            picks = [lane + lanes * (group_of[lane] == group) for lane in range(lanes)]
+            value = b.shuffle(value, other, picks)
+        return b.bitcast(value, element)

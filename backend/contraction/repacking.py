@@ -1,0 +1,96 @@
+"""Pack the second operand of a matrix product at run time, as `packing` does for constants."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rewrite.backend import body
+from rewrite.backend.codegen.builder import Builder
+from rewrite.backend.codegen.types import I32
+from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.contraction.form import Contraction
+from rewrite.backend.contraction.schedule import Schedule
+from rewrite.backend.contraction.staging import Converter, interleave
+from rewrite.backend.kernel import Kernel, Param, Read, Write
+from rewrite.backend.layout import Layout
+from rewrite.backend.target import Target
+
+
+def repacking_kernel(
+    found: Contraction, plan: Schedule, given: Layout, target: Target
+) -> tuple[Kernel, Read]:
+    """The kernel, and the argument through which the product reads what it wrote."""
+    if plan.outputs > 1 and found.arrange(given).strides[-4] != 1:
+        shape = found.weights.shape
+        dense = Layout.dense(shape), Layout.dense(shape, (1, 0, *range(2, len(shape))))
+        given = next(each for each in dense if found.arrange(each).strides[-4] == 1)
+    arranged = found.arrange(given)
+    sets, set_strides = arranged.shape[:-4], arranged.strides[:-4]
+    tasks = math.prod(sets) * plan.blocks
+    blocks = body.Value(np.dtype(np.uint8), (tasks, plan.block_bytes))
+    zero = found.weight_zero
+    args = (
+        Read(found.weights, given),
+        Write(blocks, Layout.dense(blocks.shape)),
+        Param(0) if zero is None else Read(zero, Layout.dense(zero.shape)),
+        *map(Param, (arranged.strides[-3], *sets, *set_strides)),
+    )
+    zeros = 0 if zero is None else zero.size
+
+    def generate() -> str:
+        b = Builder(target.isa)
+        with b.kernel(args) as frame, b.loop(frame.first, frame.end) as task:
+            _pack_block(b, plan, zeros, frame.args, task.index)
+        return b.module()
+
+    def loops() -> str:
+        return f"parallel for block in {tasks}:\n  pack {plan.steps} x {plan.tile.vectors} vectors"
+
+    sizes = plan.form.inputs, plan.outputs, plan.tile.vectors, len(sets), zeros
+    key = "repack", plan.match, plan.header_rows, sizes
+    kernel = Kernel("pack", key, generate, args, loops, tasks)
+    return kernel, Read(blocks, Layout.dense(blocks.shape))
+
+
+def _pack_block(b: Builder, plan: Schedule, zeros: int, args: Sequence[Value], task: Index) -> None:
+    source, blocks, zero_points, stride, *numbers = args
+    match, depth, lanes = plan.match, plan.match.depth, plan.match.lanes
+    sets, set_strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+    _, *where, block = b.unravel(task, [1, *sets, plan.blocks])
+    element, pitch = match.weights.source, plan.tile.vectors
+    start = sum(at * step for at, step in zip(where, set_strides, strict=True))
+    header = b.offset(blocks, task * plan.block_bytes)
+    packed = b.offset(header, plan.header_bytes)
+    vector = match.intrinsic.vector
+    # Channels past the last are never stored, so they may hold anything that is safe to read.
+    firsts = [b.minimum((block * pitch + n) * lanes, plan.outputs - 1) for n in range(pitch)]
+    converters = []
+    for first in firsts:
+        zero = b.load(element.x(lanes), zero_points, first) if zeros > 1 else None
+        zero = b.load(element, zero_points) if zeros == 1 else zero
+        converters.append(Converter(b, match.weights, zero))
+
+    def pack_step(step: Index, rows: int, sums: list[Value]) -> list[Value]:
+        for n, (first, convert) in enumerate(zip(firsts, converters, strict=True)):
+            offsets = [start + first + (step * depth + k) * stride for k in range(rows)]
+            values = [convert(b.load(element.x(lanes), source, offset)) for offset in offsets]
+            if sums:
+                sums[n] = sum((b.convert(value, I32) for value in values), sums[n])
+            values += [b.const(values[0].type, 0)] * (depth - rows)
+            b.store(b.concat(interleave(b, values)), packed, (step * pitch + n) * lanes * depth)
+        return sums
+
+    whole, rest = divmod(plan.form.inputs, depth)
+    sums = [b.const(vector, 0)] * pitch * ("sums" in plan.header_rows)
+    with b.loop(0, whole, carry=sums) as loop:
+        loop.carried = pack_step(loop.index, depth, list(loop.carried))
+    sums = pack_step(whole, rest, list(loop.carried)) if rest else loop.carried
+    for n, convert in enumerate(converters):
+        for row, name in enumerate(plan.header_rows):
+            value = b.const(vector, 0)
+            if name == "zero":
+                value = b.splat(convert.wide_zero, lanes)
+            elif name == "sums":
+                value = sums[n] - convert.wide_zero * plan.form.inputs
+            b.store(value, header, (row * pitch + n) * lanes)

@@ -1,0 +1,244 @@
+"""Plan the loops of a contraction whose data is broadcast: all but depthwise convolutions."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+
+from rewrite.backend.contraction.form import Contraction, Form
+from rewrite.backend.contraction.tiles import LINE, Tile, Work, choose_tile
+from rewrite.backend.target import Target
+from rewrite.backend.tensorize.unify import Match
+
+MAX_SKIPPING_LOOPS = 9  # copies of the inner loop that leaving out padded taps may take
+MIN_SKIPPING_CHANNELS = 8
+
+# Known to be 0; a constant, whose effect is packed with the weights; or known at run time.
+DataZero = Literal["none", "constant", "varying"]
+Mask = list[tuple[int, int]]
+
+
+class Level(NamedTuple):
+    """A summed loop, and the elements of data from one of its steps to the next."""
+
+    count: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A task is one block of output channels over one band of pixels, tile by tile."""
+
+    form: Form
+    match: Match
+    data_zero: DataZero
+    tile: Tile = Tile((1,), 1)
+    band_rows: int = 1
+    band_columns: int = 1
+    skips: bool = False  # taps in the padding are left out; otherwise the padding is staged
+
+    @property
+    def staged(self) -> bool:
+        """Whether each band of data is first copied to scratch memory, converted and padded."""
+        padded = self.form.rows.padded or self.form.columns.padded
+        return self.match.data.kind != "same" or (padded and not self.skips)
+
+    @property
+    def groups(self) -> int:
+        return self.form.groups // self.match.spread
+
+    @property
+    def outputs(self) -> int:
+        return self.form.outputs * self.match.spread
+
+    @property
+    def vectors(self) -> int:
+        return math.ceil(self.outputs / self.match.lanes)
+
+    @property
+    def blocks(self) -> int:
+        """In each group."""
+        return math.ceil(self.vectors / self.tile.vectors)
+
+    @property
+    def row_stride(self) -> int:
+        """Of the data that tiles read, like the other strides here."""
+        if not self.staged:
+            return self.form.row_stride
+        return self.form.columns.reach(self.band_columns) * self.form.column_stride
+
+    @property
+    def channel_stride(self) -> int:
+        if self.staged and self.form.planar:
+            return self.form.rows.reach(self.band_rows) * self.row_stride
+        return self.form.channel_stride
+
+    @property
+    def merges_taps(self) -> bool:
+        """Whether a row of taps is one run of memory."""
+        form = self.form
+        return form.groups == form.columns.dilation == 1 and not self.skips and not form.planar
+
+    @property
+    def run(self) -> int:
+        """The elements that the innermost summed loop steps through."""
+        form = self.form
+        if form.planar:
+            return form.columns.taps
+        return form.inputs * (form.columns.taps if self.merges_taps else 1)
+
+    @cached_property
+    def levels(self) -> tuple[Level, Level, Level]:
+        form, depth = self.form, self.match.depth
+        rows = Level(form.rows.taps, form.rows.dilation * self.row_stride)
+        run = Level(math.ceil(self.run / depth), depth)
+        if form.planar:
+            return Level(form.inputs, self.channel_stride), rows, run
+        taps = 1 if self.merges_taps else form.columns.taps
+        return rows, Level(taps, form.columns.dilation * form.column_stride), run
+
+    @property
+    def run_count(self) -> int:
+        return self.form.products // self.run
+
+    @property
+    def steps(self) -> int:
+        return math.prod(level.count for level in self.levels)
+
+    @property
+    def tap_sets(self) -> list[range]:
+        """The column taps that share one inner loop.
+
+        With one vector of channels every multiplication would need a load of its own, so there
+        the taps go together and share the data that they have in common.
+        """
+        taps = self.levels[1].count
+        if self.tile.vectors == 1 and taps <= 7 and not self.form.planar:
+            return [range(taps)]
+        return [range(tap, tap + 1) for tap in range(taps)]
+
+    def masks(self, width: int, taps: range) -> list[tuple[Mask, int]]:
+        """The tiles of one width from left to right, in runs that meet the padding alike.
+
+        For each run, the (column in the tile, tap) that lie inside, and its last tile's start.
+        """
+        runs: list[tuple[Mask, int]] = []
+        window = self.form.columns
+        for start, size in self.tile.cover(window.out):
+            if size == width:
+                pairs = ((column, tap) for column in range(width) for tap in taps)
+                mask = [pair for pair in pairs if window.inside(start + pair[0], pair[1])]
+                if runs and runs[-1][0] == mask:
+                    runs.pop()
+                runs.append((mask, start))
+        return runs
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of one vector."""
+        return self.match.lanes * self.match.depth * self.match.weights.target.itemsize
+
+    @property
+    def header_rows(self) -> tuple[str, ...]:
+        """What precedes a block's weights: for each of these, an accumulator's worth a channel."""
+        sums = ("sums",) if self.data_zero == "varying" and self.match.data.kind != "widen" else ()
+        return ("start", *sums, *(("zero",) if self.match.row_sums else ()))
+
+    @property
+    def header_bytes(self) -> int:
+        return len(self.header_rows) * self.tile.vectors * self.match.intrinsic.vector_bytes
+
+    @property
+    def block_bytes(self) -> int:
+        return self.header_bytes + self.steps * self.tile.vectors * self.weight_bytes
+
+    @property
+    def staged_bytes(self) -> int:
+        """With room for whole vectors to be written and read past the end."""
+        if not self.staged:
+            return 0
+        planes = self.form.inputs if self.form.planar else 1
+        elements = planes * self.form.rows.reach(self.band_rows) * self.row_stride
+        return (elements * self.match.data.target.itemsize // LINE + 3) * LINE
+
+    @property
+    def scratch_bytes(self) -> int:
+        sums = self.band_rows * self.band_columns * self.match.intrinsic.vector_bytes
+        return self.staged_bytes + sums * self.match.row_sums
+
+    def bands(self, columns: int) -> int:
+        rows = math.ceil(self.form.rows.out / self.band_rows)
+        return rows * math.ceil(columns / self.band_columns)
+
+
+def data_zero_of(found: Contraction, match: Match) -> DataZero:
+    zero = found.data_zero
+    if zero is not None and zero.constant is None:
+        return "varying"
+    if zero is None and not match.data.offset:
+        return "none"
+    return "constant" if found.constant_weights else "varying"
+
+
+def plan_schedule(found: Contraction, match: Match, target: Target) -> Schedule:
+    form, zero = found.form, found.data_zero
+    # Padding holds the zero point, so it adds nothing where that is converted to 0.
+    number = 0 if zero is None else None if zero.constant is None else int(zero.constant.flat[0])
+    adds_nothing = match.data.kind == "widen" or number == -match.data.offset
+    padded = form.rows.padded or form.columns.padded
+    skips = padded and adds_nothing and form.columns.out > 0 and not form.planar
+    skips = skips and form.channels >= MIN_SKIPPING_CHANNELS
+    plan = Schedule(form, match, data_zero_of(found, match), skips=skips)
+    result_size = max(value.dtype.itemsize for value in found.body.outputs)
+    return _complete(plan, result_size, target)
+
+
+@lru_cache(maxsize=1024)
+def _complete(plan: Schedule, result_size: int, target: Target) -> Schedule:
+    form, match = plan.form, plan.match
+    work = Work(
+        form.columns.out,
+        form.unit,
+        plan.vectors,
+        plan.steps,
+        form.columns.stride * form.column_stride * match.data.target.itemsize,
+        plan.weight_bytes,
+        match.lanes * result_size,
+        match.intrinsic.cost,
+        match.intrinsic.temporaries,
+    )
+    plan = replace(plan, tile=choose_tile(work, target))
+    if plan.skips:
+        loops = sum(len(plan.masks(plan.tile.width, taps)) for taps in plan.tap_sets)
+        if loops > MAX_SKIPPING_LOOPS:
+            return _complete(replace(plan, skips=False), result_size, target)
+    return _with_bands(plan, result_size, target)
+
+
+def _with_bands(plan: Schedule, result_size: int, target: Target) -> Schedule:
+    """Every band reads all the weights, and every block all of its band's data.
+
+    Weights that stay in the second-level cache cost little to read again, so their bands are
+    small enough for the first level. Otherwise a band is as large as the second level allows.
+    """
+    form, tile = plan.form, plan.tile
+    rows, columns = form.rows, form.columns
+    pixel = form.channels * plan.match.data.target.itemsize * rows.stride * columns.stride
+    if plan.groups * plan.blocks * plan.block_bytes <= target.l2 // 3:
+        budget = target.l1 // 2 * rows.taps
+        pixel += form.groups * form.outputs * result_size
+    else:
+        budget = target.l2 // 3
+    pixels = max(tile.width, budget // pixel)
+    if rows.out > 1 and pixels * 4 >= columns.out:
+        most = max(1, pixels // columns.out)
+        return replace(plan, band_rows=_even(rows.out, most), band_columns=columns.out)
+    tiles = pixels // tile.width
+    if columns.out:
+        tiles = _even(math.ceil(columns.out / tile.width), tiles)
+    return replace(plan, band_columns=tiles * tile.width)
+
+
+def _even(total: int, most: int) -> int:
+    """The size of equal parts, as few as have at most `most` each."""
+    return math.ceil(total / math.ceil(total / most))

@@ -1,0 +1,75 @@
+"""The instructions that a target may use, and the choice among them."""
+
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from pathlib import Path
+
+from rewrite import rules
+from rewrite.backend.target import Target
+from rewrite.backend.tensorize.intrinsic import Intrinsic
+from rewrite.backend.tensorize.nest import Nest
+from rewrite.backend.tensorize.probe import fuzz_intrinsic
+from rewrite.backend.tensorize.reader import read_intrinsic
+from rewrite.backend.tensorize.unify import Match, Mismatch, unify
+from rewrite.grammar.document import Node, as_items, as_mapping, read_document
+from rewrite.grammar.errors import ManyErrors, RewriteError
+
+
+def read_intrinsics(lists: Iterable[Node]) -> tuple[Intrinsic, ...]:
+    """The entries under some files' `intrinsics:` keys. All mistakes are reported together."""
+    found: dict[str, Intrinsic] = {}
+    errors = []
+    for item in (item for node in lists for item in as_items(node, "'intrinsics:'")):
+        try:
+            intrinsic = read_intrinsic(item)
+            if (first := found.setdefault(intrinsic.name, intrinsic)) is not intrinsic:
+                message = f"the intrinsic '{first.name}' is already declared at {first.span}"
+                raise RewriteError(message, intrinsic.span)
+        except RewriteError as error:
+            errors.append(error)
+    if errors:
+        raise ManyErrors(errors)
+    return tuple(found.values())
+
+
+@cache
+def builtin_intrinsics() -> tuple[Intrinsic, ...]:
+    paths = sorted(Path(rules.__file__).with_name("intrinsics").glob("*.yaml"))
+    files = (as_mapping(read_document(path), "a rule file") for path in paths)
+    return read_intrinsics(file.entries["intrinsics"] for file in files)
+
+
+@lru_cache(maxsize=32)
+def available(target: Target) -> tuple[Intrinsic, ...]:
+    """In order of preference: the user's as written, then the built-in ones by speed.
+
+    A user's instruction is tried first, so a bad one is an error here and never a wrong result.
+    """
+    own = read_intrinsics(getattr(target, "intrinsics", ()))
+    for intrinsic in own:
+        if (finding := fuzz_intrinsic(intrinsic)).verdict == "refuted":
+            message = f"'{intrinsic.name}' does not do what it declares: {finding.detail}"
+            raise RewriteError(message, intrinsic.span)
+    builtin = sorted(builtin_intrinsics(), key=lambda each: -each.lanes * each.depth / each.cost)
+    return tuple(each for each in (*own, *builtin) if barrier(each, target) is None)
+
+
+def barrier(intrinsic: Intrinsic, target: Target) -> Mismatch | None:
+    """Why the target can't use the instruction at all."""
+    builtin = intrinsic in builtin_intrinsics()
+    allowed = target.features if builtin else target.features | target.available
+    if missing := sorted(set(intrinsic.requires) - allowed):
+        lacking = "this CPU" if set(missing) - target.available else f"--isa {target.isa}"
+        return Mismatch(f"it requires {', '.join(missing)}, which {lacking} lacks")
+    if intrinsic.vector_bytes > target.vector_bytes:
+        return Mismatch(
+            f"it has {intrinsic.lanes} lanes, but the vectors of {target.isa} have "
+            f"{target.vector_bytes // 4}"
+        )
+    return None
+
+
+def tensorize(nest: Nest, target: Target) -> Match | None:
+    """The first available instruction that fits."""
+    fits = (unify(intrinsic, nest) for intrinsic in available(target))
+    return next((fit for fit in fits if isinstance(fit, Match)), None)

@@ -1,0 +1,131 @@
+"""Random contractions against exact arithmetic, between guard pages, on every instruction set."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rewrite.backend.layout import Layout
+from rewrite.backend.target import target_for
+from tests.backend.contraction.cases import (
+    BYTES,
+    EVERY_ISA,
+    convolutions,
+    convolve,
+    full_range,
+    products,
+    run,
+    whole_floats,
+)
+
+# Every example compiles a kernel. Set CONTRACTION_EXAMPLES for a longer search.
+EXAMPLES = int(os.environ.get("CONTRACTION_EXAMPLES", "12"))
+SEEDS = st.integers(0, 2**32)
+
+
+def draw_target(data, isa):
+    """Tiny caches cut even these small shapes into several bands."""
+    target = target_for(isa, threads=data.draw(st.sampled_from([1, 2])))
+    return replace(target, l1=2048, l2=8192) if data.draw(st.booleans()) else target
+
+
+def draw_zero_points(data, random, x, w, channels, feeds, constants, weights_may_vary):
+    """Returns both as numbers, and files them as feeds or constants."""
+    kind = data.draw(st.sampled_from(["least", "zero", "constant", "fed"]))
+    x_zero = {"least": np.iinfo(x.dtype).min, "zero": 0}.get(kind, full_range(random, x.dtype, ()))
+    (feeds if kind == "fed" else constants)["xz"] = np.array(x_zero, x.dtype)
+    kind = data.draw(st.sampled_from(["middle", "middle", "scalar", "channel"]))
+    w_zero = full_range(random, w.dtype, (channels,) if kind == "channel" else ())
+    if kind == "middle":
+        w_zero = np.array(128 if w.dtype == np.uint8 else 0, w.dtype)
+    (feeds if weights_may_vary and data.draw(st.booleans()) else constants)["wz"] = w_zero
+    return int(x_zero), w_zero.astype(np.int64)
+
+
+def conv_options(data, isa, shape):
+    layout = data.draw(st.sampled_from([Layout.dense, Layout.channels_last]))(shape)
+    dynamic = {"x": data.draw(st.sampled_from([(), (0,), (0, 2)]))}
+    return {"target": draw_target(data, isa), "layouts": {"x": layout}, "dynamic": dynamic}
+
+
+@pytest.mark.parametrize("isa", EVERY_ISA)
+@settings(max_examples=2 * EXAMPLES)
+@given(convolutions(), BYTES, BYTES, st.sampled_from([None, 64]), SEEDS, st.data())
+def test_integer_convolution(isa, case, x_type, w_type, limit, seed, data):
+    x_shape, w_shape, attrs = case
+    random = np.random.default_rng(seed)
+    x, w = full_range(random, x_type, x_shape), full_range(random, w_type, w_shape, limit)
+    bias = random.integers(-(2**20), 2**20, (len(w),) + (1,) * (x.ndim - 2), np.int32)
+    feeds, constants = {"x": x}, {"w": w, "bias": bias}
+    x_zero, w_zero = draw_zero_points(data, random, x, w, len(w), feeds, constants, False)
+    nodes = [("ConvInteger", ["x", "w", "xz", "wz"], "c", attrs), ("Add", ["c", "bias"], "y", {})]
+    actual = run(nodes, feeds, constants, **conv_options(data, isa, x_shape))
+    centred = w - w_zero.reshape(-1, *[1] * (w.ndim - 1))
+    np.testing.assert_array_equal(actual, convolve(x.astype(int) - x_zero, centred, **attrs) + bias)
+
+
+@pytest.mark.parametrize("isa", EVERY_ISA)
+@settings(max_examples=EXAMPLES)
+@given(convolutions(), SEEDS, st.data())
+def test_float_convolution(isa, case, seed, data):
+    x_shape, w_shape, attrs = case
+    random = np.random.default_rng(seed)
+    x, w, bias = (whole_floats(random, shape) for shape in (x_shape, w_shape, w_shape[:1]))
+    nodes = [("Conv", ["x", "w", "bias"], "c", attrs), ("Relu", ["c"], "y", {})]
+    actual = run(nodes, {"x": x}, {"w": w, "bias": bias}, **conv_options(data, isa, x_shape))
+    expected = convolve(x, w, **attrs) + bias.reshape(-1, *[1] * (x.ndim - 2))
+    np.testing.assert_array_equal(actual, np.maximum(expected, 0))
+
+
+def product_options(data, isa, feeds):
+    orders = {name: data.draw(st.permutations(range(x.ndim))) for name, x in feeds.items()}
+    layouts = {name: Layout.dense(feeds[name].shape, order) for name, order in orders.items()}
+    dynamic = {"x": range(feeds["x"].ndim - 1) if data.draw(st.booleans()) else ()}
+    return {"target": draw_target(data, isa), "layouts": layouts, "dynamic": dynamic}
+
+
+@pytest.mark.parametrize("isa", EVERY_ISA)
+@settings(max_examples=EXAMPLES)
+@given(products(), BYTES, BYTES, st.sampled_from([None, 64]), SEEDS, st.data())
+def test_integer_product(isa, shapes, x_type, w_type, limit, seed, data):
+    random = np.random.default_rng(seed)
+    x, w = full_range(random, x_type, shapes[0]), full_range(random, w_type, shapes[1], limit)
+    feeds, constants = {"x": x}, {}
+    (feeds if data.draw(st.booleans()) else constants)["w"] = w
+    channels = w.shape[-1] if w.ndim > 1 else 1
+    x_zero, w_zero = draw_zero_points(data, random, x, w, channels, feeds, constants, True)
+    nodes = [("MatMulInteger", ["x", "w", "xz", "wz"], "y", {})]
+    actual = run(nodes, feeds, constants, **product_options(data, isa, feeds))
+    np.testing.assert_array_equal(actual, (x.astype(int) - x_zero) @ (w - w_zero))
+
+
+@pytest.mark.parametrize("isa", EVERY_ISA)
+@settings(max_examples=EXAMPLES // 2)
+@given(products(), SEEDS, st.data())
+def test_float_product(isa, shapes, seed, data):
+    random = np.random.default_rng(seed)
+    x, w = (whole_floats(random, shape) for shape in shapes)
+    feeds, constants = {"x": x}, {}
+    (feeds if data.draw(st.booleans()) else constants)["w"] = w
+    nodes = [("MatMul", ["x", "w"], "y", {})]
+    actual = run(nodes, feeds, constants, **product_options(data, isa, feeds))
+    np.testing.assert_array_equal(actual, x @ w)
+
+
+@settings(max_examples=EXAMPLES)
+@given(st.tuples(*[st.integers(1, 20)] * 3), SEEDS, st.data())
+def test_gemm(sizes, seed, data):
+    m, k, n = sizes
+    random = np.random.default_rng(seed)
+    attrs = {name: data.draw(st.integers(0, 1)) for name in ("transA", "transB")}
+    attrs |= {name: data.draw(st.sampled_from([1.0, -0.5, 0.0])) for name in ("alpha", "beta")}
+    x, w = whole_floats(random, (m, k)), whole_floats(random, (k, n))
+    c = whole_floats(random, data.draw(st.sampled_from([(n,), (), (m, 1), (m, n)])))
+    feeds, constants = {"x": x.T if attrs["transA"] else x}, {}
+    for name, array in (("w", w.T if attrs["transB"] else w), ("c", c)):
+        (feeds if data.draw(st.booleans()) else constants)[name] = array
+    actual = run([("Gemm", ["x", "w", "c"], "y", attrs)], feeds, constants)
+    np.testing.assert_array_equal(actual, attrs["alpha"] * (x @ w) + attrs["beta"] * c)
