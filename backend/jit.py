@@ -3,7 +3,7 @@
 import hashlib
 import os
 import threading
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ def digest_of(kernel: Kernel, target: Target) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 
-@cache
+@lru_cache(maxsize=16)
 def _describe(target: Target) -> str:
     sizes = target.vector_bytes, target.registers, target.l1, target.l2, target.threads
     return f"{target.isa} {sorted(target.features)} {sorted(target.available)} {sizes}"

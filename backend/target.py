@@ -7,6 +7,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from rewrite.grammar import document
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 _AVX2 = frozenset({"sse2", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi2"})
@@ -31,14 +32,16 @@ class Target:
     l1: int  # data bytes, for one core
     l2: int
     threads: int = 1
-    rules: tuple[Path, ...] = ()  # the user's rule files and folders; they may declare intrinsics
+    intrinsics: tuple[document.Node, ...] = ()  # those that the user's rule files declare
 
     @property
     def runnable(self) -> bool:
         return self.features <= self.available
 
 
-def target_for(isa: str | None = None, threads: int = 1, rules: tuple[Path, ...] = ()) -> Target:
+def target_for(
+    isa: str | None = None, threads: int = 1, intrinsics: tuple[document.Node, ...] = ()
+) -> Target:
     """The target for `isa`, or this CPU's best. It may not be `runnable`, only compilable."""
     available = cpu_features()
     if isa is None:
@@ -59,7 +62,7 @@ def target_for(isa: str | None = None, threads: int = 1, rules: tuple[Path, ...]
         l1=_cache_bytes(1, 32 << 10),
         l2=_cache_bytes(2, 512 << 10),
         threads=threads,
-        rules=rules,
+        intrinsics=intrinsics,
     )
 
 

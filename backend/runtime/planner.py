@@ -1,0 +1,101 @@
+"""Offers each body to the kernel generators, joined with its neighbours or split as they need."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from rewrite.backend import contraction, ops
+from rewrite.backend.body import Body, Node, Value
+from rewrite.backend.kernel import GROUP_WINDOW, Kernel, Unsupported
+from rewrite.backend.layout import Layout
+from rewrite.backend.runtime.schedule import Calls, Schedule
+from rewrite.backend.runtime.tracing import Trace, Traced
+from rewrite.backend.runtime.views import is_view
+from rewrite.backend.target import Target
+
+_EVERY_PREFIX_BELOW = 32  # nodes; longer bodies are halved
+
+
+def lower(
+    body: Body, layout: Callable[[Value], Layout], target: Target
+) -> Sequence[Kernel] | Unsupported:
+    layouts = {value: layout(value) for value in body.inputs}
+    kernels = contraction.lower(body, layouts, target)
+    return ops.lower(body, layouts, target) if isinstance(kernels, Unsupported) else kernels
+
+
+class Planner:
+    def __init__(self, trace: Trace, schedule: Schedule, target: Target) -> None:
+        self._trace, self._schedule, self._target = trace, schedule, target
+        self.end = trace.start
+
+    def advance(self) -> Iterator[int]:
+        """Schedule all that can be, yielding the position reached after each dispatch."""
+        calls = self._trace.calls()
+        window: deque[tuple[Traced, Body]] = deque()
+        while True:
+            for traced in itertools.islice(calls, GROUP_WINDOW - len(window)):
+                window.append((traced, self._body([traced])))
+            if not window:
+                self.end = self._trace.end
+                return
+            count = contraction.group([body for _, body in window], self._target)
+            joined = [traced for traced, _ in itertools.islice(window, count)]
+            if count < 2 or not self._offer(self._body(joined), tuple(t.call for t in joined)):
+                (traced, body), count = window[0], 1
+                if refused := self._add(body, (traced.call,)):
+                    self.end = traced.positions[traced.nodes.index(refused)]
+                    return
+            for _ in range(count):
+                self.end = window.popleft()[0].end
+            yield self.end
+
+    def _body(self, run: Sequence[Traced]) -> Body:
+        nodes = [node for traced in run for node in traced.nodes]
+        last_use = self._trace.last_use
+        outputs = [v for node in nodes for v in node.outputs if last_use.get(v, -1) >= run[-1].end]
+        needed, live = set(outputs), []
+        for node in reversed(nodes):
+            if not needed.isdisjoint(node.outputs):
+                live.append(node)
+                needed.update(value for value in node.inputs if value is not None)
+        return Body(tuple(reversed(live)), tuple(outputs))
+
+    def _add(self, body: Body, calls: Calls) -> Node | None:
+        """Schedule a body in as few pieces as it takes. Returns the first node with no kernel."""
+        nodes = list(body.nodes)
+        while nodes := self._without_leading_views(nodes, calls):
+            for length in _prefix_lengths(len(nodes)):
+                if is_view(nodes[length - 1]):
+                    continue
+                if self._offer(body.part(nodes[:length]), calls):
+                    del nodes[:length]
+                    break
+            else:
+                return nodes[0]
+        return None
+
+    def _without_leading_views(self, nodes: list[Node], calls: Calls) -> list[Node]:
+        pending: set[Value] = set()
+        rest = []
+        for node in nodes:
+            if is_view(node) and node.inputs[0] not in pending:
+                self._schedule.add_view(node, calls)
+            else:
+                pending.update(node.outputs)
+                rest.append(node)
+        return rest
+
+    def _offer(self, body: Body, calls: Calls) -> bool:
+        kernels = lower(body, self._schedule.layout, self._target)
+        if isinstance(kernels, Unsupported):
+            return False
+        for kernel in kernels:
+            self._schedule.add_kernel(kernel, calls)
+        return True
+
+
+def _prefix_lengths(length: int) -> Iterator[int]:
+    while length:
+        yield length
+        length = length // 2 if length > 2 * _EVERY_PREFIX_BELOW else length - 1

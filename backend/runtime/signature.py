@@ -1,0 +1,127 @@
+"""A model's inputs and outputs, and the checks on what a caller gives for them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from rewrite.engine.graph.sizes import Size, shape_of
+from rewrite.engine.ort import ort
+from rewrite.grammar.errors import RewriteError, did_you_mean
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output, described as ONNX Runtime describes it."""
+
+    name: str
+    type: str  # such as "tensor(float)"
+    shape: list[int | str | None]
+
+
+def describe(value: ir.Value) -> NodeArg:
+    sizes = (dim if isinstance(dim, int) else dim.value for dim in value.shape or ())
+    shape = [None if isinstance(size, int) and size < 0 else size for size in sizes]
+    return NodeArg(value.name or "", _type_name(value.type), shape)
+
+
+def _type_name(kind: ir.TypeProtocol | ir.DataType | None) -> str:
+    match kind:
+        case ir.SequenceType():
+            return f"seq({_type_name(kind.elem_type)})"
+        case ir.OptionalType():
+            return f"optional({_type_name(kind.elem_type)})"
+        case ir.TensorType():
+            return f"tensor({kind.dtype.name.lower()})"
+    return "unknown"
+
+
+class Parameter:
+    """What one input accepts."""
+
+    def __init__(self, value: ir.Value) -> None:
+        self.arg = describe(value)
+        self.dtype = value.type.dtype.numpy() if isinstance(value.type, ir.TensorType) else None
+        self.sizes = shape_of(value)
+        self.default = None if value.const_value is None else np.array(value.const_value.numpy())
+        self.required = self.default is None and not isinstance(value.type, ir.OptionalType)
+        if self.default is not None and self.default.dtype.kind == "S":
+            self.default = np.char.decode(self.default).astype(object)
+        fixed = self.sizes is not None and all(isinstance(size, int) for size in self.sizes)
+        self.fixed_shape = tuple(self.sizes or ()) if fixed else None
+
+    def checked(self, given: Any, named: dict[Size, tuple[int, str]]) -> Any:
+        """`given` as an array. `named` gathers the sizes that the inputs so far have settled."""
+        if self.dtype is None:  # a sequence or an optional, which the host checks
+            return given
+        array = given if type(given) is np.ndarray else self._array(given)
+        if array.dtype != self.dtype and not (self.dtype.kind == "O" and array.dtype.kind in "SU"):
+            raise self._error(f"must be {self.dtype}, not {array.dtype}")
+        if self.sizes is None or array.shape == self.fixed_shape:
+            return array
+        pairs = list(zip(self.sizes, array.shape, strict=False))
+        if array.ndim != len(self.sizes) or any(isinstance(a, int) and a != b for a, b in pairs):
+            wanted = ", ".join("?" if size is None else str(size) for size in self.arg.shape)
+            raise self._error(f"must have the shape [{wanted}], not {list(array.shape)}")
+        # The rules have taken sizes of one name to be equal.
+        for size, actual in pairs:
+            settled, where = named.setdefault(size, (actual, self.arg.name))
+            if settled != actual:
+                raise self._error(f"has {size} = {actual}, but input '{where}' has {settled}")
+        return array
+
+    def _array(self, given: Any) -> Any:
+        if isinstance(given, ort.OrtValue):
+            return given.numpy()
+        if isinstance(given, np.ndarray | np.generic):
+            return np.asarray(given)
+        if not isinstance(given, list | tuple):
+            raise self._error(f"must be a numpy array, not {type(given).__name__}")
+        try:
+            return np.array(given, self.dtype)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise self._error(f"is not an array of {self.dtype}: {error}") from error
+
+    def _error(self, text: str) -> RewriteError:
+        return RewriteError(f"input '{self.arg.name}' {text}")
+
+
+class Signature:
+    def __init__(self, graph: ir.Graph) -> None:
+        self.inputs = {value.name or "": Parameter(value) for value in graph.inputs}
+        self.outputs = [describe(value) for value in graph.outputs]
+        self._output_names = [output.name for output in self.outputs]
+
+    def arguments(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """A checked value for every input."""
+        if not isinstance(feeds, Mapping):
+            raise RewriteError(f"inputs are a dict of arrays by name, not {type(feeds).__name__}")
+        for name in feeds:
+            if name not in self.inputs:
+                raise _unknown("input", name, list(self.inputs))
+        named: dict[Size, tuple[int, str]] = {}
+        arguments = {}
+        for name, parameter in self.inputs.items():
+            if name in feeds:
+                arguments[name] = parameter.checked(feeds[name], named)
+            elif parameter.required:
+                raise RewriteError(f"input '{name}' is missing")
+            else:
+                arguments[name] = parameter.default
+        return arguments
+
+    def wanted(self, names: Any) -> list[str]:
+        """The outputs that a caller asks for; all of them for None or an empty list."""
+        if names is not None and not isinstance(names, list | tuple):
+            raise RewriteError(f"output names are a list or None, not {type(names).__name__}")
+        for name in names or ():
+            if name not in self._output_names:
+                raise _unknown("output", name, self._output_names)
+        return list(names or self._output_names)
+
+
+def _unknown(kind: str, name: object, names: list[str]) -> RewriteError:
+    hint = did_you_mean(str(name), names) or f"; it has {', '.join(map(repr, names)) or 'none'}"
+    return RewriteError(f"the model has no {kind} {name!r}{hint}")
