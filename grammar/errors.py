@@ -73,6 +73,16 @@ class ManyErrors(RewriteError):
         return "\n".join(map(str, self.errors))
 
 
+def raise_all(errors: Sequence[RewriteError]) -> None:
+    """Raise the errors as one, each once; do nothing if there are none."""
+    flat = [
+        e for error in errors for e in (error.errors if isinstance(error, ManyErrors) else [error])
+    ]
+    distinct = list({(error.message, error.span): error for error in flat}.values())
+    if distinct:
+        raise ManyErrors(distinct) if len(distinct) > 1 else distinct[0]
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A suffix for a message, such as "; did you mean 'strides'?", or "" if nothing is close."""
     by_lower = {choice.lower(): choice for choice in choices}

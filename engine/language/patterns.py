@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -84,7 +85,7 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Optional:
-    """An input that may be absent: `b?`."""
+    """An input that may be absent: `b?`. For `none`, which must be, `pattern` has no options."""
 
     span: Span
     pattern: Pattern
@@ -146,6 +147,7 @@ class Use:
 
 Pattern = Tensor | Literal | Named | Choice | Node | Output | Use
 Input = Pattern | Optional | Rest
+P = TypeVar("P", bound=Input)
 
 
 def parts(pattern: Input) -> tuple[Input, ...]:

@@ -1,6 +1,7 @@
 """A checked rule, and a set of them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum
 
 from rewrite.engine.language.patterns import Pattern
@@ -94,3 +95,6 @@ class RuleSet:
     rules: tuple[Rule, ...] = ()
     devices: tuple[document.Node, ...] = ()
     intrinsics: tuple[document.Node, ...] = ()
+
+    def without(self, names: Collection[str]) -> "RuleSet":
+        return replace(self, rules=tuple(rule for rule in self.rules if rule.name not in names))

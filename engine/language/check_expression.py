@@ -1,0 +1,139 @@
+"""Check that expressions and rewrites use only names, functions and ops that exist."""
+
+from collections.abc import Mapping
+
+from rewrite.engine.language import schemas
+from rewrite.engine.language.evaluate import NAMED_CONSTANTS
+from rewrite.engine.language.functions import FUNCTIONS
+from rewrite.engine.language.rule import Kind
+from rewrite.grammar import syntax as s
+from rewrite.grammar.errors import RewriteError, did_you_mean
+
+Names = Mapping[str, Kind]
+
+_OP_FOR = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "@": "MatMul"}
+
+
+def check_expression(tree: s.Syntax, names: Names) -> None:
+    """Check a guard, a `let` or a cost, which may use `names` and makes no nodes."""
+    _check(tree, names, nodes=False)
+
+
+def check_rewrite(lines: tuple[s.Line, ...], names: Names) -> None:
+    known = dict(names)
+    replaces = False
+    for line in lines:
+        _check(line.value, known, nodes=True)
+        if not line.targets and line is not lines[-1]:
+            raise RewriteError("only the last line may stand without 'name ='", line.span)
+        if isinstance(line.value, s.Call) and line.value.callee.text not in names:
+            op = schemas.split_op(line.value.callee.text)
+            schemas.check_output_count(op, len(line.targets), line.span)
+        for target in line.targets:
+            name = target_name(target)
+            kind = Kind.VALUES if isinstance(target, s.Star) else Kind.VALUE
+            if kind == Kind.VALUES and (len(line.targets) > 1 or names.get(name) != kind):
+                message = "'*name =' stands alone, and replaces a list of outputs from 'match:'"
+                raise RewriteError(message, target.span)
+            if names.get(name, kind) != kind:
+                message = f"'{name}' is {names[name].value}, so it cannot be replaced"
+                raise RewriteError(message, target.span)
+            replaces |= name in names
+            known[name] = kind if name in names else Kind.DATUM
+    if lines[-1].targets and not replaces:
+        message = "this replaces nothing: assign a name from 'match:', or end with a bare value"
+        raise RewriteError(message, lines[-1].span)
+
+
+def target_name(target: s.Name | s.Star) -> str:
+    name = target.value if isinstance(target, s.Star) else target
+    assert isinstance(name, s.Name)
+    return name.text
+
+
+def _check(tree: s.Syntax, names: Names, nodes: bool) -> None:
+    match tree:
+        case s.Name(text=text) if text not in names and text not in NAMED_CONSTANTS:
+            hint = did_you_mean(text, names) or "; bind it in 'match:' or an earlier 'let:'"
+            raise RewriteError(f"unbound variable '{text}'{hint}", tree.span)
+        case s.Comprehension():
+            for clause in tree.clauses:
+                _check(clause.source, names, nodes)
+                if any(isinstance(target, s.Star) for target in clause.targets):
+                    raise RewriteError("'for' takes plain names", clause.span)
+                names = {**names, **{target_name(each): Kind.DATUM for each in clause.targets}}
+                for condition in clause.conditions:
+                    _check(condition, names, nodes)
+            _check(tree.element, names, nodes)
+        case s.Call():
+            if names.get(tree.callee.text) == Kind.OP or schemas.names_an_op(tree.callee.text):
+                _check_node(tree, names, nodes)
+            else:
+                _check_function(tree, nodes)
+            for argument in tree.arguments:
+                _check(
+                    argument.value if isinstance(argument, s.Keyword) else argument, names, nodes
+                )
+        case _:
+            if nodes and isinstance(tree, s.Binary):
+                _check_computable(tree, names)
+            for child in s.children(tree):
+                _check(child, names, nodes)
+
+
+def _check_computable(tree: s.Binary, names: Names) -> None:
+    for operand in (tree.left, tree.right):
+        match operand:
+            case s.Name(text=text) if names.get(text) == Kind.VALUE:
+                problem = f"'{text}' is not const"
+            case s.Call() if schemas.names_an_op(operand.callee.text):
+                problem = "this is a node"
+            case _:
+                continue
+        hint = f"; to make a node, write {op}(a, b)" if (op := _OP_FOR.get(tree.operator)) else ""
+        message = f"'{tree.operator}' computes on constants, but {problem}{hint}"
+        raise RewriteError(message, operand.span)
+
+
+def _check_function(call: s.Call, nodes: bool) -> None:
+    name = call.callee.text
+    if name not in FUNCTIONS:
+        hint = did_you_mean(name, [*(schemas.standard_ops() if nodes else ()), *FUNCTIONS])
+        raise RewriteError(f"unknown function '{name}'{hint}", call.callee.span)
+    if name == "inline" and not nodes:
+        raise RewriteError("inline makes nodes, so it belongs in 'rewrite:'", call.callee.span)
+    if any(isinstance(argument, s.Star | s.DoubleStar) for argument in call.arguments):
+        return
+    keywords = {each.name.text: each for each in call.arguments if isinstance(each, s.Keyword)}
+    positional = [each for each in call.arguments if not isinstance(each, s.Keyword)]
+    try:
+        FUNCTIONS[name].signature.bind(*positional, **keywords)
+    except TypeError as error:
+        raise RewriteError(f"{FUNCTIONS[name].usage}: {error}", call.span) from None
+
+
+def _check_node(call: s.Call, names: Names, nodes: bool) -> None:
+    callee = call.callee
+    if not nodes:
+        hint = did_you_mean(callee.text, FUNCTIONS)
+        raise RewriteError(f"nodes are made only in 'rewrite:'{hint}", callee.span)
+    keywords = [each.name for each in call.arguments if isinstance(each, s.Keyword)]
+    given = [name.text for name in keywords]
+    for position, name in enumerate(keywords):
+        if name.text in given[:position]:
+            raise RewriteError(f"'{name.text}' is given twice", name.span)
+    if names.get(callee.text) == Kind.OP:
+        return
+    op = schemas.resolve_op(callee)
+    if op[1] == "Any":
+        raise RewriteError(f"'{callee.text}' is not in 'match:', so it is no op here", callee.span)
+    inputs = [each for each in call.arguments if not isinstance(each, s.Keyword | s.DoubleStar)]
+    least = sum(not isinstance(each, s.Star) for each in inputs)
+    schemas.check_input_count(op, least, least if least == len(inputs) else None, call.span)
+    for name in keywords:
+        schemas.check_attribute(op, name)
+    schema = schemas.today(op)
+    if schema and not any(isinstance(each, s.DoubleStar) for each in call.arguments):
+        for key, formal in schemas.attributes_of(schema).items():
+            if formal.required and key not in given:
+                raise RewriteError(f"{callee.text} needs the attribute '{key}'", call.span)

@@ -1,0 +1,357 @@
+"""Turn the lines of a `match:` into checked patterns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from rewrite.engine.language import patterns as p
+from rewrite.engine.language import schemas
+from rewrite.engine.language.check_datum import check_attribute_type, datum, near
+from rewrite.engine.language.dtypes import DTYPES, FAMILIES
+from rewrite.engine.language.rule import Kind, Variable
+from rewrite.grammar import syntax as s
+from rewrite.grammar.errors import RewriteError, did_you_mean
+
+MAX_PARTS = 10_000
+MAX_DEPTH = 100
+
+ABSENT = ("none", "None")
+TYPE_WORDS = (*DTYPES, *FAMILIES, "any")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """An entry of `patterns:`."""
+
+    name: s.Name
+    parameters: tuple[str, ...]
+    lines: tuple[s.Line, ...]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A file's `ops:` and `patterns:`."""
+
+    ops: dict[str, tuple[p.Op, ...]] = field(default_factory=dict)
+    patterns: dict[str, Definition] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class _Argument:
+    """What was passed to a named pattern; it is checked in the caller's scope, when first used."""
+
+    tree: s.Syntax
+    scope: _Scope
+    pattern: p.Pattern | None = None
+
+
+@dataclass(eq=False)
+class _Scope:
+    use: p.Use | None = None
+    suffix: str = ""
+    arguments: dict[str, _Argument] = field(default_factory=dict)
+    defined: dict[str, p.Pattern | p.Rest] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+
+
+def check_match(
+    lines: tuple[s.Line, ...], vocabulary: Vocabulary, remade: Collection[str] = ()
+) -> tuple[p.Pattern, tuple[p.Pattern, ...], dict[str, Variable]]:
+    """The root, the lines that it does not lead to, and the names bound.
+
+    `remade` are the op lists (and `Any`) that the rule's `rewrite:` calls.
+    """
+    checker = _Checker(vocabulary, remade)
+    root, others = checker.lines(lines, checker.top)
+    for pattern in (root, *others):
+        if not any(isinstance(part, p.Node) for part in p.walk(pattern)):
+            raise RewriteError("this matches no node; name an op, as in Relu(x)", pattern.span)
+    for use in checker.reentered:
+        _mark_recursion(use)
+    return root, _in_search_order(root, others), checker.top.variables
+
+
+def _mark_recursion(use: p.Use) -> None:
+    below = list(p.walk(use.body))
+    nodes = [part for part in below if isinstance(part, p.Node)]
+    if use in p.walk(use.body, stop=nodes):
+        raise RewriteError(f"'{use.name}' calls itself before it matches any op", use.span)
+    use.recursive = use in below
+
+
+def _in_search_order(root: p.Pattern, others: list[p.Pattern]) -> tuple[p.Pattern, ...]:
+    """Order the other lines so that each can be found from a value that is already bound."""
+
+    def names(pattern: p.Pattern) -> set[str]:
+        return {part.name for part in p.walk(pattern) if isinstance(part, p.Tensor) and part.name}
+
+    bound, ordered = names(root), []
+    while others:
+        linked = next((other for other in others if names(other) & bound), None)
+        if linked is None:
+            raise RewriteError("this line shares no value with the last one", others[0].span)
+        others.remove(linked)
+        ordered.append(linked)
+        bound |= names(linked)
+    return tuple(ordered)
+
+
+class _Checker:
+    def __init__(self, vocabulary: Vocabulary, remade: Collection[str]) -> None:
+        self.vocabulary = vocabulary
+        self.remade = remade
+        self.top = _Scope()
+        self.uses: dict[tuple[object, ...], p.Use] = {}
+        self.reentered: set[p.Use] = set()
+        self.depths: dict[p.Input, int] = {}
+        self.depth = 0
+
+    def lines(self, lines: tuple[s.Line, ...], scope: _Scope) -> tuple[p.Pattern, list[p.Pattern]]:
+        checked = [self.line(line, scope) for line in lines]
+        reached = set(p.walk(root := checked.pop()))
+        others = []
+        for pattern in reversed(checked):
+            if pattern not in reached:
+                others.append(pattern)
+                reached.update(p.walk(pattern))
+        return root, others[::-1]
+
+    def line(self, line: s.Line, scope: _Scope) -> p.Pattern:
+        pattern = self.pattern(line.value, scope)
+        names = [target.value if isinstance(target, s.Star) else target for target in line.targets]
+        for name in names:
+            assert isinstance(name, s.Name)
+            if name.text in scope.variables or name.text in scope.arguments:
+                message = f"'{name.text}' is already in use; name a value once, before its readers"
+                raise RewriteError(message, name.span)
+        match line.targets:
+            case ():
+                return pattern
+            case (s.Name() as name,):
+                named = p.Named(line.span, self.tensor(name, scope), pattern)
+                if name.text != "_":
+                    scope.defined[name.text] = named
+                return self.measured(named)
+        return self.outputs(line, pattern, scope)
+
+    def outputs(self, line: s.Line, pattern: p.Pattern, scope: _Scope) -> p.Node:
+        if not isinstance(pattern, p.Node):
+            raise RewriteError("only a node has several outputs", line.value.span)
+        for op in pattern.ops:
+            schemas.check_output_count(op, len(line.targets), line.span)
+        match line.targets:
+            case (s.Star(value=s.Name() as name),):
+                bound = self.bind(name, scope, Kind.VALUES)
+                node = self.measured(replace(pattern, outputs=(p.BindMany(bound),)))
+                scope.defined[name.text] = p.Rest(line.span, p.Tensor(name.span, bound), node)
+                return node
+        names = [target for target in line.targets if isinstance(target, s.Name)]
+        if len(names) < len(line.targets):
+            raise RewriteError("'*' names all outputs, so it stands alone", line.span)
+        binds = tuple(p.Bind(self.bind(name, scope, Kind.VALUE)) for name in names)
+        node = self.measured(replace(pattern, outputs=binds))
+        for index, name in enumerate(names):
+            if name.text != "_":
+                scope.defined[name.text] = self.measured(p.Output(name.span, node, index))
+        return node
+
+    def measured(self, pattern: p.P) -> p.P:
+        """Hold a pattern to the limits, which named lines and patterns could otherwise evade."""
+        below = (self.depths.get(part, 0) for part in p.parts(pattern))
+        self.depths[pattern] = max(below, default=0) + isinstance(pattern, p.Node | p.Choice)
+        if self.depths[pattern] > MAX_DEPTH or len(self.depths) > MAX_PARTS:
+            limits = f"{MAX_DEPTH} ops deep and {MAX_PARTS} parts"
+            raise RewriteError(f"the pattern is over the limit of {limits}", pattern.span)
+        return pattern
+
+    def bind(self, name: s.Name, scope: _Scope, kind: Kind) -> str | None:
+        """Declare a variable, and return what the matcher calls it."""
+        if argument := scope.arguments.get(name.text):
+            if not isinstance(argument.tree, s.Name):
+                message = f"'{name.text}' is {kind.value} in its pattern, so pass a plain name"
+                raise RewriteError(message, argument.tree.span)
+            return self.bind(argument.tree, argument.scope, kind)
+        if name.text == "_":
+            return None
+        if name.text in (*TYPE_WORDS, *ABSENT, "const"):
+            raise RewriteError(f"'{name.text}' is a reserved word, not a name", name.span)
+        known = scope.variables.setdefault(name.text, Variable(kind, name.span))
+        if {known.kind, kind} == {Kind.VALUE, Kind.CONSTANT}:
+            scope.variables[name.text] = Variable(Kind.CONSTANT, known.span)
+        elif known.kind != kind:
+            message = f"'{name.text}' is {kind.value} here, but {known.kind.value} elsewhere"
+            raise RewriteError(message, name.span)
+        if scope.use:
+            scope.use.fresh.add(name.text + scope.suffix)
+        return name.text + scope.suffix
+
+    def datum(self, tree: s.Syntax, scope: _Scope) -> p.Datum:
+        def variable(name: s.Name) -> p.Datum:
+            if argument := scope.arguments.get(name.text):
+                return self.datum(argument.tree, argument.scope)
+            return p.Bind(self.bind(name, scope, Kind.DATUM))
+
+        return datum(tree, variable)
+
+    def pattern(self, tree: s.Syntax, scope: _Scope) -> p.Pattern:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            hint = "a recursive pattern must pass on its parameters unchanged"
+            raise RewriteError(f"patterns are nested over {MAX_DEPTH} deep; {hint}", tree.span)
+        pattern = self.unmeasured(tree, scope)
+        self.depth -= 1
+        return pattern if isinstance(pattern, p.Use) else self.measured(pattern)
+
+    def unmeasured(self, tree: s.Syntax, scope: _Scope) -> p.Pattern:
+        match tree:
+            case s.Name():
+                return self.reference(tree, scope) or self.tensor(tree, scope)
+            case s.Declaration(name=name):
+                if name and (known := self.reference(name, scope)):
+                    return p.Named(tree.span, self.tensor(replace(tree, name=None), scope), known)
+                return self.tensor(tree, scope)
+            case s.Number():
+                return p.Literal(tree.span, tree.value)
+            case s.ListOf():
+                items = self.datum(tree, scope)
+                assert isinstance(items, tuple)
+                return p.Literal(tree.span, items)
+            case s.Choice():
+                return p.Choice(tree.span, tuple(self.pattern(o, scope) for o in tree.options))
+            case s.Keyword():
+                return p.Named(
+                    tree.span, self.tensor(tree.name, scope), self.pattern(tree.value, scope)
+                )
+            case s.Call(callee=s.Name(text=text)) if text in self.vocabulary.patterns:
+                return self.use(tree, self.vocabulary.patterns[text], tree.arguments, scope)
+            case s.Call(callee=s.Name(text="near")):
+                return p.Literal(tree.span, near(tree))
+            case s.Call():
+                return self.node(tree, scope)
+        raise RewriteError("a value is expected here: a name, a constant or a node", tree.span)
+
+    def reference(self, name: s.Name, scope: _Scope) -> p.Pattern | None:
+        """The pattern that `name` stands for, if it is more than a variable."""
+        if argument := scope.arguments.get(name.text):
+            argument.pattern = argument.pattern or self.pattern(argument.tree, argument.scope)
+            return argument.pattern
+        if isinstance(defined := scope.defined.get(name.text), p.Rest):
+            raise RewriteError(f"'{name.text}' is a list; write *{name.text}", name.span)
+        definition = self.vocabulary.patterns.get(name.text)
+        if definition and not definition.parameters and not defined:
+            return self.use(name, definition, (), scope)
+        return defined
+
+    def tensor(self, tree: s.Syntax, scope: _Scope, many: bool = False) -> p.Tensor:
+        if isinstance(tree, s.Name):
+            tree = s.Declaration(tree.span, (), None, tree)
+        if not isinstance(tree, s.Declaration):
+            raise RewriteError("a name is expected here", tree.span)
+        words, name = list(tree.words), tree.name
+        if name and name.text in (*TYPE_WORDS, "const") and not tree.shape:
+            words, name = [*words, name], None
+        const = bool(words) and words[0].text == "const"
+        dtypes = None
+        for position, word in enumerate(words[const:]):
+            if position or word.text not in TYPE_WORDS:
+                hint = did_you_mean(word.text, (*TYPE_WORDS, "const"))
+                if position or word.text == "const":
+                    hint = "; the order is: const float[N, 3] name"
+                raise RewriteError(f"'{word.text}' is not a type{hint}", word.span)
+            dtypes = FAMILIES.get(word.text)
+            if word.text in DTYPES:
+                dtypes = frozenset({DTYPES[word.text]})
+        shape = self.datum(tree.shape, scope) if tree.shape else None
+        assert shape is None or isinstance(shape, tuple)
+        if shape and any(
+            isinstance(d, str | float) or (isinstance(d, int) and d < 0) for d in shape
+        ):
+            raise RewriteError("a size is a whole number, a name, '_' or '...'", tree.span)
+        kind = Kind.VALUES if many else Kind.CONSTANT if const else Kind.VALUE
+        return p.Tensor(tree.span, name and self.bind(name, scope, kind), const, dtypes, shape)
+
+    def use(
+        self, call: s.Syntax, definition: Definition, trees: tuple[s.Syntax, ...], scope: _Scope
+    ) -> p.Use:
+        name, parameters = definition.name.text, definition.parameters
+        if len(trees) != len(parameters):
+            message = (
+                f"the pattern {name}({', '.join(parameters)}) is given {len(trees)} argument(s)"
+            )
+            raise RewriteError(message, call.span)
+        arguments = [
+            (isinstance(tree, s.Name) and scope.arguments.get(tree.text)) or _Argument(tree, scope)
+            for tree in trees
+        ]
+        key = (name, *("_" if a.tree.span.text == "_" else a for a in arguments))
+        if use := self.uses.get(key):
+            self.reentered.add(use)
+            return use
+        use = self.uses[key] = p.Use(call.span, name, ())
+        use.body = p.Choice(call.span, ())  # what a recursive call sees while the body is checked
+        inner = _Scope(use, f"#{len(self.uses)}", dict(zip(parameters, arguments, strict=True)))
+        use.body, others = self.lines(definition.lines, inner)
+        if others:
+            raise RewriteError(f"the last line of '{name}' does not use this", others[0].span)
+        use.arguments = tuple(argument.pattern for argument in arguments if argument.pattern)
+        return self.measured(use)
+
+    def node(self, call: s.Call, scope: _Scope) -> p.Node:
+        callee = call.callee.text
+        if callee in self.vocabulary.ops:
+            ops = self.vocabulary.ops[callee]
+        elif schemas.names_an_op(callee):
+            ops = (schemas.resolve_op(call.callee, tuple(self.vocabulary.ops)),)
+        else:
+            known = [*self.vocabulary.patterns, *self.vocabulary.ops, *schemas.standard_ops()]
+            hint = did_you_mean(callee, known)
+            raise RewriteError(f"unknown op or pattern '{callee}'{hint}", call.callee.span)
+        node = p.Node(call.span, () if callee == "Any" else ops, (), {}, {}, None)
+        inputs = []
+        for tree in call.arguments:
+            match tree:
+                case s.DoubleStar(value=s.Name() as name) if node.rest is None:
+                    node = replace(node, rest=p.Bind(self.bind(name, scope, Kind.ATTRIBUTES)))
+                case s.DoubleStar():
+                    raise RewriteError("one '**name' binds all other attributes", tree.span)
+                case s.Keyword() if not _names_a_value(tree):
+                    self.attribute(node, tree, scope)
+                case _:
+                    inputs.append(self.input(tree, scope))
+        least = sum(not isinstance(each, p.Optional | p.Rest) for each in inputs)
+        most = None if any(isinstance(each, p.Rest) for each in inputs) else len(inputs)
+        for op in ops:
+            schemas.check_input_count(op, least, most, call.span)
+        if callee in self.remade:
+            self.top.variables[callee] = Variable(Kind.OP, call.callee.span)
+        return replace(node, inputs=tuple(inputs), label=callee if callee in self.remade else None)
+
+    def attribute(self, node: p.Node, tree: s.Keyword, scope: _Scope) -> None:
+        if tree.name.text in node.attributes:
+            raise RewriteError(f"'{tree.name.text}' is given twice", tree.name.span)
+        wanted = node.attributes[tree.name.text] = self.datum(tree.value, scope)
+        node.attribute_spans[tree.name.text] = tree.span
+        for op in node.ops:
+            if formal := schemas.check_attribute(op, tree.name):
+                check_attribute_type(formal, wanted, tree.value.span)
+
+    def input(self, tree: s.Syntax, scope: _Scope) -> p.Input:
+        match tree:
+            case s.Maybe():
+                return self.measured(p.Optional(tree.span, self.pattern(tree.value, scope)))
+            case s.Name(text=text) if text in ABSENT:
+                return p.Optional(tree.span, p.Choice(tree.span, ()))
+            case s.Star(value=s.Name(text=text)) if isinstance(scope.defined.get(text), p.Rest):
+                return scope.defined[text]
+            case s.Star():
+                return p.Rest(tree.span, self.tensor(tree.value, scope, many=True))
+        return self.pattern(tree, scope)
+
+
+def _names_a_value(keyword: s.Keyword) -> bool:
+    """`c = Conv(...)` among a node's arguments is an input with a name, not an attribute."""
+    return any(
+        isinstance(part, s.Declaration) or (isinstance(part, s.Call) and part.callee.text != "near")
+        for part in s.walk(keyword.value)
+    )

@@ -1,0 +1,143 @@
+"""Functions that ask what is known about a value."""
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from rewrite.engine.graph.sizes import Size, Symbol, elements_of, shape_of
+from rewrite.engine.language import operators
+from rewrite.engine.language import values as v
+from rewrite.engine.language.dtypes import DTYPES
+from rewrite.engine.language.functions.table import function
+from rewrite.engine.language.patterns import op_name
+from rewrite.engine.language.values import Ref, Unknown
+
+
+@function
+def shape(x: Any) -> list[Size]:
+    if not isinstance(x, Ref):
+        return list(v.array(x).data.shape)
+    if (sizes := shape_of(x.value)) is None:
+        raise Unknown(f"the rank of {x} is unknown")
+    return list(sizes)
+
+
+@function
+def rank(x: Any) -> int:
+    return len(shape(x))
+
+
+@function
+def size(x: Any) -> Any:
+    return math.prod(shape(x))
+
+
+@function
+def bytes_(x: Any) -> Any:
+    return (size(x) * dtype(x).bitwidth + 7) // 8
+
+
+@function
+def dtype(x: Any) -> ir.DataType:
+    if not isinstance(x, Ref):
+        whole = v.array(x)
+        return ir.DataType.from_numpy(whole.data.dtype if whole.dtype is None else whole.dtype)
+    if not isinstance(x.value.type, ir.TensorType):
+        raise Unknown(f"the type of {x} is unknown, or no tensor")
+    return x.value.type.dtype
+
+
+def as_dtype(name: Any) -> np.dtype[Any]:
+    """The type that a name, a string or an attribute such as Cast's `to` stands for."""
+    return (DTYPES[name] if isinstance(name, str) else ir.DataType(v.integer(name))).numpy()
+
+
+@function
+def lowest(type: Any) -> Any:
+    return _limit(as_dtype(type), "min")
+
+
+@function
+def highest(type: Any) -> Any:
+    return _limit(as_dtype(type), "max")
+
+
+def _limit(numeric: np.dtype[Any], end: str) -> int | float:
+    if v.kind(numeric) == "f":
+        return float(getattr(ml_dtypes.finfo(numeric), end))
+    return int(getattr(ml_dtypes.iinfo(numeric), end))
+
+
+@function
+def elements(x: Any) -> list[Any]:
+    if not isinstance(x, Ref):
+        return v.items(x)
+    if (sizes := elements_of(x.value)) is None:
+        raise Unknown(f"the elements of {x} are unknown")
+    return list(sizes)
+
+
+@function
+def present(x: Any) -> bool:
+    return x is not None
+
+
+@function
+def default(x: Any, otherwise: Any) -> Any:
+    return otherwise if x is None else x
+
+
+@function
+def known(x: Any) -> bool:
+    return all(map(known, x)) if isinstance(x, list) else not isinstance(x, Unknown)
+
+
+@function
+def static(x: Any) -> bool:
+    if isinstance(x, Ref):
+        return x.editor.is_constant(x.value)
+    return all(map(static, x)) if isinstance(x, list) else not isinstance(x, Symbol | Unknown)
+
+
+@function
+def same(a: Any, b: Any) -> bool:
+    try:
+        return operators.equal(a, b)
+    except (Unknown, ValueError):
+        return False
+
+
+@function
+def op(x: Any) -> str:
+    producer = _in_graph(x).value.producer()
+    return op_name((producer.domain, producer.op_type)) if producer else ""
+
+
+@function
+def readers(x: Any) -> int:
+    value = _in_graph(x).value
+    return len(value.consumers()) + value.is_graph_output()
+
+
+@function
+def opset(x: Any) -> int:
+    value = (ref := _in_graph(x)).value
+    node = value.producer() or next(iter(value.consumers()), None)
+    if node is None or (version := ref.editor.opset(node)) is None:
+        raise Unknown(f"the opset at {x} is unknown")
+    return version
+
+
+@function
+def inline(subgraph: Any) -> Any:
+    """Only its name and arity are used: the builder of a rewrite does the work."""
+    raise TypeError("inline makes nodes, so it belongs in 'rewrite:'")
+
+
+def _in_graph(x: Any) -> Ref:
+    if not isinstance(x, Ref):
+        raise v.unusable(x)
+    return x

@@ -1,0 +1,197 @@
+"""Try one rule at one node: match, guard, build, and hold the result to the engine's guarantees."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from rewrite.engine.graph.editor import Editor
+from rewrite.engine.graph.sizes import same, shape_of
+from rewrite.engine.graph.walk import is_used, subgraphs
+from rewrite.engine.language.rule import Fuse, Rewrite
+from rewrite.engine.language.values import Overflow, Unknown, describe
+from rewrite.engine.rewriting.build import Builder
+from rewrite.engine.rewriting.functions import FusedFunctions, fused_function
+from rewrite.engine.rewriting.match import Match, failed_guard
+from rewrite.engine.rewriting.matcher import Matcher
+from rewrite.engine.rewriting.miss import Cause, Miss, Refused, label
+from rewrite.engine.rewriting.origin import inherit
+from rewrite.engine.rewriting.work import staying, upstream, work
+
+
+@dataclass(frozen=True)
+class Firing:
+    """A rewrite that is ready. Until `commit` or `discard`, its new nodes read from the graph."""
+
+    editor: Editor
+    match: Match
+    replacements: dict[ir.Value, ir.Value]
+    nodes: list[ir.Node]
+    branch: ir.Graph | None = None  # a subgraph that takes the root's place
+
+    def commit(self) -> bool:
+        """Change the graph; False if there was nothing to change. Call `editor.tidy()` next."""
+        if self.branch is not None:
+            self.editor.inline_branch(self.match.root, self.branch)
+            return True
+        inherit(self.match, self.nodes, self.replacements)
+        old, new = list(self.replacements), list(self.replacements.values())
+        return self.editor.replace(old, new, self.nodes, self.match.root)
+
+    def discard(self) -> None:
+        self.editor.discard(self.nodes)
+
+
+def attempt(
+    matcher: Matcher, node: ir.Node, functions: FusedFunctions, as_written: bool = False
+) -> Firing | list[Miss]:
+    """The longest match at `node` that can fire, or why each cannot; [] if the pattern never fits.
+
+    `as_written` lets through a result of another shape or dtype, for the fuzzer to judge.
+    """
+    misses: list[Miss] = []
+    banned: set[ir.Node] = set()
+    matches = matcher.matches(node)
+    while matches:
+        outcome = prepare(matcher.editor, matches.pop(0), functions, as_written)
+        if isinstance(outcome, Firing):
+            return outcome
+        misses.append(outcome)
+        # A recursion keeps only its longest match, so the shorter ones are found by asking again.
+        if matcher.outline.recursive and not outcome.blockers <= banned:
+            banned |= outcome.blockers
+            matches = Matcher(matcher.editor, matcher.rule, banned=banned).matches(node)
+    return misses
+
+
+def prepare(
+    editor: Editor, match: Match, functions: FusedFunctions, as_written: bool = False
+) -> Firing | Miss:
+    builder = Builder(editor, match)
+    if miss := failed_guard(match, builder):
+        return miss
+    action = match.rule.action
+    try:
+        if isinstance(action, Fuse):
+            return _fuse(editor, match, action, functions)
+        assert isinstance(action, Rewrite)
+        builder.build(action)
+        firing = Firing(editor, match, builder.replacements, builder.nodes, builder.branch)
+        outcome = _checked(firing, as_written)
+    except Refused as refusal:
+        mend = f"pass --opset {refusal.opset}" if refusal.opset else ""
+        outcome = _refusal(match, refusal.cause, str(refusal), mend, refusal.opset)
+    except Unknown as unknown:
+        cause = Cause.OVERFLOW if isinstance(unknown, Overflow) else Cause.UNKNOWN
+        outcome = _refusal(match, cause, str(unknown))
+    if isinstance(outcome, Miss):
+        editor.discard(builder.nodes)
+    return outcome
+
+
+def _refusal(
+    match: Match, cause: Cause, why: str, mend: str = "", opset: int | None = None
+) -> Miss:
+    key = "fuse" if isinstance(match.rule.action, Fuse) else "rewrite"
+    return Miss(cause, match.rule.written.entries[key].span, match.root, lambda: why, mend, opset)
+
+
+def _checked(firing: Firing, as_written: bool) -> Firing | Miss:
+    match, replacements = firing.match, firing.replacements
+    if firing.branch is not None:
+        return firing
+    if not any(old is not new and is_used(old) for old, new in replacements.items()):
+        raise Refused(Cause.UNCHANGED, "the rewrite leaves every value as it is")
+    for old, new in () if as_written else replacements.items():
+        if _provably_differ(old, new):
+            raise Refused(Cause.MISMATCH, f"{_typed(old)} would become {_typed(new)}")
+    read = [*replacements.values(), *(value for node in firing.nodes for value in node.inputs)]
+    if len(replacements) > 1 or match.value not in replacements:
+        _check_acyclic(firing.replacements, firing.nodes)
+    kept = staying(match.nodes, replacements, firing.nodes) - upstream(read, match.nodes)
+    if any(map(work, kept)):
+        saved = set(match.nodes) - kept - upstream(read, match.nodes)
+        if sum(map(work, firing.nodes)) > sum(map(work, saved)):
+            return _blocked(match, kept, replacements, firing.nodes)
+    return firing
+
+
+def _fuse(editor: Editor, match: Match, action: Fuse, functions: FusedFunctions) -> Firing | Miss:
+    if len(match.nodes) == 1 and fused_function(editor.model, match.root):
+        raise Refused(Cause.UNCHANGED, "it is fused already")
+    if holder := next(filter(subgraphs, match.nodes), None):
+        raise Refused(Cause.BOUNDARY, f"{label(holder)} has a subgraph, which no fusion takes in")
+    outputs = [value for root in match.roots for value in root.outputs if is_used(value)]
+    if not outputs:
+        raise Refused(Cause.UNCHANGED, "nothing reads its result")
+    kept = staying(match.nodes, outputs)
+    if any(map(work, kept)):
+        return _blocked(match, kept, outputs)
+    call = functions.call(editor, action.function, match.nodes, outputs, match.root)
+    firing = Firing(editor, match, dict(zip(outputs, call.outputs, strict=True)), [call])
+    if len(match.roots) > 1:
+        try:
+            _check_acyclic(firing.replacements, firing.nodes)
+        except Refused:
+            firing.discard()
+            raise
+    return firing
+
+
+def _check_acyclic(replacements: dict[ir.Value, ir.Value], nodes: list[ir.Node]) -> None:
+    """With several results, one's replacement may need, through the graph, another's or its own."""
+    added = set(nodes)
+
+    def needs(node: ir.Node) -> Iterable[ir.Node | None]:
+        readers = [node, *(each for body in subgraphs(node) for each in body.all_nodes())]
+        for value in filter(None, (value for reader in readers for value in reader.inputs)):
+            yield (value if node in added else replacements.get(value, value)).producer()
+
+    finished: dict[ir.Node, bool] = {}
+    stack = [(value.producer(), False) for value in replacements.values()]
+    while stack:
+        node, leaving = stack.pop()
+        if node is None or finished.get(node):
+            continue
+        if node in finished and not leaving:
+            raise Refused(
+                Cause.BOUNDARY, "one of the results is needed to compute another's inputs"
+            )
+        finished[node] = leaving
+        if not leaving:
+            stack += [(node, True), *((each, False) for each in needs(node))]
+
+
+def _blocked(
+    match: Match, kept: set[ir.Node], replaced: Iterable[ir.Value], new: Iterable[ir.Node] = ()
+) -> Miss:
+    inside, gone = {*match.nodes, *new}, set(replaced)
+    costly = frozenset(filter(work, kept))
+
+    def words() -> str:
+        twice = next(node for node in reversed(match.nodes) if node in costly)
+        for node in match.nodes[match.nodes.index(twice) :]:
+            for value in (value for value in node.outputs if value not in gone):
+                others = [label(each) for each in value.consumers() if each not in inside]
+                if others or value.is_graph_output():
+                    how = f"is also read by {others[0]}" if others else "is an output of the graph"
+                    return f"'{value.name}' {how}, so {label(twice)} would run twice"
+        return f"{label(twice)} would run twice"
+
+    mend = "match the other reader too, or end the pattern at the shared value"
+    span = match.rule.written.entries["match"].span
+    return Miss(Cause.READER, span, match.root, words, mend, blockers=costly)
+
+
+def _provably_differ(old: ir.Value, new: ir.Value) -> bool:
+    if old.type is not None and new.type is not None and old.type != new.type:
+        return True
+    before, after = shape_of(old), shape_of(new)
+    if before is None or after is None or before == after:
+        return False
+    return len(before) != len(after) or False in map(same, before, after)
+
+
+def _typed(value: ir.Value) -> str:
+    shape = shape_of(value)
+    return describe(value.dtype) + ("" if shape is None else describe(shape))

@@ -1,0 +1,178 @@
+"""Make a node that is written in today's form of its op, in the form of the model's opset."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from rewrite.engine.graph.editor import Editor, InvalidNode
+from rewrite.engine.graph.sizes import shape_of
+from rewrite.engine.language import operators, schemas
+from rewrite.engine.language import values as v
+from rewrite.engine.language.dtypes import DTYPES
+from rewrite.engine.language.patterns import Op, op_name
+from rewrite.engine.rewriting.miss import Cause, Refused
+from rewrite.engine.rewriting.view import FLATTENING, REDEFINED, stated_default
+
+Inputs = list[ir.Value | None]
+Attributes = dict[str, Any]
+
+
+class _Unfit(Exception):
+    """This version of the op cannot say it."""
+
+
+def emit(
+    editor: Editor, op: Op, inputs: Inputs, attributes: Attributes, outputs: int, near: ir.Node
+) -> ir.Node:
+    """A detached node. Raises Refused if it is invalid, or needs a newer opset."""
+    attributes = {name: value for name, value in attributes.items() if value is not None}
+    schema = None
+    if versions := schemas.history(op):
+        opset = editor.opset(near, op[0]) or versions[-1].since_version
+        schema = schemas.at_opset(op, opset)
+        _complete(versions[-1], inputs, attributes, outputs)
+        try:
+            inputs, attributes = _in_form(editor, op, schema, inputs, attributes)
+        except _Unfit as unfit:
+            for newer in (each for each in versions if each.since_version > opset):
+                try:
+                    _in_form(editor, op, newer, inputs, attributes)
+                except _Unfit:
+                    continue
+                reason = f"at opset {opset}, {op_name(op)} {unfit}"
+                raise Refused(Cause.OPSET, reason, newer.since_version) from None
+            raise Refused(Cause.INVALID, f"{op_name(op)} {unfit}") from None
+    made = [_attribute(name, value, schema) for name, value in attributes.items()]
+    try:
+        return editor.new_node(*op, inputs, made, outputs, near)
+    except InvalidNode as error:
+        raise Refused(Cause.INVALID, f"the new {op_name(op)} is invalid: {error}") from None
+
+
+def _complete(today: OpSchema, inputs: Inputs, attributes: Attributes, outputs: int) -> None:
+    if today.name == "Split" and not any(inputs[1:]):
+        attributes.setdefault("num_outputs", outputs)
+    if "pads" in attributes and attributes.get("auto_pad", "NOTSET") != "NOTSET":
+        if any(v.integers(attributes.pop("pads"))):
+            raise Refused(Cause.INVALID, f"the new {today.name} has both pads and auto_pad")
+
+
+def _in_form(
+    editor: Editor, op: Op, schema: OpSchema | None, inputs: Inputs, attributes: Attributes
+) -> tuple[Inputs, Attributes]:
+    today = schemas.today(op)
+    assert today is not None
+    if schema is None or schema.deprecated or schema.since_version < REDEFINED.get(op[1], 0):
+        raise _Unfit("does not exist in this form")
+    inputs, attributes, known = list(inputs), dict(attributes), schemas.attributes_of(schema)
+    if op[1] == "Split" and "num_outputs" not in known:
+        attributes.pop("num_outputs", None)
+    for name in [name for name in attributes if name not in known]:
+        if name not in schemas.attributes_of(today) or not operators.equal(
+            attributes.pop(name), stated_default(today, name)
+        ):
+            raise _Unfit(f"has no attribute '{name}'")
+    for name, position in schemas.MOVED.get(op[1], {}).items():
+        if name in known and position < len(inputs) and (value := inputs[position]) is not None:
+            attributes[name], inputs[position] = _as_attribute(editor, name, value), None
+    if op[1] == "Slice" and len(inputs) == 5 and schema.max_input == 1 and inputs[4]:
+        steps = editor.constant(inputs[4])
+        inputs[4] = None if steps is not None and (steps == 1).all() else inputs[4]
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise _Unfit(f"cannot take {len(inputs)} inputs")
+    for position, value in enumerate(inputs):
+        if value is not None and isinstance(value.type, ir.TensorType):
+            if value.type.dtype not in schemas.formal_input(schema, position)[1]:
+                raise _Unfit(f"cannot take {v.describe(value.type.dtype)} as input {position + 1}")
+    if schema is not today and not op[0]:
+        _adapt_axes(op[1], schema.since_version, inputs, attributes)
+        _check_modes(op[1], schema, attributes)
+    return inputs, attributes
+
+
+def _as_attribute(editor: Editor, name: str, value: ir.Value) -> Any:
+    if (data := editor.constant(value)) is None:
+        raise _Unfit(f"needs a constant for '{name}'")
+    if data.dtype == np.float64 and (data.astype(np.float32) != data).any():
+        raise _Unfit(f"holds '{name}' in single precision")
+    return None if name == "axes" and not data.size else v.stored(data)
+
+
+def _adapt_axes(name: str, version: int, inputs: Inputs, attributes: Attributes) -> None:
+    if attributes.get("axes", 0) is None:  # empty axes, which mean the same as none
+        if name in ("Squeeze", "Unsqueeze", "Slice"):
+            raise _Unfit("cannot have empty axes")
+        del attributes["axes"]
+    shape = shape_of(inputs[0]) if inputs and inputs[0] is not None else None
+    if name in FLATTENING and version < 13:
+        axis = v.integer(attributes.setdefault("axis", -1))
+        if axis != -1 and (shape is None or axis != len(shape) - 1):
+            raise _Unfit("runs over all axes from `axis` on")
+    if version >= 11 or name in ("OneHot", "QuantizeLinear", "DequantizeLinear"):
+        return
+    for key in attributes.keys() & {"axis", "axes"}:  # negative axes came with opset 11
+        axes = [v.integer(attributes[key])] if key == "axis" else v.integers(attributes[key])
+        if min(axes, default=0) < 0:
+            if shape is None:
+                raise _Unfit("takes no negative axis")
+            rank = len(shape) + len(axes) * (name == "Unsqueeze")
+            axes = [axis + rank if axis < 0 else axis for axis in axes]
+            attributes[key] = axes[0] if key == "axis" else axes
+
+
+def _check_modes(name: str, schema: OpSchema, attributes: Attributes) -> None:
+    """Values that newer opsets added to an older attribute."""
+    if name == "Pad" and attributes.get("mode") == "wrap" and schema.since_version < 19:
+        raise _Unfit("has no mode 'wrap'")
+    if name == "Cast" and isinstance(to := attributes.get("to"), int):
+        if f"tensor({v.describe(ir.DataType(to))})" not in schema.outputs[0].types:
+            raise _Unfit(f"cannot give {v.describe(ir.DataType(to))}")
+
+
+def _attribute(name: str, value: Any, schema: OpSchema | None) -> ir.Attr:
+    kind = schemas.attributes_of(schema)[name].type.name if schema else _guess_kind(value)
+    match kind:
+        case "INT":
+            named = isinstance(value, str) and value in DTYPES
+            return ir.AttrInt64(name, int(DTYPES[value]) if named else _whole(value))
+        case "INTS":
+            return ir.AttrInt64s(name, [_whole(item) for item in v.items(value)])
+        case "FLOAT":
+            return ir.AttrFloat32(name, _single(value))
+        case "FLOATS":
+            return ir.AttrFloat32s(name, [_single(item) for item in v.items(value)])
+        case "STRING" if isinstance(value, str | bytes):
+            return ir.Attr(name, ir.AttributeType.STRING, value)
+        case "STRINGS" if all(isinstance(item, str) for item in v.items(value)):
+            return ir.AttrStrings(name, value)
+        case "TENSOR":
+            whole = v.array(value)
+            literal = np.dtype(np.float32) if whole.data.dtype.kind == "f" else whole.data.dtype
+            data = v.convert(whole, literal if whole.dtype is None else whole.dtype)
+            if schema and schema.name == "ConstantOfShape":
+                data = data.reshape(1)
+            return ir.AttrTensor(name, ir.Tensor(np.asarray(data, order="C")))
+        case "GRAPH" if isinstance(value, ir.Graph):
+            raise Refused(Cause.UNKNOWN, f"the subgraph '{name}' cannot move to a new node")
+    raise TypeError(f"'{name}' is of kind {kind.lower()}, which {v.describe(value)} is not")
+
+
+def _whole(value: Any) -> int:
+    return int(v.array(v.integer(value)).data)  # refuses what is over 63 bits
+
+
+def _single(value: Any) -> float:
+    return float(v.scalar(v.stored(v.convert(v.array(value), np.dtype(np.float32)))))
+
+
+def _guess_kind(value: Any) -> str:
+    """For an op without a schema, the value tells the kind of attribute."""
+    if isinstance(value, ir.Graph):
+        return "GRAPH"
+    data = v.array(value).data
+    kind = {"f": "FLOAT", "": "STRING"}.get(v.kind(data.dtype), "INT")
+    return kind + "S" if isinstance(value, list) else "TENSOR" if data.ndim else kind

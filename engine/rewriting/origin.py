@@ -1,0 +1,47 @@
+"""New nodes take the names, marks and metadata of those they replace, and record their origin."""
+
+import onnx_ir as ir
+
+from rewrite.engine.language.rule import Fuse
+from rewrite.engine.rewriting.match import Match
+from rewrite.engine.rewriting.work import staying, work
+
+RULES_KEY = "rewrite.rules"
+ORIGIN_KEY = "rewrite.origin"
+MAX_LISTED = 32
+_SEPARATOR = "\n"
+
+
+def origin_of(node: ir.Node) -> list[str]:
+    """The names of the original nodes that `node` stands for, up to MAX_LISTED of them."""
+    return _listed(node, ORIGIN_KEY) or [node.name or node.op_type]
+
+
+def _listed(node: ir.Node, key: str) -> list[str]:
+    text = node.metadata_props.get(key)
+    return text.split(_SEPARATOR) if text else []
+
+
+def _joined(items: list[str]) -> str:
+    return _SEPARATOR.join(list(dict.fromkeys(items))[:MAX_LISTED])
+
+
+def inherit(match: Match, nodes: list[ir.Node], replacements: dict[ir.Value, ir.Value]) -> None:
+    if not nodes:
+        return
+    matched = sorted(match.nodes, key=work, reverse=True)  # the anchor first
+    record = {
+        ORIGIN_KEY: _joined([name for node in matched for name in origin_of(node)]),
+        RULES_KEY: _joined([*(r for n in matched for r in _listed(n, RULES_KEY)), match.rule.name]),
+    }
+    kept = staying(match.nodes, replacements, nodes)
+    leaving = [node for node in matched if node not in kept]
+    fuses = isinstance(match.rule.action, Fuse)
+    for node in nodes:
+        if forebear := next((n for n in leaving if fuses or n.op_type == node.op_type), None):
+            leaving.remove(forebear)
+            node.name, node.doc_string = forebear.name, forebear.doc_string
+            node.metadata_props.update(forebear.metadata_props)
+        node.metadata_props.update(record)
+        if match.root._metadata:
+            node.meta.update(match.root.meta)

@@ -1,0 +1,97 @@
+"""What can be told about a rule's pattern before any graph is seen."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from rewrite.engine.language import patterns as p
+from rewrite.engine.language.patterns import Op
+from rewrite.engine.language.rule import Rule
+
+MAX_REACH = 32
+
+Ops = frozenset[Op] | None  # None: anything, or no node at all
+
+
+@dataclass(frozen=True)
+class Outline:
+    size: int  # nodes in the largest alternative, a recursion counted once
+    reach: int  # how far below the root a change can matter
+    roots: tuple[p.Node, ...]  # the patterns that the root node is matched with
+    needs: tuple[frozenset[Op], ...]  # the graph must hold an op of each of these sets
+    recursive: bool
+    # For the nodes of a recursive pattern: the ops that could read them from within a match.
+    readers: dict[p.Node, frozenset[Op]]
+
+
+_outlines: WeakKeyDictionary[Rule, Outline] = WeakKeyDictionary()
+
+
+def outline(rule: Rule) -> Outline:
+    if rule not in _outlines:
+        _outlines[rule] = _outline(rule)
+    return _outlines[rule]
+
+
+def heads(pattern: p.Input) -> list[p.Input]:
+    """The nodes, tensors and literals that a value is first compared with."""
+    found, stack, seen = [], [pattern], set()
+    while stack:
+        if (part := stack.pop()) in seen:
+            continue
+        seen.add(part)
+        if isinstance(part, p.Named):
+            stack.append(part.pattern)
+        elif isinstance(part, p.Choice | p.Use | p.Output):
+            stack += reversed(p.parts(part))
+        else:
+            found.append(part)
+    return found
+
+
+def ops_of(patterns: list[p.Input]) -> Ops:
+    """The ops of these patterns, if each is a node that names its ops."""
+    ops: set[Op] = set()
+    for each in patterns:
+        if not isinstance(each, p.Node) or not each.ops or any(map(p.is_open, each.ops)):
+            return None
+        ops.update(each.ops)
+    return frozenset(ops)
+
+
+def _outline(rule: Rule) -> Outline:
+    lines = (rule.pattern, *rule.others)
+    recursions = [each for each in p.walk(*lines) if isinstance(each, p.Use) and each.recursive]
+    largest: dict[p.Input, frozenset[p.Node]] = {}
+    size = len(frozenset().union(*(_largest(line, largest) for line in lines)))
+    readers = {}
+    for use in recursions:
+        outside = [each for each in p.walk(*lines, stop=use.arguments) if isinstance(each, p.Node)]
+        if (ops := ops_of(list(outside))) is not None:
+            own = (each for each in p.walk(use, stop=use.arguments) if isinstance(each, p.Node))
+            readers.update(dict.fromkeys(own, ops))
+    return Outline(
+        size=size,
+        reach=MAX_REACH if recursions else min(size, MAX_REACH),
+        roots=tuple(each for each in heads(rule.pattern) if isinstance(each, p.Node)),
+        needs=tuple(_needs(lines)),
+        recursive=bool(recursions),
+        readers=readers,
+    )
+
+
+def _largest(pattern: p.Input, known: dict[p.Input, frozenset[p.Node]]) -> frozenset[p.Node]:
+    if pattern not in known:
+        known[pattern] = frozenset()
+        if isinstance(pattern, p.Use) and pattern.recursive:  # what a recursive call counts as
+            known[pattern] = known[pattern].union(*(_largest(a, known) for a in pattern.arguments))
+        below = [_largest(part, known) for part in p.parts(pattern)]
+        if isinstance(pattern, p.Choice):
+            below = [max(below, key=len, default=frozenset())]
+        known[pattern] = frozenset([pattern] if isinstance(pattern, p.Node) else ()).union(*below)
+    return known[pattern]
+
+
+def _needs(lines: tuple[p.Pattern, ...]) -> set[frozenset[Op]]:
+    optional = [each for each in p.walk(*lines) if isinstance(each, p.Choice | p.Optional)]
+    certain = list(p.walk(*lines, stop=optional))
+    return {ops for each in certain if (ops := ops_of(heads(each))) is not None}
