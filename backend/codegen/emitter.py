@@ -78,38 +78,34 @@ class Emitter:
     def _batch(self, spots: Sequence[Spot], lanes: int) -> list[list[Value]]:
         """As many spots as make one register of bytes."""
         b, steps = self.b, self.program.steps
-        packed = {number for number, place in self.program.stored if self._packs(number, lanes)}
-        packed -= {number for number, place in self.program.stored if place.walk.step != 1}
-        results = [self._evaluate(spot, packed - self._read) for spot in spots]
+        results = [self._evaluate(spot) for spot in spots]
         for number, place in self.program.stored:
-            if number in packed:
-                scaled, *zero = steps[number].args
-                vectors = [b.splat(each[scaled], lanes) for each in results]
-                point = results[0][zero[0]] if zero else None
-                self._store_packed(place, spots, vectors, point, steps[number].type)
+            step = steps[number]
+            operands = [[each[arg] for arg in step.args] for each in results]
+            if self._packs(step, place, operands, lanes):
+                vectors = [b.splat(each[0], lanes) for each in operands]
+                zero = operands[0][1] if len(step.args) > 1 else None
+                self._store_packed(place, spots, vectors, zero, step.type)
                 continue
-            for spot, each in zip(spots, results, strict=True):
-                address = self._address(place, spot, steps[number].type)
-                step = resolve(self.slots, place.walk.step) if place.walk.step != 0 else 1
-                b.store_strided(b.splat(each[number], lanes), address, 0, step, spot.left)
+            stride = resolve(self.slots, place.walk.step) if place.walk.step != 0 else 1
+            for spot, each, given in zip(spots, results, operands, strict=True):
+                value = each[number] if number in each else self._step(step, given, spot)
+                address = self._address(place, spot, step.type)
+                b.store_strided(b.splat(value, lanes), address, 0, stride, spot.left)
         return [[b.splat(each[n], lanes) for n in self.program.returned] for each in results]
 
-    def _packs(self, number: int, lanes: int) -> bool:
-        step = self.program.steps[number]
-        if step.op != "quantize" or step.type.bits != 8 or not self.b.x86 or self.b.lanes % lanes:
+    def _packs(self, step: Step, place: Place, operands: list[list[Value]], lanes: int) -> bool:
+        if step.op != "quantize" or step.type.bits != 8 or place.walk.step != 1:
             return False
-        return lanes > 1 and all(self._is_scalar(zero) for zero in step.args[1:])
+        zeros = [zero for each in operands for zero in each[1:]]
+        alike = all(zero.type.lanes == 1 and zero.text == zeros[0].text for zero in zeros)
+        return self.b.x86 and lanes > 1 and self.b.lanes % lanes == 0 and alike
 
-    def _is_scalar(self, number: int) -> bool:
-        step = self.program.steps[number]
-        if isinstance(step.data, Place):
-            return all(stride == 0 for group in step.data.walk.strides for stride in group)
-        return step.op == "cast" and self._is_scalar(step.args[0])
-
-    def _evaluate(self, spot: Spot, skipped: set[int]) -> dict[int, Value]:
+    def _evaluate(self, spot: Spot) -> dict[int, Value]:
+        """All steps but a last quantization, which is left to the store."""
         values: dict[int, Value] = {}
         for number, step in enumerate(self.program.steps):
-            if number not in skipped:
+            if step.op != "quantize" or number in self._read:
                 values[number] = self._step(step, [values[arg] for arg in step.args], spot)
         return values
 

@@ -110,6 +110,10 @@ class Formulas:
             self._known[value, trailing] = leaf
         return self._known[value, trailing]
 
+    @property
+    def tensors(self) -> list[Value]:
+        return [expr.data[0] for expr in self.order if expr.op == "load"]
+
     def layouts(self, shape: Sequence[int], layouts: Mapping[Value, Layout]) -> list[Layout]:
         """How each tensor that is read lies, broadcast to `shape`."""
         found = []
@@ -128,18 +132,20 @@ class Formulas:
         arguments: Arguments,
         stored: Mapping[Value, Layout],
         in_place: bool = True,
+        spent: Sequence[Value] = (),  # more inputs that the result may overwrite
+        gather: bool = False,  # read an operand that lies crosswise as it is, and not from a copy
     ) -> Program:
         """Add the operands to `arguments`, the `stored` results last. The rest are returned."""
         tables = _Tables(space, arguments)
         numbers = {expr: number for number, expr in enumerate(self.order)}
-        steps, replaceable = [], []
+        steps, replaceable = [], list(spent)
         for expr in self.order:
             data = expr.data if expr.op in ("source", "literal") else None
             if expr.op == "table":
                 data = tables.add(expr.data)
             elif expr.op == "load":
                 value, trailing = expr.data
-                data = _read(value, trailing, space, layouts, arguments)
+                data = _read(value, trailing, space, layouts, arguments, gather)
                 if not data.steady and set(self._body.readers(value)) <= set(self._nodes):
                     replaceable.append(value)
             op = "load" if expr.op == "table" else expr.op
@@ -203,12 +209,17 @@ def _spread(layout: Layout, trailing: int, shape: Sequence[int]) -> Layout:
 
 
 def _read(
-    value: Value, trailing: int, space: Space, layouts: Mapping[Value, Layout], arguments: Arguments
+    value: Value,
+    trailing: int,
+    space: Space,
+    layouts: Mapping[Value, Layout],
+    arguments: Arguments,
+    gather: bool,
 ) -> Place:
     layout = _layout_of(value, layouts)
     spread = _spread(layout, trailing, space.shape)
     runs = space.runs(spread, space.groups[-1])
-    if len(runs) > 1 or runs[0][1] > 1:  # ask for a copy that vectors can be loaded from
+    if len(runs) > 1 or (runs[0][1] > 1 and not gather):
         missing = len(space.shape) - trailing - value.rank
         order = [axis - missing for axis in space.order if 0 <= axis - missing < value.rank]
         layout = Layout.dense(value.shape, order)

@@ -172,7 +172,7 @@ _PLAIN: dict[str, Callable[..., Expr]] = {
     "Where": select,
     "Clip": _clip,
     "Relu": lambda x: x.at_least(0),
-    "PRelu": lambda x, slope: select(x.compare(">", 0), x, x * slope),
+    "PRelu": lambda x, slope: _negative_part(x, x * slope),
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "Softplus": _softplus,
     "Softsign": lambda x: x / (apply("abs", x) + 1.0),

@@ -1,0 +1,53 @@
+"""Kernels for all but convolutions and matrix products."""
+
+from collections.abc import Callable, Sequence
+
+from rewrite.backend.body import Body, Node
+from rewrite.backend.codegen.expressions import Refusal
+from rewrite.backend.codegen.translate import ELEMENTWISE
+from rewrite.backend.kernel import Kernel, Unsupported
+from rewrite.backend.ops import (
+    attention,
+    concat,
+    dynamic,
+    gather,
+    pooling,
+    reduction,
+    remap,
+    rows,
+    scan,
+)
+from rewrite.backend.ops.elementwise import copy, lower_elementwise
+from rewrite.backend.ops.work import Layouts
+from rewrite.backend.target import Target
+
+__all__ = ["OPS", "copy", "lower"]
+
+_ANCHORS: dict[str, Callable[[Body, Node, Layouts, Target], list[Kernel]]] = {
+    **dict.fromkeys(reduction.OPS, reduction.lower_reduction),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), rows.lower_softmax),
+    **dict.fromkeys(rows.NORMALIZATIONS, rows.lower_normalization),
+    **dict.fromkeys(("MaxPool", "AveragePool"), pooling.lower_pool),
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND"), gather.lower_gather),
+    **dict.fromkeys(remap.OPS, remap.lower_remap),
+    **dict.fromkeys(("ArgMax", "ArgMin"), scan.lower_search),
+    "Attention": attention.lower_attention,
+    "Concat": concat.lower_concat,
+    "CumSum": scan.lower_cumulative_sum,
+    "DynamicQuantizeLinear": dynamic.lower_dynamic_quantization,
+}
+OPS = ELEMENTWISE | frozenset(_ANCHORS)
+
+
+def lower(body: Body, layouts: Layouts, target: Target) -> Sequence[Kernel] | Unsupported:
+    """Kernels for at most one anchor, with any elementwise work before and after it."""
+    anchors = [node for node in body.nodes if node.op not in ELEMENTWISE]
+    try:
+        match anchors:
+            case []:
+                return lower_elementwise(body, layouts, target)
+            case [anchor] if anchor.op in _ANCHORS:
+                return _ANCHORS[anchor.op](body, anchor, layouts, target)
+    except Refusal as refusal:
+        return Unsupported(str(refusal))
+    return Unsupported(f"no one kernel does {' and '.join(node.op for node in anchors)}")

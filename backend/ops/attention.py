@@ -1,0 +1,345 @@
+"""Attention, one block of queries at a time, with its scores never leaving the cache.
+
+The scores are kept transposed, a key to a row and a query to a lane. So softmax needs no sums
+across lanes, any number of keys fits, and a padding mask is one number a row.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from rewrite.backend import body as graph
+from rewrite.backend.body import Body, Node
+from rewrite.backend.codegen import functions
+from rewrite.backend.codegen.addressing import Number, resolve
+from rewrite.backend.codegen.builder import Builder, Frame
+from rewrite.backend.codegen.emitter import Emitter, Row, Spot
+from rewrite.backend.codegen.expressions import Refusal
+from rewrite.backend.codegen.program import Program
+from rewrite.backend.codegen.types import F32, I32
+from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.loops import padded, values_at
+from rewrite.backend.ops.planner import (
+    Planner,
+    only_first_output,
+    replacing,
+    require_float,
+)
+from rewrite.backend.ops.transpose import transpose_square
+from rewrite.backend.ops.work import Layouts, Share
+from rewrite.backend.target import Target
+
+_QUERY_VECTORS = 2
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Register tiles and padded widths, in floats."""
+
+    block: int  # queries
+    keys: int  # rows of a tile of scores
+    key_width: int
+    value_width: int
+    vectors: int  # in a row of a tile of results
+    rows: int
+
+    @staticmethod
+    def of(target: Target, depth: int, width: int) -> "Tiles":
+        lanes, many = target.vector_bytes // 4, target.registers >= 32
+        needed = -(-width // lanes)
+        passes = -(-needed // (4 if many else 2))
+        vectors = -(-needed // passes)
+        rows = 8 if vectors <= (3 if many else 1) else 4
+        key_width = -(-depth // lanes) * lanes
+        return Tiles(
+            _QUERY_VECTORS * lanes, 8 if many else 4, key_width, needed * lanes, vectors, rows
+        )
+
+
+@dataclass(frozen=True)
+class Attention:
+    heads: int
+    group: int  # query heads for each key head
+    depth: int
+    width: int  # of a value
+    joined: bool  # whether the heads lie side by side along the last axis
+    queries: Number
+    keys: Number
+    scale: float
+    softcap: float
+    causal: bool
+    tiles: Tiles
+    q: Program
+    k: Program
+    v: Program
+    mask: Program | None
+    mask_by_query: bool
+    tail: Program
+    share: Share
+
+    def emit(self, b: Builder, frame: Frame) -> None:
+        block = self.tiles.block
+        blocks = (resolve(frame.args, self.queries) + block - 1) // block
+        first, end = self.share.bounds(frame)
+        with b.loop(first, end) as loop:
+            batch, head, number = b.unravel(loop.index, [0, self.heads, blocks])
+            unit = _Unit(self, b, frame, batch, head, number * block)
+            with b.when(b.compare("==", loop.index, first) | b.compare("==", number, 0)):
+                unit.stage_head()
+            unit.stage_queries()
+            unit.exponentiate(unit.score())
+            unit.weigh()
+
+    def __str__(self) -> str:
+        tiles = self.tiles
+        return (
+            f"for each head and {tiles.block} queries, in parallel:\n"
+            f"  for each {tiles.keys} keys: scores, mask, maximum\n"
+            "  for each key: exp, sum\n"
+            f"  for each {tiles.rows} queries: weighted values, {self.tail}"
+        )
+
+
+class _Unit:
+    """The code for one head and one block of queries. Rows past the end repeat the last one."""
+
+    def __init__(
+        self, recipe: Attention, b: Builder, frame: Frame, batch: Index, head: Index, start: Index
+    ) -> None:
+        self.r, self.b, self.frame, self.tiles = recipe, b, frame, recipe.tiles
+        self.batch, self.head, self.start = batch, head, start
+        self.vector = F32.x(b.lanes)
+        self.queries = resolve(frame.args, recipe.queries)
+        self.keys = resolve(frame.args, recipe.keys)
+        room = (self.keys + self.tiles.block - 1) // self.tiles.block * self.tiles.block
+        starts = accumulate(_scratch_parts(self.tiles, room, recipe.mask_by_query), initial=0)
+        pointers = [b.offset(frame.scratch, start, F32) for start in starts]
+        self.factors, self.q, self.k, self.v, self.scores, self.bias, _ = pointers
+
+    def _emitter(self, program: Program) -> Emitter:
+        return Emitter(self.b, program, self.frame.args)
+
+    def _at(self, head: Index, row: Index, column: Index, width: int) -> tuple[Index, ...]:
+        if self.r.joined:
+            return self.batch, row, head * width + column
+        return self.batch, head, row, column
+
+    def _query(self, number: Index) -> Value:
+        return self.b.minimum(self.b.index(self.start + number), self.queries - 1)
+
+    def stage_head(self) -> None:
+        """Copy the keys and values side by side, whatever their strides."""
+        b, r, tiles = self.b, self.r, self.tiles
+        with b.loop(0, (self.keys + tiles.keys - 1) // tiles.keys * tiles.keys) as loop:
+            key = b.minimum(b.index(loop.index), self.keys - 1)
+            for program, width, target, room in (
+                (r.k, r.depth, self.k, tiles.key_width),
+                (r.v, r.width, self.v, tiles.value_width),
+            ):
+                where = self._at(self.head // r.group, key, 0, width)
+                spots = [Spot(where, b.lanes, width, skip) for skip in range(0, width, b.lanes)]
+                for spot, x in zip(spots, values_at(self._emitter(program), spots), strict=True):
+                    b.store(padded(b, spot, x, 0.0), target, loop.index * room + spot.skip)
+        if r.mask is not None and not r.mask_by_query:
+            with b.loop(0, self.keys, b.lanes) as loop:
+                b.store(self._mask_row(0, loop.index), self.bias, loop.index)
+                b.store(b.const(self.vector, -math.inf), self.bias, loop.index + b.lanes)
+
+    def _mask_row(self, query: Index, key: Index) -> Value:
+        assert self.r.mask is not None
+        spot = Spot((self.batch, self.head, query, key), self.b.lanes, self.keys - key)
+        return padded(self.b, spot, values_at(self._emitter(self.r.mask), [spot])[0], -math.inf)
+
+    def stage_queries(self) -> None:
+        b, r = self.b, self.r
+
+        def scaled(query: Index, column: Index) -> Value:
+            spot = Spot(self._at(self.head, query, column, r.depth), b.lanes)
+            return values_at(self._emitter(r.q), [spot])[0] * r.scale
+
+        self._transpose(scaled, r.depth, self.q)
+        if r.mask_by_query:
+            self._transpose(self._mask_row, self.keys, self.bias)
+
+    def _transpose(self, row: Callable[[Index, Index], Value], width: Index, target: Value) -> None:
+        b, block = self.b, self.tiles.block
+        with b.loop(0, block, b.lanes) as down, b.loop(0, width, b.lanes) as across:
+            rows = [row(self._query(down.index + n), across.index) for n in range(b.lanes)]
+            for n, column in enumerate(transpose_square(b, rows)):
+                b.store(column, target, (across.index + n) * block + down.index)
+
+    def score(self) -> list[Value]:
+        """Fill `scores`, and give each query's greatest."""
+        b, tiles, skips = self.b, self.tiles, range(0, self.tiles.block, self.b.lanes)
+        lowest = [b.const(self.vector, -math.inf)] * len(skips)
+        with b.loop(0, self.keys, tiles.keys, lowest, nonempty=True) as loop:
+            rows = b.offset(self.k, loop.index * tiles.key_width, F32)
+            products = self._product(
+                self.r.depth,
+                lambda d: [b.load(F32, rows, d + n * tiles.key_width) for n in range(tiles.keys)],
+                lambda d: [b.load(self.vector, self.q, d * tiles.block + skip) for skip in skips],
+                tiles.keys * len(skips),
+            )
+            for number, product in enumerate(products):
+                row, column = divmod(number, len(skips))
+                key, skip = loop.index + row, skips[column]
+                x = self._masked(product, key, skip)
+                b.store(x, self.scores, key * tiles.block + skip)
+                loop.carried[column] = b.maximum(x, loop.carried[column])
+        return loop.carried
+
+    def _product(
+        self,
+        depth: Index,
+        scalars: Callable[[Index], list[Value]],
+        vectors: Callable[[Index], list[Value]],
+        size: int,
+    ) -> list[Value]:
+        """A register tile: the sum of `depth` outer products, row by row."""
+        b = self.b
+        with b.loop(0, depth, 1, [b.const(self.vector, 0)] * size, nonempty=True) as loop:
+            pairs = itertools.product(scalars(loop.index), vectors(loop.index))
+            loop.carried = [
+                b.fma(*pair, old) for pair, old in zip(pairs, loop.carried, strict=True)
+            ]
+        return loop.carried
+
+    def _masked(self, x: Value, key: Index, skip: int) -> Value:
+        b, r = self.b, self.r
+        if r.softcap:
+            x = functions.tanh(x / r.softcap) * r.softcap
+        if r.mask_by_query:
+            x = x + b.load(self.vector, self.bias, key * self.tiles.block + skip)
+        elif r.mask is not None:
+            x = x + b.load(F32, self.bias, key)
+        if r.causal:
+            queries = b.vector(I32, range(skip, skip + b.lanes)) + b.convert(
+                b.index(self.start), I32
+            )
+            queries = b.minimum(queries, b.convert(b.index(self.queries - 1), I32))
+            x = b.select(queries < b.convert(b.index(key), I32), -math.inf, x)
+        return x
+
+    def exponentiate(self, tops: list[Value]) -> None:
+        """A query that may see no key gets zeros, as in ONNX Runtime."""
+        b = self.b
+        blind = [top <= _LOWEST for top in tops]
+        tops = [b.select(flag, 0.0, top) for flag, top in zip(blind, tops, strict=True)]
+        with b.loop(0, self.keys, 1, [b.const(self.vector, 0)] * len(tops), nonempty=True) as loop:
+            for n, top in enumerate(tops):
+                offset = loop.index * self.tiles.block + n * b.lanes
+                x = b.load(self.vector, self.scores, offset)
+                power = functions.exp2_nonpositive((x - top) * functions.LOG2E)
+                b.store(power, self.scores, offset)
+                loop.carried[n] += power
+        for n, (flag, total) in enumerate(zip(blind, loop.carried, strict=True)):
+            b.store(b.select(flag, 0.0, 1.0 / total), self.factors, n * b.lanes)
+
+    def weigh(self) -> None:
+        b, tiles = self.b, self.tiles
+        count = b.minimum(b.index(self.queries - self.start), tiles.block)
+        with b.loop(0, count, tiles.rows, nonempty=True) as loop:
+            for first in range(0, self.r.width, tiles.vectors * b.lanes):
+                self._results(loop.index, first)
+
+    def _results(self, query: Index, first: int) -> None:
+        b, r, tiles = self.b, self.r, self.tiles
+        skips = range(first, r.width, b.lanes)[: tiles.vectors]
+        weights = b.offset(self.scores, query, F32)
+        sums = self._product(
+            self.keys,
+            lambda key: [b.load(F32, weights, key * tiles.block + n) for n in range(tiles.rows)],
+            lambda key: [b.load(self.vector, self.v, key * tiles.value_width + n) for n in skips],
+            tiles.rows * len(skips),
+        )
+        rows = []
+        for n in range(tiles.rows):
+            factor = b.load(F32, self.factors, query + n)
+            vectors = [x * factor for x in sums[n * len(skips) : (n + 1) * len(skips)]]
+            where = self._at(self.head, self._query(query + n), first, r.width)
+            rows.append(Row(where, vectors, r.width - first))
+        self._emitter(r.tail).store(rows)
+
+
+def _scratch_parts(tiles: Tiles, keys: Index, mask_by_query: bool) -> list[Index]:
+    """The floats for 1 / sum, Q, K, V, the scores and the mask."""
+    block = tiles.block
+    mask = keys * block if mask_by_query else keys + block
+    widths = tiles.key_width, tiles.value_width, block
+    return [block, tiles.key_width * block, *(keys * width for width in widths), mask]
+
+
+def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
+    only_first_output(body, node)
+    q, k, v, y, attrs = *map(node.operand, range(3)), node.output, node.attrs
+    require_float(node, q, k, v)
+    if any(node.inputs[4:]) or attrs.get("softmax_precision", 1) != 1:
+        raise Refusal("Attention with a cache, key counts or another softmax precision")
+    if any(attrs.get(f"{side}_window_size", -1) != -1 for side in ("left", "right")):
+        raise Refusal("Attention in a window")
+    batch, heads, queries, depth = _by_head(q, attrs.get("q_num_heads"))
+    (*same, keys, key_depth), (*values, width) = (
+        _by_head(x, attrs.get("kv_num_heads")) for x in (k, v)
+    )
+    fits = q.rank == k.rank == v.rank and [*same, keys] == values and key_depth == depth
+    if not fits or same[0] != batch or heads % same[1]:
+        raise Refusal("Attention with shapes that do not agree")
+
+    # The mask as a float, of the scores' shape.
+    varying = [0 in q.varying, False, q.rank - 2 in q.varying, k.rank - 2 in k.varying]
+    axes = frozenset(axis for axis, varies in enumerate(varying) if varies)
+    bias = graph.Value(q.dtype, (batch, heads, queries, keys), None, axes)
+    if (mask := node.input(3)) is not None:
+        if mask.rank < 2 or mask.shape[-1] != keys or mask.dtype not in (np.bool_, np.float32):
+            raise Refusal("Attention with a mask that is not float or bool, or lacks some keys")
+        ends = (graph.Value.of(np.array(end, np.float32)) for end in (0, -np.inf))
+        op, inputs = ("Where", (mask, *ends)) if mask.dtype == np.bool_ else ("Identity", (mask,))
+        body = replacing(body, node, Node(op, inputs, (bias,)), node)
+
+    planner = Planner(body, layouts, target)
+    groups = [[axis] for axis in range(q.rank)]
+    by_query = mask is not None and any(each.strides[2] for each in planner.operands(bias))
+    order = [axis for axis in planner.order(q) if axis != q.rank - 1] + [q.rank - 1]
+    tiles = Tiles.of(target, depth, width)
+    rows, columns = planner.sizes(bias, [2], [3])
+    recipe = partial(
+        Attention,
+        heads,
+        heads // same[1],
+        depth,
+        width,
+        q.rank == 3,
+        rows,
+        columns,
+        attrs.get("scale", depth**-0.5),
+        max(attrs["softcap"], 0.0),
+        bool(attrs["is_causal"]),
+        tiles,
+        planner.prologue(q, *groups),
+        planner.prologue(k, *groups),
+        planner.prologue(v, *groups),
+        planner.prologue(bias, [0], [1], [2], [3]) if mask else None,
+        by_query,
+        planner.tail(y, *groups, order=order),
+    )
+    room = -(-keys // tiles.block) * tiles.block
+    scratch = 4 * sum(_scratch_parts(tiles, room, by_query))
+    ops = 2 * bias.size * (depth + width)
+    units = batch * heads * -(-queries // tiles.block)
+    return planner.kernel("attention", units, ops // 4, recipe, scratch=scratch, ops=ops)
+
+
+def _by_head(x: graph.Value, heads: int | None) -> tuple[int, ...]:
+    """(batch, heads, length, width)"""
+    if x.rank == 4:
+        return x.shape
+    if x.rank != 3 or not heads or heads < 0 or x.shape[2] % heads:
+        raise Refusal("Attention with heads that do not divide its input")
+    return x.shape[0], heads, x.shape[1], x.shape[2] // heads

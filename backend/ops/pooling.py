@@ -1,0 +1,173 @@
+"""Max and average pooling in any number of dimensions, with channels along the vectors."""
+
+import math
+import operator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Literal
+
+import numpy as np
+
+from rewrite.backend.body import Body, Node
+from rewrite.backend.codegen.addressing import Number, resolve
+from rewrite.backend.codegen.builder import Builder, Frame
+from rewrite.backend.codegen.emitter import Emitter, Spot
+from rewrite.backend.codegen.expressions import Refusal
+from rewrite.backend.codegen.program import Program
+from rewrite.backend.codegen.translate import element_type
+from rewrite.backend.codegen.types import Type
+from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
+from rewrite.backend.ops.planner import (
+    Planner,
+    like,
+    only_first_output,
+    replacing,
+)
+from rewrite.backend.ops.work import Layouts, Share, lanes_for
+from rewrite.backend.target import Target
+
+_UNROLLED_TAPS = 9
+
+
+@dataclass(frozen=True)
+class Window:
+    """One spatial axis."""
+
+    size: Number
+    results: Number
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    def span(self, b: Builder, frame: Frame, at: Index) -> tuple[Value, Value, Value]:
+        """For result `at`: the first position in the input, their end, and the window's end."""
+        start = b.index(at * self.stride - self.before)
+        end = start + (self.taps - 1) * self.dilation + 1
+        skipped = (b.maximum(-start, 0) + self.dilation - 1) // self.dilation
+        return start + skipped * self.dilation, b.minimum(end, resolve(frame.args, self.size)), end
+
+    def count(self, b: Builder, frame: Frame, at: Index, with_padding: bool) -> Value:
+        first, last, end = self.span(b, frame, at)
+        if with_padding:
+            first = b.index(at * self.stride - self.before)
+            last = b.minimum(end, resolve(frame.args, self.size) + self.after)
+        return (last - first + self.dilation - 1) // self.dilation
+
+
+@dataclass(frozen=True)
+class Pool:
+    kind: Literal["max", "mean", "mean with padding"]
+    type: Type
+    windows: tuple[Window, ...]
+    channels: Number
+    lanes: int
+    prologue: Program
+    tail: Program
+    share: Share
+
+    def emit(self, b: Builder, frame: Frame) -> None:
+        *outer, width = (resolve(frame.args, window.results) for window in self.windows)
+        with self.share.each(b, frame, [0, *outer]) as row, b.loop(0, width) as loop:
+            self._pixel(b, frame, [*row, loop.index])
+
+    def _pixel(self, b: Builder, frame: Frame, pixel: list[Index]) -> None:
+        prologue, tail = Emitter(b, self.prologue, frame.args), Emitter(b, self.tail, frame.args)
+        axes = list(zip(self.windows, pixel[1:], strict=True))
+        spans = [window.span(b, frame, at)[:2] for window, at in axes]
+        unrolled = self.kind == "max" and all(window.dilation == 1 for window in self.windows)
+        unrolled &= math.prod(window.taps for window in self.windows) <= _UNROLLED_TAPS
+        combine = b.maximum if self.kind == "max" else operator.add
+
+        def fold(spots: list[Spot], at: list[Index], totals: list[Value]) -> list[Value]:
+            if len(at) == len(spans):
+                found = values_at(prologue, moved(spots, pixel[0], *at))
+                return [combine(*pair) for pair in zip(totals, found, strict=True)]
+            window, (first, end) = self.windows[len(at)], spans[len(at)]
+            if unrolled:  # a tap past the edge reads the edge again, which a maximum ignores
+                for tap in range(window.taps):
+                    totals = fold(spots, [*at, b.minimum(first + tap, end - 1)], totals)
+                return totals
+            with b.loop(first, end, window.dilation, totals, nonempty=True) as loop:
+                loop.carried = fold(spots, [*at, loop.index], loop.carried)
+            return loop.carried
+
+        def visit(spots: list[Spot], _: object) -> None:
+            totals = fold(spots, [], [b.const(self.type.x(self.lanes), self._neutral)] * len(spots))
+            if self.kind != "max":
+                counts = (window.count(b, frame, at, self.kind != "mean") for window, at in axes)
+                count = b.convert(reduce(operator.mul, counts), self.type)
+                totals = [total / count for total in totals]
+            store_at(tail, spots, totals)
+
+        sweep(b, (*pixel, 0), resolve(frame.args, self.channels), self.lanes, 4, visit)
+
+    @property
+    def _neutral(self) -> float:
+        if self.kind != "max":
+            return 0
+        return float(np.finfo(self.type.dtype).min) if self.type.is_float else self.type.limits[0]
+
+    def __str__(self) -> str:
+        taps = " x ".join(str(window.taps) for window in self.windows)
+        return (
+            f"for each row of results, in parallel:\n  for each pixel and {self.lanes} channels:\n"
+            f"    {self.kind} of {taps}: {self.prologue}\n    {self.tail}"
+        )
+
+
+def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
+    only_first_output(body, node)
+    if node.op == "MaxPool":
+        body, node = _before_dequantizing(body, node)
+    x, y, planner = node.operand(0), node.output, Planner(body, layouts, target)
+    groups = [(0,), *((axis,) for axis in range(2, x.rank)), (1,)]
+    windows = tuple(_window(planner, node, axis) for axis in range(2, x.rank))
+    prologue = planner.prologue(x, *groups)
+    tail = planner.tail(y, *groups, exact=node.op == "MaxPool")
+    (channels,) = planner.sizes(x, [1])
+    mean: Literal["mean", "mean with padding"]
+    mean = "mean with padding" if node.attrs.get("count_include_pad") else "mean"
+    recipe = partial(
+        Pool,
+        "max" if node.op == "MaxPool" else mean,
+        element_type(x.dtype),
+        windows,
+        channels,
+        lanes_for(target, prologue, tail),
+        prologue,
+        tail,
+    )
+    ops = y.size * math.prod(node.attrs["kernel_shape"])
+    return planner.kernel(node.op, y.size // y.shape[1] // y.shape[-1], ops, recipe, ops=ops)
+
+
+def _window(planner: Planner, node: Node, axis: int) -> Window:
+    x, y, attrs = node.operand(0), node.output, node.attrs
+    taps, stride, dilation = (
+        attrs[name][axis - 2] for name in ("kernel_shape", "strides", "dilations")
+    )
+    before, after = attrs["pads"][axis - 2 :: x.rank - 2]
+    last_start = (y.shape[axis] - 1) * stride - before
+    if max(before, after) >= taps or last_start >= x.shape[axis] or dilation > x.shape[axis]:
+        raise Refusal(f"{node.op} with a window that may hold only padding")
+    (size,), (results,) = planner.sizes(x, [axis]), planner.sizes(y, [axis])
+    return Window(size, results, taps, stride, dilation, before, after)
+
+
+def _before_dequantizing(body: Body, node: Node) -> tuple[Body, Node]:
+    """A positive scale keeps the order, so the maximum is taken of the bytes."""
+    producer = body.producer(node.operand(0))
+    if producer is None or producer.op != "DequantizeLinear":
+        return body, node
+    q, scale = producer.operand(0), producer.operand(1)
+    if scale.constant is None or q.dtype.itemsize > 2 or not (scale.constant > 0).all():
+        return body, node
+    if scale.size > 1 and producer.attrs["axis"] != 1:
+        return body, node
+    pool = replace(node, inputs=(q,), outputs=(like(node.output, q.dtype),))
+    after = replace(producer, inputs=(pool.output, *producer.inputs[1:]), outputs=(node.output,))
+    return replacing(body, node, pool, after), pool

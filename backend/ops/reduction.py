@@ -1,0 +1,194 @@
+"""Reductions and global pooling, across vectors if the innermost axis is kept, else along them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import takewhile
+
+from rewrite.backend.body import Body, Node, constant_ints
+from rewrite.backend.codegen.addressing import Number, merged_axes, resolve
+from rewrite.backend.codegen.builder import Builder, Frame
+from rewrite.backend.codegen.emitter import Emitter, Spot
+from rewrite.backend.codegen.expressions import Refusal
+from rewrite.backend.codegen.primitives import emit_primitive
+from rewrite.backend.codegen.program import Program
+from rewrite.backend.codegen.translate import element_type
+from rewrite.backend.codegen.types import BOOL, Type
+from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.kernel import Kernel
+from rewrite.backend.layout import Layout
+from rewrite.backend.ops.loops import moved, padded, store_at, sweep, values_at
+from rewrite.backend.ops.planner import (
+    Planner,
+    extent,
+)
+from rewrite.backend.ops.work import Layouts, Share
+from rewrite.backend.target import Target
+
+# op: (what is done to each element, how they are combined, what is done to the result)
+_STAGES = {
+    "ReduceSum": ("", "add", ""),
+    "ReduceMean": ("", "add", "mean"),
+    "ReduceMax": ("", "max", ""),
+    "ReduceMin": ("", "min", ""),
+    "ReduceProd": ("", "mul", ""),
+    "ReduceL1": ("abs", "add", ""),
+    "ReduceL2": ("square", "add", "sqrt"),
+    "ReduceSumSquare": ("square", "add", ""),
+    "ReduceLogSum": ("", "add", "log"),
+    "GlobalAveragePool": ("", "add", "mean"),
+    "GlobalMaxPool": ("", "max", ""),
+}
+OPS = tuple(_STAGES)
+_UNROLL = 4
+_COLUMNS = 256  # kept elements in one unit of work
+_BLOCK = 256  # terms of a lane that are summed apart, which keeps a long sum's error small
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """The coordinates are (kept, reduced, last), where `last` is kept if `across`."""
+
+    op: str
+    type: Type
+    across: bool
+    sizes: tuple[Number, ...]  # of `reduced` and `last`
+    prologue: Program
+    tail: Program
+    share: Share
+
+    def emit(self, b: Builder, frame: Frame) -> None:
+        depth, width = (resolve(frame.args, size) for size in self.sizes)
+        prologue, tail = Emitter(b, self.prologue, frame.args), Emitter(b, self.tail, frame.args)
+
+        def columns(spots: list[Spot], _: object) -> None:
+            def step(row: Index, totals: list[Value]) -> list[Value]:
+                terms = self._terms(prologue, moved(spots, spots[0].coordinates[0], row))
+                return [self._combine(*pair) for pair in zip(totals, terms, strict=True)]
+
+            totals = self._fold(b, depth, len(spots), step)
+            store_at(tail, spots, [self._finish(total, depth) for total in totals])
+
+        if self.across:
+            self.share.pieces(
+                b,
+                frame,
+                [0, width],
+                _COLUMNS,
+                lambda origin, count: sweep(b, origin, count, b.lanes, _UNROLL, columns),
+            )
+            return
+        with self.share.each(b, frame, [0]) as (kept,):
+            total = self._along(b, prologue, kept, depth, width)
+            store_at(tail, [Spot((kept, 0), 1)], [self._finish(total, depth * width)])
+
+    def _along(
+        self, b: Builder, prologue: Emitter, kept: Index, depth: Index, width: Index
+    ) -> Value:
+        def visit(spots: list[Spot], totals: list[Value]) -> list[Value]:
+            for n, (spot, term) in enumerate(zip(spots, self._terms(prologue, spots), strict=True)):
+                totals[n] = self._combine(totals[n], padded(b, spot, term, self._neutral))
+            return totals
+
+        length = _BLOCK * _UNROLL * b.lanes
+        pieces = (width + length - 1) // length
+
+        def step(number: Index, totals: list[Value]) -> list[Value]:
+            row, piece = b.unravel(number, [depth, pieces])
+            whole = isinstance(pieces, int) and pieces == 1
+            count = width if whole else b.minimum(b.index(width - piece * length), length)
+            origin = kept, row, piece * length
+            parts = sweep(b, origin, count, b.lanes, _UNROLL, visit, self._start(b, _UNROLL))
+            return [reduce(self._combine, parts + totals)]
+
+        return b.reduce(self._fold(b, depth * pieces, 1, step)[0], self._combine)
+
+    def _fold(
+        self,
+        b: Builder,
+        count: Index,
+        vectors: int,
+        step: Callable[[Index, list[Value]], list[Value]],
+    ) -> list[Value]:
+        start = self._start(b, vectors)
+        short = isinstance(count, int) and count <= _BLOCK
+        with b.loop(0, count, _BLOCK, start, nonempty=True) as blocks:
+            end = count if short else b.minimum(b.index(blocks.index + _BLOCK), count)
+            with b.loop(blocks.index, end, 1, start, nonempty=True) as loop:
+                loop.carried = step(loop.index, loop.carried)
+            pairs = zip(blocks.carried, loop.carried, strict=True)
+            blocks.carried = loop.carried if short else [self._combine(*pair) for pair in pairs]
+        return blocks.carried
+
+    @property
+    def _neutral(self) -> float:
+        least, most = (-math.inf, math.inf) if self.type.is_float else self.type.limits
+        return {"add": 0, "mul": 1, "max": least, "min": most}[_STAGES[self.op][1]]
+
+    def _start(self, b: Builder, vectors: int) -> list[Value]:
+        return [b.const(self.type.x(b.lanes), self._neutral)] * vectors
+
+    def _terms(self, prologue: Emitter, spots: list[Spot]) -> list[Value]:
+        found, first = values_at(prologue, spots), _STAGES[self.op][0]
+        return [x * x if first == "square" else prologue.b.abs(x) if first else x for x in found]
+
+    def _combine(self, x: Value, y: Value) -> Value:
+        return emit_primitive(x.builder, _STAGES[self.op][1], self.type, [x, y])
+
+    def _finish(self, total: Value, count: Index) -> Value:
+        b, last = total.builder, _STAGES[self.op][2]
+        if last == "mean":
+            return total / b.convert(b.index(count), self.type)
+        return emit_primitive(b, last, self.type, [total]) if last else total
+
+    def __str__(self) -> str:
+        results = "vector of results" if self.across else "result"
+        steps = f"  for each term: {self.prologue}, {self.op}\n  {self.tail}"
+        return f"for each {results}, in parallel:\n{steps}"
+
+
+def result_axes(node: Node, reduced: Sequence[int], kept: Sequence[int]) -> list[int]:
+    """Where some of the input's axes are in a result that may have dropped the `reduced` ones."""
+    if node.output.rank == node.operand(0).rank:
+        return list(kept)
+    return [axis - sum(other < axis for other in reduced) for axis in kept]
+
+
+def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
+    x, planner = node.operand(0), Planner(body, layouts, target)
+    type, axes = element_type(x.dtype), _axes(node)
+    first, combine, last = _STAGES[node.op]
+    if type == BOOL or (type.is_integer and (first or last or combine == "mul")):
+        raise Refusal(f"{node.op} of {x.dtype}")
+
+    order = [axis for axis in planner.order(x) if x.shape[axis] > 1]
+    groups = merged_axes(order, [Layout.dense(x.shape, planner.order(x)), *planner.operands(x)])
+    across = bool(order) and order[-1] not in axes
+    inner = list(
+        takewhile(lambda axis: (axis in axes) != across, groups[-1][::-1] if order else ())
+    )
+    inner.reverse()
+    kept = [axis for axis in order if axis not in axes and axis not in inner]
+    reduced = [axis for axis in order if axis in axes and axis not in inner]
+
+    prologue = planner.prologue(x, kept, reduced, inner)
+    outputs = (result_axes(node, axes, group) for group in (kept, inner if across else ()))
+    tail = planner.tail(node.output, *outputs, exact=combine in ("max", "min") or not type.is_float)
+    recipe = partial(
+        Reduction, node.op, type, across, planner.sizes(x, reduced, inner), prologue, tail
+    )
+    units = extent(x, kept) * (-(-extent(x, inner) // _COLUMNS) if across else 1)
+    return planner.kernel(node.op, units, x.size, recipe, ops=x.size)
+
+
+def _axes(node: Node) -> list[int]:
+    rank = node.operand(0).rank
+    if node.op.startswith("Global"):
+        return list(range(2, rank))
+    listed = constant_ints(node.input(1))
+    if node.input(1) is not None and listed is None:
+        raise Refusal(f"{node.op} along axes that are known only at run time")
+    if not listed:
+        return [] if node.attrs["noop_with_empty_axes"] else list(range(rank))
+    return sorted({axis % rank for axis in listed})

@@ -1,0 +1,225 @@
+"""Pad, Tile, a reversing Slice and nearest Resize: copies through a map of each index."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
+
+from rewrite.backend import body as graph
+from rewrite.backend.body import Body, Node, constant_ints
+from rewrite.backend.codegen.addressing import Arguments, Number, resolve
+from rewrite.backend.codegen.builder import Builder, Frame
+from rewrite.backend.codegen.emitter import Emitter, Spot
+from rewrite.backend.codegen.expressions import Refusal
+from rewrite.backend.codegen.program import Program
+from rewrite.backend.codegen.types import BOOL, F32, I32, I64
+from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.loops import store_at, sweep, values_at
+from rewrite.backend.ops.planner import (
+    Planner,
+    extent,
+)
+from rewrite.backend.ops.work import Layouts, Share, lanes_for, unroll_for
+from rewrite.backend.target import Target
+
+_PADS = ("constant", "edge", "reflect", "wrap")
+_TRANSFORMS = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
+_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """One axis. A pad reads from `index + start`, a slice from `index * step + start`."""
+
+    kind: str  # one of _PADS or _TRANSFORMS, or "slice"
+    start: Number = 0
+    step: Number = 1  # for a resize, the bits of its float32 scale
+    rounding: str = ""
+
+    def source(self, b: Builder, frame: Frame, index: Index, size: Index, results: Index) -> Value:
+        at = b.index(index + resolve(frame.args, self.start))
+        match self.kind:
+            case "slice":
+                return at + index * (resolve(frame.args, self.step) - 1)
+            case "wrap":
+                return (at % size + size) % size
+            case "reflect":
+                return (size - 1) - b.abs(b.abs(at) - (size - 1))
+            case "constant" | "edge":
+                return b.clamp(at, 0, size - 1)
+        x, scale = b.convert(at, F32), b.index(resolve(frame.args, self.step))
+        scale = b.bitcast(b.convert(scale, I32), F32)
+        if self.kind == "align_corners":
+            x = x * b.convert(b.index(size - 1), F32) / b.convert(b.index(results - 1), F32)
+        else:
+            x = x / scale if self.kind == "asymmetric" else (x + 0.5) / scale - 0.5
+        if self.kind in ("align_corners", "pytorch_half_pixel"):
+            x = b.select(b.index(results) > 1, x, 0.0)
+        below = b.intrinsic("floor", x)
+        up = {
+            "floor": b.const(BOOL, 0),
+            "ceil": x > below,
+            "round_prefer_floor": x - below > 0.5,
+            "round_prefer_ceil": x - below >= 0.5,
+        }[self.rounding]
+        return b.clamp(b.convert(below, I64) + b.convert(up, I64), 0, size - 1)
+
+
+@dataclass(frozen=True)
+class Remapping:
+    mappings: tuple[Mapping | None, ...]  # one for each coordinate
+    sizes: tuple[Number, ...]
+    results: tuple[Number, ...]
+    lanes: int
+    data: Program
+    fill: Program | None  # None: zero
+    tail: Program
+    share: Share
+
+    def emit(self, b: Builder, frame: Frame) -> None:
+        *outer, width = (resolve(frame.args, size) for size in self.results)
+        with self.share.each(b, frame, [0, *outer]) as (_, *row):
+            found = [self._source(b, frame, axis, index) for axis, index in enumerate(row)]
+            source = [index for index, _ in found]
+            inside = reduce(operator.and_, (flag for _, flag in found), b.const(BOOL, 1))
+            first, end, shift = self._middle(b, frame, width)
+
+            def vectors(spots: list[Spot], _: object) -> None:
+                where = (*source, spots[0].coordinates[-1] + shift)
+                self._copy(b, frame, spots, [replace(s, coordinates=where) for s in spots], inside)
+
+            mapping = self.mappings[-1]
+            if mapping is None or mapping.kind in _PADS:
+                sweep(b, (*row, first), end - first, self.lanes, unroll_for(self.tail), vectors)
+            for start, stop in ((0, first), (end, width)) if mapping else ():
+                with b.loop(start, stop) as loop:
+                    index, flag = self._source(b, frame, len(row), loop.index)
+                    here, there = Spot((*row, loop.index), 1), Spot((*source, index), 1)
+                    self._copy(b, frame, [here], [there], inside & flag)
+
+    def _middle(self, b: Builder, frame: Frame, width: Index) -> tuple[Index, Index, Index]:
+        """The part of a row that is a plain copy, and how far its source is shifted."""
+        mapping = self.mappings[-1]
+        if mapping is None or mapping.kind not in _PADS:
+            return 0, 0 if mapping else width, 0
+        shift, size = (
+            b.index(resolve(frame.args, mapping.start)),
+            resolve(frame.args, self.sizes[-1]),
+        )
+        return b.clamp(-shift, 0, width), b.clamp(size - shift, 0, width), shift
+
+    def _source(self, b: Builder, frame: Frame, axis: int, index: Index) -> tuple[Index, Value]:
+        """The index to read, and whether the element is wanted rather than the fill."""
+        mapping, always = self.mappings[axis], b.const(BOOL, 1)
+        if mapping is None:
+            return index, always
+        size, results = (resolve(frame.args, each[axis]) for each in (self.sizes, self.results))
+        source = mapping.source(b, frame, index, size, results)
+        if mapping.kind != "constant":
+            return source, always
+        return source, b.compare("==", source, index + resolve(frame.args, mapping.start))
+
+    def _copy(
+        self, b: Builder, frame: Frame, to: list[Spot], at: list[Spot], inside: Value
+    ) -> None:
+        fill: Value | int = 0
+        if self.fill is not None:
+            (fill,) = values_at(Emitter(b, self.fill, frame.args), [Spot((0,), 1)])
+        found = values_at(Emitter(b, self.data, frame.args), at)
+        store_at(Emitter(b, self.tail, frame.args), to, [b.select(inside, x, fill) for x in found])
+
+    def __str__(self) -> str:
+        kinds = ", ".join(mapping.kind if mapping else "same" for mapping in self.mappings)
+        return f"for each row, in parallel:\n  indices: {kinds}\n  {self.data}, {self.tail}"
+
+
+def _constants(node: Node, index: int, default: Sequence[int] = ()) -> Sequence[int]:
+    listed = constant_ints(node.input(index))
+    if listed is None and node.input(index) is not None:
+        raise Refusal(f"{node.op} by amounts that are known only at run time")
+    return default if listed is None else listed
+
+
+def _pad(node: Node, arguments: Arguments) -> dict[int, Mapping]:
+    x, mode, pads = node.operand(0), node.attrs["mode"], _constants(node, 1)
+    axes = [axis % x.rank for axis in _constants(node, 3, range(x.rank))]
+    found = {}
+    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+        if mode not in _PADS or (mode != "constant" and min(before, after) < 0):
+            raise Refusal(f"Pad in mode {mode} that crops")
+        if mode == "reflect" and max(before, after) >= x.shape[axis]:
+            raise Refusal("Pad that reflects more than once")
+        if before or after:
+            found[axis] = Mapping(mode, arguments.number(-before, True))
+    return found
+
+
+def _tile(node: Node, _: Arguments) -> dict[int, Mapping]:
+    return {axis: Mapping("wrap") for axis, times in enumerate(_constants(node, 1)) if times > 1}
+
+
+def _slice(node: Node, arguments: Arguments) -> dict[int, Mapping]:
+    x, starts = node.operand(0), _constants(node, 1)
+    axes, steps = _constants(node, 3, range(len(starts))), _constants(node, 4, [1] * len(starts))
+    found = {}
+    for axis, start, step in zip(axes, starts, steps, strict=True):
+        size, results = x.shape[axis], node.output.shape[axis]
+        start = min(max(start + size * (start < 0), 0), size - 1)
+        step = step if results > 1 else 1
+        if not 0 <= start + (results - 1) * step < size:
+            raise Refusal("Slice past the end")
+        kind = "edge" if step == 1 else "slice"
+        first, stride = (arguments.number(n, True) for n in (start, step))
+        found[axis % x.rank] = Mapping(kind, first, stride)
+    return found
+
+
+def _resize(node: Node, arguments: Arguments) -> dict[int, Mapping]:
+    x, y, attrs, given = node.operand(0), node.output, node.attrs, node.input(2)
+    kind, rounding = attrs["coordinate_transformation_mode"], attrs["nearest_mode"]
+    if attrs["mode"] != "nearest" or kind not in _TRANSFORMS or rounding not in _ROUNDINGS:
+        raise Refusal(f"Resize in mode {attrs['mode']} with {kind}")
+    if attrs["keep_aspect_ratio_policy"] != "stretch" or attrs["antialias"]:
+        raise Refusal("Resize that keeps the aspect ratio or is antialiased")
+    sizes = np.array(x.shape, np.float32)
+    scales = np.array(y.shape, np.float32) / sizes
+    if given is not None and given.size:
+        scales[list(attrs.get("axes", range(x.rank)))] = given.constant
+        if (sizes * scales).astype(int).tolist() != list(y.shape):
+            raise Refusal("Resize to a size that depends on how it is rounded")
+    return {
+        axis: Mapping(kind, 0, arguments.number(int(scale.view(np.int32)), True), rounding)
+        for axis, scale in enumerate(scales)
+        if scale != 1 and x.shape != y.shape
+    }
+
+
+_MAPPERS = {"Pad": _pad, "Tile": _tile, "Slice": _slice, "Resize": _resize}
+OPS = tuple(_MAPPERS)
+
+
+def lower_remap(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
+    x, y, planner = node.operand(0), node.output, Planner(body, layouts, target)
+    mappings = _MAPPERS[node.op](node, planner.arguments)
+    order = planner.order(x)
+    groups = [[axis] for axis in order if axis in mappings or x.shape[axis] > 1] or [[]]
+    fill = node.input(2) if node.op == "Pad" and node.attrs["mode"] == "constant" else None
+    if fill is not None and fill.dtype != x.dtype and fill.constant is not None:
+        fill = graph.Value.of(fill.constant.astype(x.dtype))  # once an attribute, always float32
+    if fill is not None and fill.size != 1:
+        raise Refusal("Pad with more than one value")
+    data, tail = planner.prologue(x, *groups), planner.tail(y, *groups, exact=True)
+    recipe = partial(
+        Remapping,
+        tuple(mappings.get(group[0]) if group else None for group in groups),
+        planner.sizes(x, *groups),
+        planner.sizes(y, *groups),
+        lanes_for(target, data, tail),
+        data,
+        planner.prologue(fill, ()) if fill else None,
+        tail,
+    )
+    return planner.kernel(node.op, y.size // extent(y, groups[-1]), y.size, recipe)

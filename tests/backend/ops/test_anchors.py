@@ -1,0 +1,271 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rewrite.backend import ops
+from tests.backend.harness import Fault, prepare, run_body
+from tests.backend.ops.support import (
+    check,
+    every_isa,
+    grid,
+    model_of,
+    sample,
+    scrambled,
+    seeds,
+    widths,
+)
+
+shapes = st.lists(widths, min_size=1, max_size=4).filter(lambda shape: np.prod(shape) < 40_000)
+few = settings(max_examples=8)
+CLOSE = {"rtol": 2e-5, "atol": 2e-5}
+
+
+def anyhow(rng, feeds, isa):
+    """Any layouts, with sizes compiled in or not."""
+    return {"isa": isa, "layouts": scrambled(rng, feeds), "dynamic": rng.random() < 0.5}
+
+
+def quantized(call):
+    return f"x = DequantizeLinear(q, xs, xz) r = {call} y = QuantizeLinear(r, ys, yz)"
+
+
+@every_isa
+@few
+@given(shape=shapes, rng=seeds, op=st.sampled_from(["Softmax", "LogSoftmax", "LpNormalization"]))
+def test_softmax(isa, shape, rng, op):
+    feeds = {"x": 10 * sample(rng, shape), "m": sample(rng, shape[-1:])}
+    text = f"a = Add(x, m) s = {op}<axis={rng.integers(len(shape))}>(a) y = Mul(s, m)"
+    check(text, feeds, **anyhow(rng, feeds, isa), **CLOSE)
+
+
+@every_isa
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_softmax_of_infinities(isa, op):
+    nan, inf = np.nan, np.inf
+    x = np.float32([[-inf] * 3, [1, nan, 2], [inf, 1, 2], [-inf, 0, 1], [3e38, -3e38, 0]])
+    check(f"y = {op}(x)", {"x": x}, isa=isa, **CLOSE)
+
+
+@every_isa
+@few
+@given(shape=shapes, rng=seeds, op=st.sampled_from(["Layer", "RMS"]), bias=st.booleans())
+def test_normalization(isa, shape, rng, op, bias):
+    axis = rng.integers(len(shape))
+    feeds = {"x": sample(rng, shape), "r": sample(rng, shape)}
+    constants = {"g": sample(rng, shape[axis:]), "b": sample(rng, shape[axis:])}
+    inputs = "a, g, b" if bias and op == "Layer" else "a, g"
+    text = f"a = Add(x, r) n = {op}Normalization<axis={axis}, epsilon=0.01>({inputs}) y = Relu(n)"
+    check(text, feeds, constants, outputs="y a", **anyhow(rng, feeds, isa), **CLOSE)
+
+
+@every_isa
+def test_instance_and_batch_normalization(isa):
+    rng = np.random.default_rng(0)
+    feeds = {"x": sample(rng, (2, 5, 7, 9)), "w": sample(rng, 5)}
+    constants = {name: abs(sample(rng, 5)) for name in "gbmv"}
+    text = """n = InstanceNormalization(x, g, b)  k = BatchNormalization(n, g, b, m, v)
+              y = BatchNormalization(k, w, b, m, v)"""
+    check(text, feeds, constants, isa=isa, **CLOSE)
+
+
+@every_isa
+@settings(max_examples=12)
+@given(
+    shape=shapes,
+    rng=seeds,
+    op=st.sampled_from(["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSum"]),
+)
+def test_reductions(isa, shape, rng, op):
+    axes = np.flatnonzero(rng.random(len(shape)) < 0.5)
+    feeds = {"x": sample(rng, shape)}
+    text = f"e = Exp(x) r = Reduce{op}<keepdims={rng.integers(2)}>(e{', a' * bool(axes.size)})"
+    check(f"{text} y = Neg(r)", feeds, {"a": axes}, **anyhow(rng, feeds, isa), **CLOSE)
+
+
+@every_isa
+@pytest.mark.parametrize(("op", "dtype"), [("Sum", "i8"), ("Max", "u1"), ("Prod", "f8")])
+def test_reductions_of_other_types(isa, op, dtype):
+    x = np.random.default_rng(0).integers(1, 4, (5, 19)).astype(dtype)
+    for axis in (0, 1):
+        check(f"y = Reduce{op}(x, a)", {"x": x}, {"a": [axis]}, isa=isa)
+
+
+@pytest.mark.parametrize("shape", [(1, 3_000_001), (300_001, 3)])
+def test_long_sums_keep_their_precision(shape):
+    feeds = {"x": np.full(shape, 0.1, "f4")}
+    model = model_of("y = ReduceMean(x, a)", feeds, {"a": [np.argmax(shape)]})
+    np.testing.assert_allclose(run_body(model, feeds, ops.lower)[0], 0.1, rtol=2e-5)
+
+
+@every_isa
+@few
+@given(shape=shapes, rng=seeds, op=st.sampled_from(["ArgMax", "ArgMin", "CumSum"]))
+def test_scans(isa, shape, rng, op):
+    feeds = {"x": rng.integers(-3, 3, shape).astype(rng.choice(["f4", "i8"]))}
+    axis, first, second = rng.integers([len(shape), 2, 2])
+    call = f"{op}<axis={axis}, keepdims={first}, select_last_index={second}>(x)"
+    if op == "CumSum":
+        call = f"CumSum<exclusive={first}, reverse={second}>(x, a)"
+    check(f"r = {call} y = Neg(r)", feeds, {"a": axis}, **anyhow(rng, feeds, isa))
+
+
+@every_isa
+@settings(max_examples=12)
+@given(rng=seeds, channels=widths, rank=st.integers(1, 3), op=st.sampled_from(["Max", "Average"]))
+def test_pooling(isa, rng, channels, rank, op):
+    taps, strides, dilations = (rng.integers(1, top, rank) for top in (5, 4, rng.choice([2, 3])))
+    pads = rng.integers(0, np.tile(taps, 2))
+    sizes = taps * dilations + rng.integers(0, 5, rank)
+    feeds = {"x": sample(rng, (rng.integers(1, 3), channels, *sizes))}
+    attributes = (
+        f"kernel_shape={taps.tolist()}, strides={strides.tolist()}, pads={pads.tolist()}, "
+        f"dilations={dilations.tolist()}, ceil_mode={rng.integers(2)}"
+    ) + f", count_include_pad={rng.integers(2)}" * (op == "Average")
+    check(f"p = {op}Pool<{attributes}>(x) y = Abs(p)", feeds, **anyhow(rng, feeds, isa), **CLOSE)
+
+
+@every_isa
+@pytest.mark.parametrize(
+    ("call", "scale", "steps"),
+    [
+        ("MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(x)", 0.1, 0),
+        ("MaxPool<kernel_shape=[2, 2]>(x)", -0.2, 0),
+        ("AveragePool<kernel_shape=[3, 3]>(x)", 0.1, 0),
+        ("GlobalAveragePool(x)", 0.3, 1),
+        ("Concat<axis=1>(x, x)", 0.2, 0),
+    ],
+)
+def test_quantized_anchors(isa, call, scale, steps):
+    feeds = {"q": sample(np.random.default_rng(0), (1, 70, 7, 7), "uint8")}
+    check(quantized(call), feeds, grid("x", scale, 99) | grid("y", 0.1, 99), isa=isa, atol=steps)
+
+
+def test_max_pooling_on_one_grid_stays_in_bytes():
+    feeds = {"q": np.zeros((1, 64, 8, 8), "u1")}
+    text = quantized("MaxPool<kernel_shape=[3, 3]>(x)")
+    model = model_of(text, feeds, grid("x", 0.1, 9) | grid("y", 0.1, 9))
+    assembly = prepare(model, feeds, ops.lower, isa="avx512bw").assembly()
+    assert "vpmaxub" in assembly
+    assert "vcvt" not in assembly
+
+
+@every_isa
+@few
+@given(shape=shapes, rng=seeds, shift=st.sampled_from([0, 9, -9]))
+def test_dynamic_quantization(isa, shape, rng, shift):
+    feeds = {"x": sample(rng, shape) + np.float32(shift)}
+    text = "a = Neg(x) y, s, z = DynamicQuantizeLinear(a)"
+    check(text, feeds, outputs="y s z", **anyhow(rng, feeds, isa))
+
+
+@every_isa
+@pytest.mark.parametrize("x", [[0, 0], [np.nan, 2], [np.inf, 1], [-np.inf, 1]])
+def test_dynamic_quantization_of_odd_ranges(isa, x):
+    check("y, s, z = DynamicQuantizeLinear(x)", {"x": np.float32(x)}, outputs="y s z", isa=isa)
+
+
+@every_isa
+@few
+@given(shape=shapes, rng=seeds, dtype=st.sampled_from(["?", "u1", "f4", "i8"]))
+def test_concat(isa, shape, rng, dtype):
+    axis = rng.integers(len(shape))
+    parts = [sample(rng, [*shape[:axis], n, *shape[axis + 1 :]], dtype) for n in (1, 3, 17)]
+    feeds = {"a": parts[0], "b": parts[2]}
+    text = f"y = Concat<axis={axis}>(a, k, b, a)"
+    check(text, feeds, {"k": parts[1]}, **anyhow(rng, feeds, isa))
+
+
+@every_isa
+@few
+@given(shape=shapes, rng=seeds, op=st.sampled_from(["Gather", "GatherElements", "GatherND"]))
+def test_gathering(isa, shape, rng, op):
+    axis = rng.integers(len(shape))
+    sizes = np.array(shape[axis : axis + rng.integers(1, 3)] if op == "GatherND" else shape[axis])
+    grids = {
+        "Gather": rng.integers(1, 4, rng.integers(3)).tolist(),
+        "GatherElements": rng.integers(1, np.add(shape, 1)).tolist(),
+        "GatherND": [*shape[:axis], 3, sizes.size],
+    }
+    feeds = {"q": sample(rng, shape, "i1"), "i": np.asarray(rng.integers(-sizes, sizes, grids[op]))}
+    attribute = "batch_dims" if op == "GatherND" else "axis"
+    text = f"g = {op}<{attribute}={axis}>(q, i) y = DequantizeLinear(g, s, z)"
+    check(text, feeds, grid("", 0.1, 3, "i1"), **anyhow(rng, feeds, isa))
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])
+def test_an_index_out_of_range_is_reported(index):
+    feeds = {"i": np.int64([0, index])}
+    model = model_of("y = Gather(x, i)", feeds, {"x": np.zeros((5, 3), "f4")})
+    with pytest.raises(Fault, match=r"out of range: it must be in \[-5, 4\]"):
+        run_body(model, feeds, ops.lower, guard=True)
+
+
+@every_isa
+@few
+@given(shape=shapes, rng=seeds, mode=st.sampled_from(["constant", "edge", "reflect", "wrap"]))
+def test_padding(isa, shape, rng, mode):
+    sizes = np.tile(shape, 2)
+    pads = rng.integers(-(sizes // 3) * (mode == "constant"), np.minimum(sizes, 4))
+    feeds = {"x": sample(rng, shape), "v": np.array(7, "f4")}
+    text = f'a = Abs(x) r = Pad<mode="{mode}">(a, p, v) y = Neg(r)'
+    check(text, feeds, {"p": pads}, **anyhow(rng, feeds, isa))
+
+
+@every_isa
+@settings(max_examples=4)
+@given(shape=shapes, rng=seeds)
+def test_tiles_and_reversing_slices(isa, shape, rng):
+    feeds, steps = {"x": sample(rng, shape, "i4")}, rng.choice([-2, -1, 1, 3], len(shape))
+    check("y = Tile(x, r)", feeds, {"r": abs(steps) % 2 + 1}, **anyhow(rng, feeds, isa))
+    starts, axes = rng.integers(-np.array(shape), shape), np.arange(len(shape))
+    constants = {"b": starts, "e": steps * 99, "a": axes, "s": steps}
+    check("y = Slice(x, b, e, a, s)", feeds, constants, **anyhow(rng, feeds, isa))
+
+
+@every_isa
+@few
+@given(
+    rng=seeds,
+    transform=st.sampled_from(["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]),
+    rounding=st.sampled_from(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
+)
+def test_nearest_resize(isa, rng, transform, rounding):
+    feeds = {"x": sample(rng, (2, 19, *rng.integers(2, 12, 2)))}
+    constants = {"s": np.float32([1, 1, *rng.choice([0.5, 1, 1.5, 2, 3], 2)])}
+    constants["n"] = np.int64([2, 19, *rng.integers(1, 20, 2)])
+    attributes = f'coordinate_transformation_mode="{transform}", nearest_mode="{rounding}"'
+    text = f"y = Resize<{attributes}>(x, {rng.choice([', s', ', , n'])})"
+    check(text, feeds, constants, **anyhow(rng, feeds, isa))
+
+
+@every_isa
+@settings(max_examples=10)
+@given(rng=seeds, queries=widths, keys=widths, depth=widths, width=widths)
+def test_attention(isa, rng, queries, keys, depth, width):
+    batch, shared, group = rng.integers(1, 3, 3)
+    feeds = {
+        "q": sample(rng, (batch, shared * group, queries, depth)),
+        "k": sample(rng, (batch, shared, keys, depth)),
+        "v": sample(rng, (batch, shared, keys, width)),
+    }
+    attributes = f"is_causal={rng.integers(2)}, softcap={rng.choice([0.0, 0.0, 2.0])}"
+    if rng.random() < 0.4:
+        feeds = {n: x.swapaxes(1, 2).reshape(batch, x.shape[2], -1) for n, x in feeds.items()}
+        attributes += f", q_num_heads={shared * group}, kv_num_heads={shared}"
+    shape = [(queries, keys), (batch, 1, 1, keys), (batch, shared * group, queries, keys)]
+    feeds["m"] = sample(rng, shape[rng.integers(3)], rng.choice(["f4", "?"]))
+    inputs = rng.choice(["p, k, v", "p, k, v, e", "p, k, v, e"])
+    text = f"p = Neg(q) e = Expand(m, s) a = Attention<{attributes}>({inputs}) y = Neg(a)"
+    if "e" not in inputs:
+        text = text.replace("e = Expand(m, s)", "")
+    check(text, feeds, {"s": [queries, keys]}, **anyhow(rng, feeds, isa), **CLOSE)
+
+
+@every_isa
+def test_attention_on_rows_that_are_all_masked(isa):
+    lowest, inf = np.finfo("f4").min, np.inf
+    mask = np.float32([[lowest] * 2, [-inf] * 2, [-1e38] * 2, [lowest, 0], [np.nan, 0]])
+    rng = np.random.default_rng(0)
+    feeds = {"q": sample(rng, (1, 1, 5, 4)), "k": sample(rng, (1, 1, 2, 4)), "m": mask}
+    check("y = Attention(q, k, k, m)", feeds, isa=isa, **CLOSE)
