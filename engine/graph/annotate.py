@@ -69,7 +69,7 @@ class Annotator:
                 node.domain, node.op_type, scope.opsets.get(node.domain)
             )
             for value, draft in zip(node.outputs, self._drafts(node, scope), strict=True):
-                record(value, draft.complete(), keep_declared=opaque)
+                record(value, draft.complete(), keep_declared=opaque and draft.shape is None)
             for body in subgraphs(node):
                 facts = self.inference.body_inputs(node, body, scope)
                 for value, fact in zip(body.inputs, facts, strict=True):

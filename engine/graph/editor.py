@@ -5,11 +5,13 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from rewrite.engine.graph.constants import array_of, tensor_of
+from rewrite.engine.graph.constants import array_of, tensor_from, tensor_of
 from rewrite.engine.graph.duplicates import Duplicates
 from rewrite.engine.graph.finish import finish_model
-from rewrite.engine.graph.folding import Folder
+from rewrite.engine.graph.folding import Folder, RoundedTensor
+from rewrite.engine.graph.names import defined_values
 from rewrite.engine.graph.schemas import InvalidNode, Purity
+from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.surgery import Surgeon
 from rewrite.engine.graph.walk import collector_paused, is_used
 
@@ -20,6 +22,7 @@ FOLDING, DEAD_CODE, MERGING = MECHANISMS = (
     "dead-code",
     "common-subexpressions",
 )
+_ANNOTATION = "quant_parameter_tensor_names"  # onnx_ir's key in `value.meta`
 
 
 class Editor(Surgeon):
@@ -32,7 +35,16 @@ class Editor(Surgeon):
         self._folder = Folder(model)
         self._duplicates = Duplicates()
         self._is_pure = Purity(model)
+        self._rounded: list[ir.Value] = []
         self._started = False
+        # A quantization annotation names the initializers that hold its scale and zero point.
+        self._annotated = {
+            name
+            for graph in self._root_of
+            for value in defined_values(graph)
+            if value._metadata
+            for name in value.meta.get(_ANNOTATION, {}).values()
+        }
 
     def tidy(self) -> list[ir.Node]:
         """Infer, fold, merge and sweep around what changed; the first call looks everywhere.
@@ -43,14 +55,15 @@ class Editor(Surgeon):
             self._started = True
             with collector_paused():
                 self._tidy_everywhere()
-        self._settle()
-        while self._queue:
-            node = self._queue.popleft()
-            self._queued.remove(node)
-            if self.alive(node):
-                self._reinfer(node)
-                self._simplify(node)
-                self._settle()
+        self._drain()
+        while self._rounded:
+            # Their chains have ended, so they are now constants like any other.
+            rounded, self._rounded = self._rounded, []
+            for value in rounded:
+                if value.const_value is not None:
+                    value.const_value = tensor_from(value.const_value.numpy())
+                    self._constants.append(value)
+            self._drain()
         touched, self._touched = self._touched, {}
         return [node for node in touched if self.alive(node)]
 
@@ -71,6 +84,16 @@ class Editor(Surgeon):
             if self.alive(node):
                 if node in self._queued:
                     self._reinfer(node)
+                self._simplify(node)
+                self._settle()
+
+    def _drain(self) -> None:
+        self._settle()
+        while self._queue:
+            node = self._queue.popleft()
+            self._queued.remove(node)
+            if self.alive(node):
+                self._reinfer(node)
                 self._simplify(node)
                 self._settle()
 
@@ -116,6 +139,8 @@ class Editor(Surgeon):
     def _fold(self, node: ir.Node) -> bool:
         if node.domain:
             return False
+        if node.op_type == "Range":
+            self._make_bounds_scalar(node)
         tensors = self._folder.from_shapes(node)
         if tensors is None:
             sources = [tensor_of(value) for value in node.inputs if value is not None]
@@ -126,13 +151,26 @@ class Editor(Surgeon):
             opsets = self._scope(node).opsets
             if not self._is_pure(node, opsets):
                 return False
-            if node.op_type == "Identity":
+            if node.op_type == "Identity" and not node.outputs[0].is_graph_output():
                 return self._forward(node)
             tensors = self._folder.from_constants(node, opsets[""])
         if tensors is None or self._is_stored_output(node):
             return False
         self._become(node, tensors)
         return True
+
+    def _make_bounds_scalar(self, node: ir.Node) -> None:
+        """ONNX Runtime runs a Range of one-element vectors, but refuses to load constant ones."""
+        for index, value in enumerate(node.inputs):
+            if (
+                value is not None
+                and shape_of(value) == [1]
+                and (bound := array_of(value)) is not None
+            ):
+                scalar = self._attach(self.new_constant(bound.reshape(()), "bound"), node)
+                node.replace_input_with(index, scalar)
+                self._orphans.append(value)
+                self._reinfer(node)
 
     def _is_stored_output(self, node: ir.Node) -> bool:
         """Whether this is the Identity that stands for a Constant where the opset is too old."""
@@ -181,6 +219,9 @@ class Editor(Surgeon):
     def _merge_constant(self, value: ir.Value) -> None:
         if value.graph not in self._root_of or value.is_graph_output() or not is_used(value):
             return
+        if isinstance(tensor_of(value), RoundedTensor):
+            self._rounded.append(value)
+            return
         twin = self._duplicates.twin_constant(value)
         if twin is None:
             return
@@ -195,12 +236,7 @@ class Editor(Surgeon):
             value = self._orphans.pop()
             node = value.producer()
             if node is None:
-                unused = (
-                    value.is_initializer() and not value.is_graph_input() and not is_used(value)
-                )
-                if unused and self._sweeps and value.graph is not None and value.name:
-                    del value.graph.initializers[value.name]
-                    self._duplicates.forget(value)
+                self._drop_if_unused(value)
             elif not self.alive(node):
                 continue
             elif self._sweeps and not any(map(is_used, node.outputs)):
@@ -208,6 +244,14 @@ class Editor(Surgeon):
                 self.counts[DEAD_CODE] += 1
             else:
                 self._touched[node] = None
+
+    def _drop_if_unused(self, value: ir.Value) -> None:
+        graph, name = value.graph, value.name
+        if not self._sweeps or graph is None or not name or not value.is_initializer():
+            return
+        if not (is_used(value) or value.is_graph_input() or name in self._annotated):
+            del graph.initializers[name]
+            self._duplicates.forget(value)
 
     def _remove(self, node: ir.Node) -> None:
         self._duplicates.forget(node)

@@ -19,12 +19,12 @@ def finish_model(model: ir.Model, prune: bool = True) -> None:
     for graph in root_graphs(model):
         sort_graph(graph)
         make_names_unique(graph)
-        if len(model.opset_imports) > 1 or model.functions:
+        if model.opset_imports.keys() != {""} or model.functions:
             domains = {node.domain for node in nested_nodes(graph)}
             used |= domains
             for domain in sorted(domains & graph.opset_imports.keys()):
                 model.opset_imports.setdefault(domain, graph.opset_imports[domain])
-    if prune:
+    if prune and "" in model.opset_imports:
         for domain in model.opset_imports.keys() - used:
             del model.opset_imports[domain]
     needed = FIRST_IR_WITH_FUNCTIONS if model.functions else FIRST_IR_WITH_PRIVATE_INITIALIZERS

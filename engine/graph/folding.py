@@ -1,7 +1,7 @@
 """Decides which nodes become constants, and computes them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -20,6 +20,19 @@ FREE_BYTES = 256
 
 # Their result's shape depends on the data, but is bounded by their input's.
 _DATA_SHAPED = frozenset({"Compress", "NonZero", "Unique"})
+
+
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+# Their result depends on the input's dtype, and not only on its values.
+_TYPED = frozenset({"BitCast", "Cast", "CastLike", "EyeLike", "QuantizeLinear", "Range"})
+
+
+class RoundedTensor(ir.Tensor[Array]):
+    """A 16-bit float result. The next fold reads `wide`, so that a chain rounds only once."""
+
+    def __init__(self, rounded: Array, wide: Array) -> None:
+        super().__init__(np.asarray(rounded, order="C"))
+        self.wide = wide
 
 
 class Folder:
@@ -56,12 +69,18 @@ class Folder:
             return None
 
         inputs = [None if value is None else array_of(value) for value in node.inputs]
-        results = evaluate(node, opset, inputs, _static(facts[0]))
-        if results is None or not all(map(_as_inferred, node.outputs, results)):
+        wide = evaluate(node, opset, _widened(node, sources, inputs), _static(facts[0]))
+        if wide is None:
+            return None
+        results = list(map(_narrowed, node.outputs, wide))
+        if not all(map(_as_inferred, node.outputs, results)):
             return None
         if node.op_type not in MOVES and _non_finite(results) > _non_finite(inputs):
             return None
-        tensors = [tensor_from(result) for result in results]
+        tensors = [
+            tensor_from(result) if result is exact else RoundedTensor(result, exact)
+            for result, exact in zip(results, wide, strict=True)
+        ]
         written = sum(map(byte_size, tensors))
         if not self._affords(written, read, freed):
             return None
@@ -73,6 +92,32 @@ class Folder:
         if written <= max(FREE_BYTES, freed):
             return True
         return written <= read + NODE_GROWTH and written - freed <= self._allowance
+
+
+def _widened(
+    node: ir.Node, sources: Mapping[ir.Value, ir.TensorProtocol], inputs: list[Array | None]
+) -> list[Array | None]:
+    rounded = any(isinstance(tensor, RoundedTensor) for tensor in sources.values())
+    widens = node.op_type == "Cast" and node.outputs[0].dtype in (
+        ir.DataType.FLOAT,
+        ir.DataType.DOUBLE,
+    )
+    if (node.op_type in _TYPED and not widens) or (node.op_type in MOVES and not rounded):
+        return inputs
+    widened = list(inputs)
+    for index, (value, array) in enumerate(zip(node.inputs, inputs, strict=True)):
+        if value is not None and array is not None and (tensor := sources[value]).dtype in _HALVES:
+            widened[index] = (
+                tensor.wide if isinstance(tensor, RoundedTensor) else array.astype(np.float32)
+            )
+    return widened
+
+
+def _narrowed(value: ir.Value, result: Array) -> Array:
+    if value.dtype in _HALVES and getattr(result, "dtype", None) == np.float32:
+        with np.errstate(over="ignore"):
+            return result.astype(value.dtype.numpy())
+    return result
 
 
 def _static(fact: Fact) -> tuple[int, ...] | None:

@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.call import Call
 from rewrite.engine.graph.constants import literal_tensor, tensor_of
+from rewrite.engine.graph.contrib import CONTRIB_DOMAIN, infer_contrib
 from rewrite.engine.graph.op_inference import Draft, infer_op
 from rewrite.engine.graph.schemas import InvalidNode, find_schema
 from rewrite.engine.graph.sizes import UNKNOWN, Fact, fact_of, tensor_fact
-from rewrite.engine.graph.walk import subgraphs
+from rewrite.engine.graph.walk import nested_nodes, subgraphs
 
 # Deeper loops get no shapes for their carried values, since each level multiplies the work.
 MAX_LOOP_DEPTH = 3
@@ -31,9 +32,12 @@ class Scope:
     tensors: dict[ir.Value, ir.TensorProtocol] = field(default_factory=dict)
     arguments: Mapping[str, ir.Attr] | None = None  # of the enclosing call, if it is known
     loop_depth: int = 0
+    in_call: bool = False  # the annotations of a function's body belong to no one call
 
     def fact(self, value: ir.Value) -> Fact:
-        return self.facts.get(value) or fact_of(value)
+        if fact := self.facts.get(value):
+            return fact
+        return UNKNOWN if self.in_call and tensor_of(value) is None else fact_of(value)
 
     def tensor(self, value: ir.Value) -> ir.TensorProtocol | None:
         return self.tensors[value] if value in self.tensors else tensor_of(value)
@@ -102,7 +106,7 @@ class Inference:
                 drafts = [Draft()] * len(node.outputs)
             for value, draft in zip(node.outputs, drafts, strict=True):
                 declared = UNKNOWN
-                if draft.type is None and scope.arguments is None:
+                if draft.type is None and not scope.in_call:
                     declared = Fact(_declared_type(value))
                 scope.facts[value] = draft.complete(declared)
         return [scope.fact(value) for value in graph.outputs]
@@ -124,9 +128,10 @@ class Inference:
     ) -> Sequence[Draft]:
         opset = scope.opsets.get(node.domain)
         schema = find_schema(node.domain, node.op_type, opset)
-        if schema is None or opset is None:
-            return ()
         inputs = tuple([None if value is None else scope.fact(value) for value in node.inputs])
+        if schema is None or opset is None:
+            call = Call(node.op_type, 1, inputs, attributes, len(node.outputs), _NO_FLOATS)
+            return infer_contrib(call) if node.domain == CONTRIB_DOMAIN else ()
         floats = _small_floats(node, scope) if node.op_type in _READS_FLOATS else _NO_FLOATS
         outputs = len(node.outputs)
         while outputs > 1 and node.outputs[outputs - 1].name == "":
@@ -151,7 +156,7 @@ class Inference:
         self._calls = self._calls + 1 if self._call_depth else 0
         if self._calls > MAX_CALLS:
             return ()
-        inner = Scope(function.opset_imports, loop_depth=scope.loop_depth)
+        inner = Scope(function.opset_imports, loop_depth=scope.loop_depth, in_call=True)
         if attributes is not None:
             defaults = {k: a for k, a in function.attributes.items() if a.value is not None}
             inner.arguments = {**defaults, **attributes}
@@ -215,6 +220,9 @@ class Inference:
             if weaker == assumed:
                 break
             assumed = weaker
+            for inner_node in nested_nodes(body):  # an edited body may be out of order
+                for value in inner_node.outputs:
+                    scope.facts.pop(value, None)
         stacked = [static_part(fact) for fact in results[len(carried) :]]
         if "scan_output_axes" in attributes:
             stacked = [Draft(draft.type) for draft in stacked]

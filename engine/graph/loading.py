@@ -87,10 +87,7 @@ def _convert(proto: onnx.ModelProto, weights: dict[str, Array], path: Path | Non
     try:
         model = ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError) as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        raise RewriteError(f"invalid model: {cause}") from error
+        raise RewriteError(f"invalid model: {root_cause(error)}") from error
     for root in root_graphs(model):
         if "ai.onnx" in root.opset_imports:
             root.opset_imports.setdefault("", root.opset_imports.pop("ai.onnx"))
@@ -109,6 +106,13 @@ def _convert(proto: onnx.ModelProto, weights: dict[str, Array], path: Path | Non
             graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
         model.ir_version = FIRST_IR_WITH_PRIVATE_INITIALIZERS
     return model
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """onnx_ir wraps an error once for each level of the model that it passes through."""
+    while isinstance(error, ir.serde.SerdeError) and error.__cause__ is not None:
+        error = error.__cause__
+    return error
 
 
 def _owned(tensor: ir.TensorProtocol, data: Array | None, folder: DataFolder) -> ir.TensorProtocol:

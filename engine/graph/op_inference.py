@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from rewrite.engine.graph.shape_rules import SHAPE_RULES, disputed_axes, product
 from rewrite.engine.graph.sizes import UNKNOWN, Dims, Fact, Size, Symbol, is_tracked
 
 CACHE_ENTRIES = 20_000
+_PROBE_SIZE = 5040  # divisible by most head counts and block sizes
 _REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 
 
@@ -62,11 +64,7 @@ def infer_op(schema: OpSchema, call: Call) -> Sequence[Draft]:
     result = _cache.get(key)
     if result is None:
         try:
-            result = (
-                _refine(call, _ask_onnx(schema, call))
-                if not schema.domain
-                else _ask_onnx(schema, call)
-            )
+            result = _infer(schema, call)
         except InvalidNode as error:
             result = str(error)
         if len(_cache) >= CACHE_ENTRIES:
@@ -77,9 +75,42 @@ def infer_op(schema: OpSchema, call: Call) -> Sequence[Draft]:
     return result
 
 
+def _infer(schema: OpSchema, call: Call) -> list[Draft]:
+    drafts = _ask_onnx(schema, call)
+    if any(isinstance(size, Symbol) for fact in call.inputs if fact for size in fact.shape or ()):
+        drafts = _confirmed(schema, call, drafts)
+    return drafts if schema.domain else _refine(call, drafts)
+
+
+def _confirmed(schema: OpSchema, call: Call, drafts: list[Draft]) -> list[Draft]:
+    """Some of ONNX's inference reads a dynamic size as 0. Keep what survives another reading."""
+    inputs = [
+        fact._replace(shape=tuple(s if isinstance(s, int) else _PROBE_SIZE for s in fact.shape))
+        if fact and fact.shape
+        else fact
+        for fact in call.inputs
+    ]
+    try:
+        probes = _ask_onnx(schema, replace(call, inputs=inputs))
+    except InvalidNode:
+        probes = drafts
+    empty = any(0 in (*(f.shape or ()), *(f.elements or ())) for f in call.inputs if f)
+    confirmed = []
+    for draft, probe in zip(drafts, probes, strict=True):
+        if draft.shape is not None and probe.shape is not None:
+            sizes = tuple(
+                None if isinstance(a, int) and (a != b or (a == 0 and not empty)) else a
+                for a, b in zip(draft.shape, probe.shape, strict=False)
+            )
+            same_rank = len(draft.shape) == len(probe.shape)
+            draft = Draft(draft.type, sizes if same_rank else None)
+        confirmed.append(draft)
+    return confirmed
+
+
 def _refine(call: Call, drafts: list[Draft]) -> list[Draft]:
     if rule := SHAPE_RULES.get(call.op_type):
-        with suppress(Undecided):
+        with suppress(Undecided, IndexError):  # an input of the wrong rank
             for index, shape in enumerate(rule(call)[: len(drafts)]):
                 drafts[index] = drafts[index]._replace(shape=_merged(drafts[index].shape, shape))
     with suppress(Undecided):

@@ -11,7 +11,14 @@ from google.protobuf.message import EncodeError
 
 from rewrite.engine.atomic import atomic_write
 from rewrite.engine.graph.constants import byte_size
-from rewrite.engine.graph.loading import EXTERNAL_BYTES, ORIGIN, TEXT_SUFFIX, Origin, described_like
+from rewrite.engine.graph.loading import (
+    EXTERNAL_BYTES,
+    ORIGIN,
+    TEXT_SUFFIX,
+    Origin,
+    described_like,
+    root_cause,
+)
 from rewrite.engine.graph.sizes import is_tracked
 from rewrite.engine.graph.storage import Change, replace_tensors, write_tensor
 from rewrite.engine.graph.walk import collector_paused
@@ -25,8 +32,16 @@ _PAGE = 4096
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """The model with all its weights inside it."""
-    with collector_paused():
-        return ir.serde.serialize_model(model)
+    try:
+        with collector_paused():
+            return ir.serde.serialize_model(model)
+    except ir.serde.SerdeError as error:
+        cause = root_cause(error)
+        if isinstance(cause, RewriteError):
+            raise cause from None
+        if isinstance(cause, ValueError):
+            raise RewriteError(f"the model cannot be written: {cause}") from error
+        raise
 
 
 def save_model(model: ir.Model, path: Path) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
 
+import numpy as np
+
 from rewrite.engine.graph.call import Call, Partial, Undecided, axis_in, known
 from rewrite.engine.graph.symbols import (
     Size,
@@ -72,6 +74,35 @@ def _matmul(call: Call) -> list[Partial]:
     return [[*broadcast_shapes([a[:-2], b[:-2]]), *a[-2:-1], *columns]]
 
 
+@_rule("Attention")
+def _attention(call: Call) -> list[Partial]:
+    query, value = call.shape(0), call.shape(2)
+    if len(query) != len(value) or len(query) not in (3, 4):
+        raise Undecided
+    if len(query) == 4:
+        return [[*query[:3], value[3]]]
+    width = value[2] * call.get("q_num_heads", 1) // (call.get("kv_num_heads") or 1)
+    return [[*query[:2], width]]
+
+
+@_rule("DepthToSpace SpaceToDepth")
+def _blocks(call: Call) -> list[Partial]:
+    block = call.get("blocksize", 0)
+    if len(call.shape()) != 4 or block < 1:
+        raise Undecided
+    batch, depth, height, width = call.shape()
+    if call.op_type == "DepthToSpace":
+        return [[batch, depth // block**2, height * block, width * block]]
+    return [[batch, depth * block**2, height // block, width // block]]
+
+
+@_rule("TopK")
+def _top_k(call: Call) -> list[Partial]:
+    sizes: list[Size | None] = list(call.shape())
+    sizes[axis_in(call.get("axis", -1), len(sizes))] = call.get("k") or call.partial(1)[0]
+    return [sizes, sizes]
+
+
 @_rule("Expand")
 def _expand(call: Call) -> list[Partial]:
     return [broadcast_shapes([call.shape(), call.partial(1)])]
@@ -125,7 +156,7 @@ def _concat(call: Call) -> list[Partial]:
     if len({len(shape) for shape in shapes}) != 1:
         raise Undecided
     axis = axis_in(call.get("axis", 1), len(shapes[0]))
-    sizes: list[Size | None] = [None] * len(shapes[0])
+    sizes: list[Size | None] = list(shapes[0])
     sizes[axis] = reduce(lambda a, b: a + b, (shape[axis] for shape in shapes))
     return [sizes]
 
@@ -197,7 +228,7 @@ def _tile(call: Call) -> list[Partial]:
 
 @_rule("Range")
 def _range(call: Call) -> list[Partial]:
-    (start,), (limit,), (step,) = call.elements(0), call.elements(1), call.elements(2)
+    start, limit, step = (call.elements(index)[0] for index in range(3))
     if known(step) <= 0:
         raise Undecided
     return [[maximum((limit - start + step - 1) // step, 0)]]
@@ -209,11 +240,15 @@ def _resize(call: Call) -> list[Partial]:
         raise Undecided
     if call.has(3) and call.partial(3):
         return [call.partial(3)]
-    scales = call.get("scales") or call.floats.get(1 if call.opset < 11 else 2)
+    scales = _scales(call)
     if not scales or call.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise Undecided
     pairs = zip(call.shape(), scales, strict=False)
     return [[size * int(scale) if scale.is_integer() else None for size, scale in pairs]]
+
+
+def _scales(call: Call) -> Sequence[float]:
+    return call.get("scales") or call.floats.get(1 if call.opset < 11 else 2) or ()
 
 
 @_rule("Conv ConvInteger QLinearConv")
@@ -245,7 +280,10 @@ def _windows(call: Call, kernel: Sequence[Size]) -> Partial:
     mode = call.get("auto_pad", "NOTSET")
     sizes: list[Size | None] = []
     for size, reach, stride, padding in _geometry(call, kernel):
-        if call.get("ceil_mode", 0) or (pooling and mode != "NOTSET" and stride > 1):
+        least = size if isinstance(size, int) else 1
+        # A pool also takes an input that is smaller than its window, and rounds that up.
+        overhangs = pooling and stride > 1 and not nonnegative(least + padding - reach)
+        if call.get("ceil_mode", 0) or overhangs:
             sizes.append(None)
         elif mode.startswith("SAME"):
             sizes.append(None if pooling else (size + stride - 1) // stride)
@@ -271,6 +309,16 @@ def _transposed_convolution(call: Call) -> list[Partial]:
 
 def disputed_axes(call: Call) -> list[int]:
     """Axes whose size ONNX's inference and ONNX Runtime compute differently."""
+    if call.op_type == "Slice" and call.has(4):
+        # With a negative step, the runtime reads the largest end as "all the way back".
+        axes = call.ints("axes", 3) or range(len(call.partial(2)))
+        return [
+            axis_in(axis, len(call.shape()))
+            for axis, end, step in zip(axes, call.partial(2), call.partial(4), strict=False)
+            if isinstance(end, int) and isinstance(step, int) and step < 0 and end >= ENDLESS
+        ]
+    if call.op_type in ("Resize", "Upsample"):
+        return _disputed_scales(call)
     if call.op_type not in ("MaxPool", "AveragePool", "LpPool"):
         return []
     kernel, mode = call.get("kernel_shape", ()), call.get("auto_pad", "NOTSET")
@@ -290,3 +338,16 @@ def disputed_axes(call: Call) -> list[int]:
         if doubtful:
             disputed.append(axis + 2)
     return disputed
+
+
+def _disputed_scales(call: Call) -> list[int]:
+    """10 * 0.7 is 7 in the runtime's single precision, and just under in double."""
+    shape = call.shape()
+    axes = [axis_in(axis, len(shape)) for axis in call.get("axes") or range(len(shape))]
+    cropped = call.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return [
+        axis
+        for axis, scale in zip(axes, _scales(call), strict=False)
+        if isinstance(size := shape[axis], int)
+        and (cropped or np.floor(size * scale) != np.floor(np.float32(size) * np.float32(scale)))
+    ]

@@ -48,6 +48,7 @@ def check_structure(model: ir.Model) -> None:
     for root in root_graphs(model):
         opsets = root.opset_imports
         for node in nested_nodes(root):
+            _check_text(node)
             if node.domain not in opsets:
                 domain = node.domain or "ai.onnx"
                 raise RewriteError(
@@ -60,6 +61,18 @@ def check_structure(model: ir.Model) -> None:
                 raise RewriteError(f"{describe(node)} is invalid: {error}") from None
         sort_graph(root)
     callers_first(model)
+
+
+def _check_text(node: ir.Node) -> None:
+    """protobuf hands over text that is not UTF-8 as bytes."""
+    texts: list[object] = [node.op_type, node.domain, node.name]
+    for attribute in node.attributes.data.values():
+        texts.append(attribute.name)
+        if not node.domain and node.op_type != "Constant":
+            texts.append(attribute.value)
+    for text in texts:
+        if type(text) is bytes:
+            raise RewriteError(f"{describe(node)} holds {text[:80]!r}, which is not UTF-8")
 
 
 def _check_graph(graph: onnx.GraphProto, outer: ChainMap[str, None], depth: int) -> None:
