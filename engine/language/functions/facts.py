@@ -132,6 +132,12 @@ def opset(x: Any) -> int:
 
 
 @function
+def matched() -> int:
+    """Only its name and arity are used: the scope of a match knows the answer."""
+    raise TypeError("there is no match here")
+
+
+@function
 def inline(subgraph: Any) -> Any:
     """Only its name and arity are used: the builder of a rewrite does the work."""
     raise TypeError("inline makes nodes, so it belongs in 'rewrite:'")
