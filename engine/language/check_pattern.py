@@ -209,6 +209,8 @@ class _Checker:
                 return self.reference(tree, scope) or self.tensor(tree, scope)
             case s.Declaration(name=name):
                 if name and (known := self.reference(name, scope)):
+                    if isinstance(known, p.Tensor) and known.span.text.isidentifier() and known.name:
+                        return self.tensor(tree, scope)  # a parameter that was given a plain name
                     return p.Named(tree.span, self.tensor(replace(tree, name=None), scope), known)
                 return self.tensor(tree, scope)
             case s.Number():

@@ -39,7 +39,10 @@ class Scope:
     where the expression is ill-typed.
     """
 
-    def __init__(self, names: dict[str, Any], lets: Mapping[str, s.Syntax] | None = None) -> None:
+    def __init__(
+        self, names: dict[str, Any], lets: Mapping[str, s.Syntax] | None = None, matched: int = 0
+    ) -> None:
+        self.matched = matched
         self.names = names
         self.lets = lets or {}
         self.steps = 0
@@ -132,6 +135,8 @@ class Scope:
 
     def _call(self, tree: s.Call, local: Locals) -> Any:
         positional = [a for a in tree.arguments if not isinstance(a, s.Keyword | s.DoubleStar)]
+        if tree.callee.text == "matched":
+            return self.matched
         if tree.callee.text == "known":
             return self.call(tree, [self._maybe(each, local) for each in positional], {})
         keywords: dict[str, Any] = {}

@@ -199,7 +199,7 @@ def _action(written: Mapping, what: str) -> Rewrite | Fuse | Place:
         raise RewriteError("'cost:' goes with 'place:'", written.keys["cost"].span)
     if keys == ["rewrite"]:
         return Rewrite(parse_statements(text))
-    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", text.value):
+    if not re.fullmatch("_|[A-Za-z][A-Za-z0-9_]*", text.value):
         raise RewriteError("'fuse:' names a function, in letters, digits and '_'", text.span)
     return Fuse(text.value)
 

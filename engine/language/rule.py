@@ -54,7 +54,7 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Fuse:
-    function: str
+    function: str  # "_" keeps the name of the last matched node that is fused, or else the root's
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from rewrite.engine.rewriting.match import Match, failed_guard
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause, Miss, Refused, label
 from rewrite.engine.rewriting.origin import inherit
+from rewrite.engine.rewriting.view import op_of
 from rewrite.engine.rewriting.work import staying, upstream, work
 
 
@@ -127,7 +128,11 @@ def _fuse(editor: Editor, match: Match, action: Fuse, functions: FusedFunctions)
     kept = staying(match.nodes, outputs)
     if any(map(work, kept)):
         return _blocked(match, kept, outputs)
-    call = functions.call(editor, action.function, match.nodes, outputs, match.root)
+    name = action.function
+    if name == "_":
+        fused = (node for node in reversed(match.nodes) if fused_function(editor.model, node))
+        name = op_of(next(fused, match.root))[1]
+    call = functions.call(editor, name, match.nodes, outputs, match.root)
     firing = Firing(editor, match, dict(zip(outputs, call.outputs, strict=True)), [call])
     if len(match.roots) > 1:
         try:

@@ -39,7 +39,7 @@ class Builder(Scope):
     """After `build`, `replacements` maps old values to new ones, which `nodes` compute."""
 
     def __init__(self, editor: Editor, match: Match) -> None:
-        super().__init__(match.names(), match.rule.lets)
+        super().__init__(match.names(), match.rule.lets, len(match.nodes))
         self.editor, self.match = editor, match
         self.nodes: list[ir.Node] = []
         self.replacements: dict[ir.Value, ir.Value] = {}

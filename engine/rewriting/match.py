@@ -30,7 +30,7 @@ class Match:
         return {name: self.bindings.get(name) for name in self.rule.variables}
 
     def scope(self) -> Scope:
-        return Scope(self.names(), self.rule.lets)
+        return Scope(self.names(), self.rule.lets, len(self.nodes))
 
 
 def failed_guard(match: Match, scope: Scope) -> Miss | None:

@@ -10,11 +10,12 @@ from rewrite.engine.language.rule import Rule
 MAX_REACH = 32
 
 Ops = frozenset[Op] | None  # None: anything, or no node at all
+_Nodes = frozenset[p.Node]
 
 
 @dataclass(frozen=True)
 class Outline:
-    size: int  # nodes in the largest alternative, a recursion counted once
+    size: int  # the nodes that every match has, so a general pattern yields to a specific one
     reach: int  # how far below the root a change can matter
     roots: tuple[p.Node, ...]  # the patterns that the root node is matched with
     needs: tuple[frozenset[Op], ...]  # the graph must hold an op of each of these sets
@@ -61,8 +62,9 @@ def ops_of(patterns: list[p.Input]) -> Ops:
 def _outline(rule: Rule) -> Outline:
     lines = (rule.pattern, *rule.others)
     recursions = [each for each in p.walk(*lines) if isinstance(each, p.Use) and each.recursive]
-    largest: dict[p.Input, frozenset[p.Node]] = {}
-    size = len(frozenset().union(*(_largest(line, largest) for line in lines)))
+    known: dict[p.Input, _Nodes | None] = {}
+    size = len(_Nodes().union(*(_smallest(line, known) or () for line in lines)))
+    written = sum(isinstance(each, p.Node) for each in p.walk(*lines))
     readers = {}
     for use in recursions:
         outside = [each for each in p.walk(*lines, stop=use.arguments) if isinstance(each, p.Node)]
@@ -70,8 +72,8 @@ def _outline(rule: Rule) -> Outline:
             own = (each for each in p.walk(use, stop=use.arguments) if isinstance(each, p.Node))
             readers.update(dict.fromkeys(own, ops))
     return Outline(
-        size=size,
-        reach=MAX_REACH if recursions else min(size, MAX_REACH),
+        size=max(1, size),
+        reach=MAX_REACH if recursions else min(written, MAX_REACH),
         roots=tuple(each for each in heads(rule.pattern) if isinstance(each, p.Node)),
         needs=tuple(_needs(lines)),
         recursive=bool(recursions),
@@ -79,15 +81,16 @@ def _outline(rule: Rule) -> Outline:
     )
 
 
-def _largest(pattern: p.Input, known: dict[p.Input, frozenset[p.Node]]) -> frozenset[p.Node]:
+def _smallest(pattern: p.Input, known: dict[p.Input, _Nodes | None]) -> _Nodes | None:
+    """The nodes of the pattern's smallest match; None inside a recursion that has yet to end."""
     if pattern not in known:
-        known[pattern] = frozenset()
-        if isinstance(pattern, p.Use) and pattern.recursive:  # what a recursive call counts as
-            known[pattern] = known[pattern].union(*(_largest(a, known) for a in pattern.arguments))
-        below = [_largest(part, known) for part in p.parts(pattern)]
+        known[pattern] = None
+        parts = () if isinstance(pattern, p.Optional) else p.parts(pattern)
+        below = [nodes for part in parts if (nodes := _smallest(part, known)) is not None]
         if isinstance(pattern, p.Choice):
-            below = [max(below, key=len, default=frozenset())]
-        known[pattern] = frozenset([pattern] if isinstance(pattern, p.Node) else ()).union(*below)
+            known[pattern] = min(below, key=len, default=None)
+        elif len(below) == len(parts):
+            known[pattern] = _Nodes([pattern] if isinstance(pattern, p.Node) else ()).union(*below)
     return known[pattern]
 
 

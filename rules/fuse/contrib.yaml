@@ -1,0 +1,57 @@
+# ONNX Runtime's quantizer writes these ops of its own in its QOperator format. As dequantize,
+# standard op and quantize they fuse like any other, so they are spelt out before fusion starts.
+version: 1
+phase: fold
+rules:
+  - name: qlinear-add
+    doc: Spell out ONNX Runtime's QLinearAdd.
+    match: com.microsoft.QLinearAdd(a, const float[] sa, const za, b, const float[] sb, const zb, const float[] sy, const zy)
+    rewrite: QuantizeLinear(Add(DequantizeLinear(a, sa, za), DequantizeLinear(b, sb, zb)), sy, zy)
+    equivalence: quantized
+
+  - name: qlinear-mul
+    doc: Spell out ONNX Runtime's QLinearMul.
+    match: com.microsoft.QLinearMul(a, const float[] sa, const za, b, const float[] sb, const zb, const float[] sy, const zy)
+    rewrite: QuantizeLinear(Mul(DequantizeLinear(a, sa, za), DequantizeLinear(b, sb, zb)), sy, zy)
+    equivalence: quantized
+
+  - name: qlinear-sigmoid
+    doc: Spell out ONNX Runtime's QLinearSigmoid.
+    match: com.microsoft.QLinearSigmoid(x, const float[] sx, const zx, const float[] sy, const zy)
+    rewrite: QuantizeLinear(Sigmoid(DequantizeLinear(x, sx, zx)), sy, zy)
+    equivalence: quantized
+
+  - name: qlinear-leaky-relu
+    doc: Spell out ONNX Runtime's QLinearLeakyRelu.
+    match: com.microsoft.QLinearLeakyRelu(x, const float[] sx, const zx, const float[] sy, const zy, alpha=a)
+    rewrite: QuantizeLinear(LeakyRelu(DequantizeLinear(x, sx, zx), alpha=a), sy, zy)
+    equivalence: quantized
+
+  - name: qlinear-global-average-pool
+    doc: Spell out ONNX Runtime's QLinearGlobalAveragePool on channels-first data.
+    match: com.microsoft.QLinearGlobalAveragePool(x, const float[] sx, const zx, const float[] sy, const zy, channels_last=last)
+    where: default(last, 0) == 0
+    rewrite: QuantizeLinear(GlobalAveragePool(DequantizeLinear(x, sx, zx)), sy, zy)
+    equivalence: quantized
+
+  - name: qlinear-concat
+    doc: Spell out ONNX Runtime's QLinearConcat, whose inputs come as (data, scale, zero point).
+    match: com.microsoft.QLinearConcat(const float[] sy, const zy, *parts, axis=a)
+    rewrite: |
+      floats = [DequantizeLinear(*parts[i:i + 3]) for i in range(0, len(parts), 3)]
+      QuantizeLinear(Concat(*floats, axis=a), sy, zy)
+    equivalence: quantized
+
+  - name: qgemm
+    doc: Spell out ONNX Runtime's QGemm with a quantized result. Its alpha scales the bias too.
+    match: |
+      com.microsoft.QGemm(a, const float[] sa, const za, const w, const float sw, const zw,
+                          const int32[N] c?, const float[] sy, const zy,
+                          alpha=alpha, transA=ta, transB=tb)
+    let:
+      scale: sw * default(alpha, 1)
+    rewrite: |
+      weights = DequantizeLinear(w, scale, zw, axis=0 if default(tb, 0) else 1)
+      bias = DequantizeLinear(c, sa * scale, axis=0) if present(c) else none
+      QuantizeLinear(Gemm(DequantizeLinear(a, sa, za), weights, bias, transA=ta, transB=tb), sy, zy)
+    equivalence: quantized

@@ -1,0 +1,98 @@
+# Products of quantized operands become integer products with a float tail. 33,025 terms of
+# 255 * 255 are the most that an int32 sum is sure to hold.
+version: 1
+phase: lower
+patterns:
+  byte(x): uint8 x | int8 x
+  per_tensor(x, scale, zero): DequantizeLinear(byte(x), const float scale, const zero?, axis=_)
+  bias(b, scale, zero): DequantizeLinear(const int32 b, const float scale, const zero?, axis=_) | const float b
+rules:
+  - name: lower-conv
+    doc: A convolution of dequantized operands is an integer convolution, scaled per output channel.
+    match: |
+      Conv(per_tensor(x, sx, zx),
+           DequantizeLinear(byte(w), const float sw, const zw?, axis=axis),
+           bias(b, sb, zb)?, **attrs)
+    where:
+      - size(sx) == 1
+      - size(sw) == 1 or axis % rank(w) == 0
+      - min(zero) == max(zero)
+      - prod(shape(w)[1:]) <= 33025
+    let:
+      zero: default(zw, 0)
+    rewrite: |
+      sums = ConvInteger(x, w, reshape(default(zx, 0), []), max(zero), **attrs)
+      y = Mul(Cast(sums, to=float), along(sx * sw, 1, rank(w)))
+      Add(y, along((b - default(zb, 0)) * default(sb, 1), 1, rank(w))) if present(b) else y
+    equivalence: rounding
+
+  - name: lower-matmul
+    doc: A matrix product of dequantized operands is an integer product, scaled per column.
+    match: MatMul(per_tensor(a, sa, za), DequantizeLinear(byte(b), const float sb, const zb?, axis=axis))
+    where:
+      - size(sa) == 1
+      - size(sb) == 1 or (rank(b) > 1 and axis % rank(b) == rank(b) - 1)
+      - min(zero) == max(zero)
+      - shape(b)[-min(2, rank(b))] <= 33025
+      - dtype(a) == uint8 or dtype(b) == int8  # ONNX Runtime has no int8 x uint8 product
+    let:
+      zero: default(zb, 0)
+      scale: reshape(sa * sb, [-1] if size(sb) > 1 else [])
+    rewrite: Mul(Cast(MatMulInteger(a, b, reshape(default(za, 0), []), max(zero)), to=float), scale)
+    equivalence: rounding
+
+  - name: lower-gemm
+    doc: A Gemm of dequantized operands is an integer product; alpha scales it but not the bias.
+    match: |
+      Gemm(per_tensor(a, sa, za),
+           DequantizeLinear((const uint8 w | const int8 w), const float sw, const zw?, axis=axis),
+           bias(c, sc, zc)?, alpha=alpha, beta=beta, transB=transposed)
+    where:
+      - size(sa) == 1
+      - size(sw) == 1 or axis % 2 == (0 if transposed else 1)
+      - min(zero) == max(zero)
+      - shape(w)[1 if transposed else 0] <= 33025
+      - dtype(a) == uint8 or dtype(w) == int8  # ONNX Runtime has no int8 x uint8 product
+      - size(default(sc, 1)) == 1 or rank(c) == 1
+    let:
+      zero: default(zw, 0)
+    rewrite: |
+      sums = MatMulInteger(a, transpose(w) if transposed else w, reshape(default(za, 0), []), max(zero))
+      y = Mul(Cast(sums, to=float), sa * sw * alpha)
+      Add(y, (c - default(zc, 0)) * default(sc, 1) * beta) if present(c) else y
+    equivalence: rounding
+
+  - name: lower-qlinear-conv
+    doc: QLinearConv is an integer convolution, its bias, one multiplier and a rounding.
+    match: |
+      QLinearConv(x, const float sx, const zx, w, const float sw, const zw,
+                  const float sy, const zy, const b?, **attrs)
+    where: min(zw) == max(zw)
+    rewrite: |
+      sums = ConvInteger(x, w, reshape(zx, []), max(zw), **attrs)
+      biased = Add(sums, along(b, 1, rank(w))) if present(b) else sums
+      QuantizeLinear(Mul(Cast(biased, to=float), along(sx * sw / sy, 1, rank(w))), 1.0, reshape(zy, []))
+    equivalence: quantized
+
+  - name: lower-qlinear-matmul
+    doc: QLinearMatMul is an integer product, one multiplier and a rounding.
+    match: QLinearMatMul(byte(a), const float sa, const za, byte(b), const float sb, const zb, const float sy, const zy)
+    where:
+      - size(sa) == 1 and size(sy) == 1 and rank(sb) <= 1
+      - min(zb) == max(zb)
+    let:
+      scale: reshape(sa * sb / sy, [-1] if size(sb) > 1 else [])
+    rewrite: |
+      sums = MatMulInteger(a, b, reshape(za, []), max(zb))
+      QuantizeLinear(Mul(Cast(sums, to=float), scale), 1.0, reshape(zy, []))
+    equivalence: quantized
+
+  - name: centre-weights
+    doc: Integer products take one weight zero point, so those that differ move into the weights.
+    match: DequantizeLinear((const uint8 w | const int8 w), const float[N] scale, const zero, axis=axis)
+    where:
+      - min(zero) != max(zero)
+      - all(-128 <= centred <= 127)
+    let:
+      centred: w - along(zero, axis, rank(w))
+    rewrite: DequantizeLinear(cast(centred, int8), scale, axis=axis)
