@@ -146,8 +146,6 @@ class Editor(Surgeon):
             sources = [tensor_of(value) for value in node.inputs if value is not None]
             if not sources or any(source is None for source in sources):
                 return False
-            if node.op_type == "If":
-                return self._decide(node)
             opsets = self._scope(node).opsets
             if not self._is_pure(node, opsets):
                 return False
@@ -197,16 +195,6 @@ class Editor(Surgeon):
         if graph is not None and name not in graph.initializers:
             old.name = self._names.fresh("replaced")
             new.name = name
-
-    def _decide(self, node: ir.Node) -> bool:
-        condition = array_of(node.inputs[0]) if node.inputs[0] is not None else None
-        if condition is None or condition.size != 1:
-            return False
-        branch = node.attributes["then_branch" if condition.item() else "else_branch"]
-        if branch.is_ref() or len(branch.as_graph().outputs) != len(node.outputs):
-            return False
-        self.inline_branch(node, branch.as_graph())
-        return True
 
     def _merge_node(self, node: ir.Node) -> bool:
         twin = self._duplicates.twin_node(node)

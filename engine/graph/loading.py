@@ -1,5 +1,6 @@
 """Reads a model from a file or a proto into the IR."""
 
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -22,6 +23,9 @@ TEXT_SUFFIX = ".onnxtxt"
 ORIGIN = "rewrite.origin"  # the key in `model.meta`
 # Smaller tensors are always held in memory and saved inside the model.
 EXTERNAL_BYTES = 1024
+
+# Without a handler, onnx_ir's warnings about a damaged model would precede the error that names it.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)

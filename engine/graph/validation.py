@@ -21,6 +21,8 @@ def check_proto(model: onnx.ModelProto) -> None:
         raise RewriteError("not an ONNX model, or cut short: it holds no graph")
     if not model.opset_import:
         raise RewriteError("the model imports no opset; the file may be cut short")
+    if not model.graph.output:
+        raise RewriteError("the graph has no outputs")
     if model.ir_version > onnx.IR_VERSION:
         raise RewriteError(
             f"IR version {model.ir_version} is newer than {onnx.IR_VERSION}, "

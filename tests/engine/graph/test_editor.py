@@ -78,7 +78,8 @@ def test_a_removed_subgraph_releases_what_it_captured():
 
 def test_a_replacement_takes_over_names_and_reports_its_neighbours():
     editor = edit("""g (float[2] x) => (float[2] y)
-        { far = Exp(x) near = Abs(far) ["mine"] old = Neg(near) reader = Relu(old) y = Sin(reader) }""")
+        { far = Exp(x) near = Abs(far) ["mine"] old = Neg(near)
+          reader = Relu(old) y = Sin(reader) }""")
     editor.tidy()
     old = named(editor, "old")
     factor = editor.new_constant(np.array(-1, np.float32))

@@ -1,6 +1,5 @@
 import codecs
 import contextlib
-import os
 import tracemalloc
 
 import numpy as np
@@ -52,6 +51,10 @@ def assert_weighty(path):
     assert (w.doc_string, len(w.metadata_props)) == ("the first", 1)
 
 
+def listing(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
 def refusal(source):
     with pytest.raises(RewriteError) as caught:
         load_model(source)
@@ -75,7 +78,7 @@ def test_a_round_trip_keeps_weights_and_metadata(tmp_path):
     assert list(saved.graph.input) == list(model.graph.input)
     assert (saved.graph.doc_string, saved.graph.node[0].doc_string) == ("é", "é")
     assert saved.graph.node[0].metadata_props == model.graph.node[0].metadata_props
-    assert sorted(os.listdir(tmp_path)) == ["in.onnx", "out.onnx"]
+    assert listing(tmp_path) == ["in.onnx", "out.onnx"]
 
 
 def test_a_proto_is_left_unchanged():
@@ -108,7 +111,7 @@ def test_external_data_moves_with_the_model(tmp_path, monkeypatch):
     model = load_model(save_external(weighty(), "in.onnx"))
     save_model(model, tmp_path / "other/out.onnx")
     (tmp_path / "weights.bin").unlink()
-    assert sorted(os.listdir("other")) == ["out.onnx", "out.onnx.data"]
+    assert listing(tmp_path / "other") == ["out.onnx", "out.onnx.data"]
     assert (tmp_path / "other/out.onnx").stat().st_size < 2000
     assert_weighty(tmp_path / "other/out.onnx")
     assert to_proto(model).ByteSize() > 120_000
@@ -121,7 +124,7 @@ def test_saving_onto_the_models_own_files(tmp_path, location):
     for _ in range(2):
         save_model(model, path)
         assert_weighty(path)
-    assert sorted(os.listdir(tmp_path)) == ["m.onnx", location]
+    assert listing(tmp_path) == ["m.onnx", location]
 
 
 def test_the_inputs_data_file_is_not_overwritten_for_another_model(tmp_path):
@@ -161,7 +164,7 @@ def test_data_that_changes_after_loading_fails_the_save_and_loses_nothing(tmp_pa
     with pytest.raises(RewriteError, match="changed after the model was loaded"):
         save_model(model, tmp_path / "out.onnx")
     assert (tmp_path / "out.onnx").read_text() == "before"
-    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "out.onnx", "weights.bin"]
+    assert listing(tmp_path) == ["m.onnx", "out.onnx", "weights.bin"]
 
 
 @pytest.mark.parametrize("how", ["parent", "absolute", "link"])

@@ -24,7 +24,8 @@ def test_a_chain_folds_to_one_named_initializer():
 
 
 def test_integer_division_truncates():
-    model = tidied("""g () => (int8[4] y) <int8[4] a = {-7, 7, -7, -128}, int8[4] b = {2, -2, -2, 3}>
+    model = tidied("""g () => (int8[4] y) <int8[4] a = {-7, 7, -7, -128},
+        int8[4] b = {2, -2, -2, 3}>
         { y = Div(a, b) }""")
     assert ops(model) == ["Constant"]
     assert run(model)[0].tolist() == [-3, -3, 3, -42]
@@ -114,7 +115,12 @@ def test_a_decided_if_becomes_its_branch():
         else_branch = b () => (float[N,1] t, float[N,1] u, float v)
           { t = Abs(x) u = Exp(x) v = Constant<value_float = 0.0>() }>
     }"""
-    model = tidied(text)
+    editor = edit(text)
+    editor.tidy()
+    node = editor.model.graph[-1]
+    assert editor.constant(node.inputs[0]).tolist() == [True]
+    editor.inline_branch(node, node.attributes["then_branch"].value)
+    model = finished(editor)
     assert sorted(ops(model)) == ["Constant", "Identity", "Mul", "Neg"]
     assert_same_results(parse(text), model, x=floats(3, 1))
 

@@ -4,7 +4,12 @@ import pytest
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.files import load_model, to_proto
-from rewrite.engine.graph.prepare import convert_opset, inline_functions, set_input_shapes
+from rewrite.engine.graph.prepare import (
+    convert_opset,
+    inline_functions,
+    set_input_shapes,
+    without_kernels,
+)
 from rewrite.grammar.errors import RewriteError
 from tests.graphs import assert_same_results, finished, floats, run
 from tests.support import ops, parse
@@ -40,7 +45,8 @@ def test_input_shapes_that_do_not_fit(shapes, cause):
 CONSTANTS = """float[4] up = {1, 1, 1.5, 2.5}, float[4] down = {1, 1, 0.6, 0.4}, float[0] none = {},
     int64[4] sizes = {2, 4, 3, 7}, float[4] c = {1, 2, 3, 4}, float[2] pair = {2, 3},
     int64[1,1,1,2] index = {1, 0}, float[1,1,1,2] update = {8, 9},
-    float[1,4] box = {0.5, 1, 3, 4}, int64[1] batch = {1}, float[2,1,1,2] grid = {0.1, 0.3, -0.7, 0.2}"""
+    float[1,4] box = {0.5, 1, 3, 4}, int64[1] batch = {1},
+    float[2,1,1,2] grid = {0.1, 0.3, -0.7, 0.2}"""
 OLD_FORMS = [
     (7, "y = BatchNormalization<spatial = 1>(x, c, c, c, c)"),
     (7, 'y = Upsample<scales = [1.0, 1.0, 2.0, 1.5], mode = "linear">(x)'),
@@ -85,8 +91,10 @@ def test_raising_the_opset_keeps_the_meaning(opset, body):
         result = to_proto(convert_opset(load_model(original), target))
         assert result.opset_import[0].version == target
         onnx.checker.check_model(result, full_check=True)
-        if "RoiAlign" in body and target > 21:
-            continue  # ONNX Runtime has no kernel for it
+        if without_kernels(load_model(original), target):
+            with pytest.raises(Exception, match="NOT_IMPLEMENTED"):
+                run(result, x=x)
+            continue
         np.testing.assert_allclose(run(result, x=x), run(original, x=x), rtol=1e-6, atol=1e-6)
 
 
