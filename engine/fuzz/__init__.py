@@ -1,0 +1,1 @@
+"""Test a rule from its own text: construct matches, apply the rule, judge, and shrink."""

@@ -1,0 +1,208 @@
+"""Fuzz one rule: make cases until enough have counted, or one refutes it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from rewrite.engine.equivalence.contracts import lopsided
+from rewrite.engine.fuzz.cases import Case, write_case
+from rewrite.engine.fuzz.choices import Choices, Decisions, Experience
+from rewrite.engine.fuzz.construction import NoInstance, construct, traits
+from rewrite.engine.fuzz.report import DEFAULT_CASES, Report, counterexample
+from rewrite.engine.fuzz.samples import Sample, example_model, fires_on
+from rewrite.engine.fuzz.shrinking import Failure, Test, shrink, weight
+from rewrite.engine.fuzz.trial import CRASHES, Checkpoint, Counted, Outcome, Refuted, Skipped, trial
+from rewrite.engine.fuzz.unfolding import NotInTable
+from rewrite.engine.fuzz.untestable import untestable
+from rewrite.engine.fuzz.values import Numbers
+from rewrite.engine.graph.files import to_proto
+from rewrite.engine.language.rule import Rule
+
+_DROUGHT = 400  # attempts in a row without a case that counts, after which the search ends
+_FEWEST = 20  # constructed cases on which a rule may pass
+# Drift is looked into at the first chance, and refutes a rule at the second.
+_SUSPECT, _CONVINCING = 0.05, 1e-5
+
+
+@dataclass(frozen=True)
+class Task:
+    rule: Rule
+    cases: int = DEFAULT_CASES
+    seed: int = 0
+    samples: Sequence[Sample] = ()  # matches from a real model
+
+
+def fuzz_rule(
+    task: Task,
+    checkpoint: Checkpoint = lambda: True,
+    on_case: Callable[[int], object] = lambda _: None,
+) -> Report:
+    """The same task always gives the same report. `on_case` is told how many have counted."""
+    return _Campaign(task, checkpoint, on_case).run()
+
+
+class _Campaign:
+    def __init__(self, task: Task, checkpoint: Checkpoint, on_case: Callable[[int], object]):
+        self.task = task
+        self.rule = task.rule
+        self.checkpoint = checkpoint
+        self.on_case = on_case
+        self.random = Random(f"{task.seed} {task.rule.name}")
+        self.experience = Experience()
+        self.hits: list[Decisions] = []
+        self.counted = 0
+        self.sampled = 0
+        self.drought = 0
+        self.fresh = Counter[bool]()  # attempts that built on no earlier hit, by success
+        self.stretched = False
+        self.obstacles = Counter[str]()
+        self.notes: dict[str, None] = {}
+        self.drifts: dict[bool, list[Failure]] = {True: [], False: []}  # by "upwards"
+
+    def run(self) -> Report:
+        if complaint := self._wrong_example():
+            return Report(self.rule.name, "refuted", 0, complaint)
+        for case, decisions, outcome in self._trials():
+            match outcome:
+                case Refuted():
+                    return self._refutation(Failure(case, outcome, decisions), self._refutes)
+                case Skipped(reason, noteworthy):
+                    self.obstacles[reason] += 1
+                    if noteworthy and not self.notes:
+                        self.notes[reason] = None
+                case Counted(drift):
+                    self.counted += 1
+                    self.on_case(self.counted)
+                    if drift and (moved := self._moved(outcome)):
+                        self.drifts[drift > 0].append(Failure(case, moved, decisions))
+                        if self._drift_chance() < _CONVINCING:
+                            return self._refutation_by_drift()
+        return self._verdict()
+
+    def _wrong_example(self) -> str:
+        for wanted, texts in ((True, self.rule.examples.match), (False, self.rule.examples.reject)):
+            for text in texts:
+                fires, why = fires_on(self.rule, text)
+                if fires and not wanted:
+                    return f"it fires on the example at {text.span}, which it must reject"
+                if wanted and not fires:
+                    return f"it does not fire on the example at {text.span}: {why}"
+        return ""
+
+    def _wanted(self) -> bool:
+        """More cases than asked for are made while a drift is neither shown nor ruled out."""
+        most = self.task.cases * (5 if self._drift_chance() < _SUSPECT else 1)
+        patient = self.experience.attempts < _DROUGHT + 40 * most
+        return self.counted < most and self.drought < _DROUGHT and patient
+
+    def _trials(self) -> Iterator[tuple[Case, Decisions, Outcome]]:
+        examples = [Sample(to_proto(example_model(text))) for text in self.rule.examples.match]
+        samples = [*examples, *self.task.samples]
+        for sample in samples[: self.task.cases]:
+            yield self._sampled(sample, as_given=True)
+        missing = untestable(self.rule)
+        while self._wanted() and (self.hits or not missing or self.experience.attempts < 100):
+            if missing and samples and self.random.random() < 0.5:
+                yield self._sampled(self.random.choice(samples), as_given=False)
+            else:
+                yield from self._constructed()
+        self.drought = 0
+        while samples and self._wanted():
+            yield self._sampled(self.random.choice(samples), self.random.random() < 0.5)
+
+    def _sampled(self, sample: Sample, as_given: bool) -> tuple[Case, Decisions, Outcome]:
+        bounded = self.rule.equivalence != "exact"
+        case = sample.case(Numbers(self.random, traits(self.rule).literals, bounded), as_given)
+        outcome = trial(self.rule, case, self.checkpoint)
+        self.sampled += isinstance(outcome, Counted)
+        self.drought = 0 if isinstance(outcome, Counted) else self.drought + 10
+        return case, {}, outcome
+
+    def _constructed(self) -> Iterator[tuple[Case, Decisions, Outcome]]:
+        preferred = self._from_a_hit()
+        choices = Choices(Random(self.random.random()), preferred, self.experience)
+        self.stretched |= not self.hits and self.drought > _DROUGHT // 4
+        hit = False
+        try:
+            graph = construct(self.rule, choices, 50 + 2 * self.drought, self.stretched)
+        except (NoInstance, NotInTable) as failure:
+            if isinstance(failure, NoInstance) and (place := failure.place):
+                self.obstacles[f"nothing satisfies `{' '.join(place.text.split())}`"] += 1
+            self.experience.note(choices.made, False)
+        else:
+            # Surroundings may rightly keep the rule from firing; then it gets the bare match.
+            for plain in (False, True):
+                case = write_case(graph, plain)
+                outcome = trial(self.rule, case, self.checkpoint)
+                hit = isinstance(outcome, Counted)
+                self.experience.note(choices.made, hit)
+                yield case, dict(choices.made), outcome
+                if hit or case.plain:
+                    break
+        self.drought = 0 if hit else self.drought + 1
+        if hit:
+            self.hits.append(choices.made)
+        if not preferred:
+            self.fresh[hit] += 1
+
+    def _from_a_hit(self) -> Decisions:
+        """Some decisions of an earlier case: the more often, the harder new ones are to find."""
+        hard = self.fresh[False] / (self.fresh.total() + 1)
+        if not self.hits or self.random.random() > 0.1 + 0.75 * hard:
+            return {}
+        kept = self.random.choice([0.4, 0.7, 0.9])
+        return {
+            key: value
+            for key, value in self.random.choice(self.hits).items()
+            if self.random.random() < (kept if key[-1] != "data" else 0.2)
+        }
+
+    def _verdict(self) -> Report:
+        name, missing = self.rule.name, untestable(self.rule)
+        if missing and not self.sampled:
+            mend = "take cases from a model with --from, or give the rule examples"
+            return Report(name, "unsupported", self.counted, f"{missing}; {mend}")
+        obstacle = "".join(f"; most often, {why}" for why, _ in self.obstacles.most_common(1))
+        if not self.counted:
+            return Report(name, "vacuous", 0, f"no graph was found on which it fires{obstacle}")
+        if self.counted < min(self.task.cases, _FEWEST):
+            return Report(name, "unsupported", self.counted, f"too few cases were found{obstacle}")
+        notes = [*self.notes]
+        if not self.hits:
+            notes.append("only the given examples and matches were tried, with varied values")
+        return Report(name, "passed", self.counted, notes=tuple(notes))
+
+    def _refutes(self, case: Case) -> Refuted | None:
+        outcome = trial(self.rule, case, self.checkpoint)
+        return outcome if isinstance(outcome, Refuted) and outcome.reason != CRASHES else None
+
+    def _refutation(self, failure: Failure, test: Test, reason: str = "") -> Report:
+        if failure.refuted.reason != CRASHES:
+            failure = shrink(self.rule, failure, test, self.random, self.stretched)
+        refuted = failure.refuted
+        shown = counterexample(
+            failure.case.model, refuted.rewritten, refuted.feed, run=refuted.reason != CRASHES
+        )
+        return Report(self.rule.name, "refuted", self.counted + 1, reason or refuted.reason, shown)
+
+    @staticmethod
+    def _moved(outcome: Counted) -> Refuted | None:
+        return None if outcome.feed is None else Refuted("", outcome.feed, outcome.rewritten)
+
+    def _drift_chance(self) -> float:
+        """Cases are counted, not values: those of one case move together."""
+        up, down = len(self.drifts[True]), len(self.drifts[False])
+        return lopsided(up, down) if max(up, down) > 2 * min(up, down) else 1.0
+
+    def _refutation_by_drift(self) -> Report:
+        up, down = len(self.drifts[True]), len(self.drifts[False])
+
+        def drifts_alike(case: Case) -> Refuted | None:
+            outcome = trial(self.rule, case, self.checkpoint)
+            alike = isinstance(outcome, Counted) and outcome.drift * (up - down) > 0
+            return self._moved(outcome) if isinstance(outcome, Counted) and alike else None
+
+        lightest = min(self.drifts[up > down], key=lambda failure: weight(failure.case))
+        reason = f"quantized values drift: a step up in {up} cases and down in {down}"
+        return self._refutation(lightest, drifts_alike, reason)

@@ -1,0 +1,295 @@
+"""Write a solved graph as an ONNX model, in varied surroundings, with inputs to run it on."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from rewrite.engine.equivalence.oracle import Array, Feed
+from rewrite.engine.fuzz import signatures
+from rewrite.engine.fuzz.choices import Key
+from rewrite.engine.fuzz.ops.table import Op, default_of
+from rewrite.engine.fuzz.sketch import ABSENT, Row, Value
+from rewrite.engine.fuzz.unfolding import Unfolding
+from rewrite.engine.language import schemas
+
+FEEDS = 3
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model in which a rule should fire, and inputs for it."""
+
+    model: onnx.ModelProto
+    feeds: tuple[Feed, ...]
+    root: str | None = None  # the first output of the node to apply the rule at; None for any
+    shapes: tuple[tuple[int, ...], ...] = ()  # of the outputs on the first feed, if known
+    keys: Mapping[str, Key] = field(default_factory=dict)  # the decisions that inputs stand for
+    plain: bool = True
+
+
+def write_case(graph: Unfolding, plain: bool = False, feeds: int = FEEDS) -> Case:
+    """With `plain`, the match stands alone and all its sizes are static."""
+    return _Writer(graph, plain).case(feeds)
+
+
+class _Writer:
+    def __init__(self, graph: Unfolding, plain: bool) -> None:
+        self.graph = graph
+        self.choices = graph.choices
+        self.opset = graph.sketch.opset
+        self.plain = plain
+        self.bare = True  # nothing that was added could keep the rule from firing
+        self.names: dict[Value, str] = {}
+        self.taken: set[str] = set()
+        self.nodes: list[onnx.NodeProto] = []
+        self.functions: list[onnx.FunctionProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.inputs: dict[Value, list[Any]] = {}  # with their sizes as declared
+        self.outputs: dict[str, Value] = {}
+
+    def chance(self, name: str, probability: float, *key: Any) -> bool:
+        if self.plain:
+            self.choices.made[(*key, name)] = 0
+            return False
+        happens = self.choices.chance((*key, name), probability)
+        self.bare &= not happens or name in ("root is read", "defaults spelt out")
+        return happens
+
+    def fresh(self, hint: str) -> str:
+        hint = hint if hint.isascii() and hint.isidentifier() else "v"
+        names = (f"{hint}{n or ''}" for n in range(len(self.taken) + 1))
+        self.taken.add(name := next(name for name in names if name not in self.taken))
+        return name
+
+    def case(self, feeds: int) -> Case:
+        graph = self.graph
+        for value in sorted(graph.sketch.values, key=lambda value: value not in graph.labels):
+            hint = "y" if value is graph.root else "t" if value.computed else "v"
+            self.names[value] = self.fresh(graph.labels.get(value, hint))
+        read = [value for op in graph.ops for value in self._real_inputs(op)]
+        self._declare([value for value in dict.fromkeys(read) if not value.computed])
+        for op in graph.ops:
+            self._write(op)
+        self._expose(read)
+        inputs = [self._info(self.names[value], value, dims) for value, dims in self.inputs.items()]
+        static = all(dims == value.shape() for value, dims in self.inputs.items())
+        outputs = [
+            self._info(name, value, value.shape() if static else [None] * value.rank.get())
+            for name, value in self.outputs.items()
+        ]
+        model = helper.make_model(
+            helper.make_graph(self.nodes, "case", inputs, outputs, self.constants),
+            opset_imports=[helper.make_opsetid("", self.opset)],
+            ir_version=10,
+            functions=self.functions,
+        )
+        if self.functions:
+            model.opset_import.append(helper.make_opsetid(schemas.FUSED_DOMAIN, 1))
+        shapes = tuple(tuple(value.shape()) for value in self.outputs.values())
+        keys = {self.names[value]: value.data.key for value in self.inputs}
+        return Case(
+            model, tuple(self._feeds(feeds)), self.names[graph.root], shapes, keys, self.bare
+        )
+
+    @staticmethod
+    def _info(name: str, value: Value, dims: list[Any]) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, value.dtype.get(), dims)
+
+    def _real_inputs(self, op: Op) -> list[Value]:
+        moved = signatures.as_attributes(op, self.opset)
+        kept = [value for at, value in enumerate(op.inputs) if value and at not in moved]
+        return [*kept, op.captured] if op.captured else kept
+
+    def _declare(self, leaves: list[Value]) -> None:
+        if self.chance("two names for a value", 0.12):
+            leaves = self._merge(leaves)
+        overridable = None
+        if self.chance("overridable", 0.06):
+            overridable = self.choices.choose(("overridable", "which"), leaves, [1] * len(leaves))
+        as_nodes = self.chance("constant nodes", 0.08) and self.opset >= 9
+        for value in leaves:
+            name = self.names[value]
+            if value is overridable or not value.constant.get():
+                self.inputs[value] = value.shape()
+            if value is overridable:
+                self.constants.append(numpy_helper.from_array(self._contents(value), name))
+            elif value.constant.get() and as_nodes:
+                tensor = numpy_helper.from_array(value.array())
+                self.nodes.append(helper.make_node("Constant", [], [name], value=tensor))
+            elif value.constant.get():
+                self.constants.append(numpy_helper.from_array(value.array(), name))
+        if self.chance("dynamic", 0.3):
+            self._loosen([value for value in self.inputs if value is not overridable])
+
+    def _merge(self, leaves: list[Value]) -> list[Value]:
+        """Let values that could be one be one: a shared weight, or x in both places of x + y."""
+        firsts: dict[Any, Value] = {}
+        for value in leaves:
+            contents = tuple(value.array().flat) if value.listed else value.role
+            kind = value.dtype.get(), tuple(value.shape()), value.constant.get(), contents
+            self.names[value] = self.names[firsts.setdefault(kind, value)]
+        return list(firsts.values())
+
+    def _loosen(self, inputs: list[Value]) -> None:
+        """Make some sizes dynamic, and compute from them the shapes that are no constants."""
+        naming = self.choices.choose(("dynamic", "names"), ("shared", "own", "none"), (4, 1, 1))
+        everywhere = self.chance("everywhere", 0.3, "dynamic")
+        pinned = {
+            size.root()
+            for value in self.graph.sketch.values
+            if value.constant.get() and not everywhere
+            for size in value.dims()
+        }
+        found: dict[int, tuple[Value, int]] = {}
+        for value in (value for value in inputs if not value.listed):
+            for axis, variable in enumerate(value.dims()):
+                size = variable.get()
+                if variable.root() not in pinned and self.chance("size", 0.65, "dynamic", size):
+                    own = f"{self.names[value]}_{axis}"
+                    self.inputs[value][axis] = {"shared": f"n{size}", "own": own}.get(naming)
+                    found.setdefault(size, (value, axis))
+        for value in inputs:
+            if value.listed and value.dtype.get() == onnx.TensorProto.INT64:
+                items = value.array()
+                if items.ndim == 1 and found.keys() & set(items.tolist()):
+                    del self.inputs[value]
+                    pieces = [self._piece(item, found.get(item)) for item in items.tolist()]
+                    self.nodes.append(
+                        helper.make_node("Concat", pieces, [self.names[value]], axis=0)
+                    )
+
+    def _piece(self, size: int, source: tuple[Value, int] | None) -> str:
+        constant = self.fresh("k")
+        number = size if source is None else source[1]
+        self.constants.append(numpy_helper.from_array(np.array([number], np.int64), constant))
+        if source is None:
+            return constant
+        shape, piece = self.fresh("shape"), self.fresh("size")
+        self.nodes.append(helper.make_node("Shape", [self.names[source[0]]], [shape]))
+        self.nodes.append(helper.make_node("Gather", [shape, constant], [piece]))
+        return piece
+
+    def _write(self, op: Op) -> None:
+        moved = signatures.as_attributes(op, self.opset)
+        inputs = [self.names[v] if v and at not in moved else "" for at, v in enumerate(op.inputs)]
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        node = helper.make_node(op.name, inputs, [self.names[value] for value in op.outputs])
+        formals = schemas.attributes_of(op.schema)
+        attributes = dict(self._attributes(op))
+        for at, name in moved.items():
+            if given := op.input(at):
+                items, kind = given.array().ravel().tolist(), formals[name].type.name
+                attributes[name] = (
+                    items if kind == "INTS" else {"INT": int}.get(kind, float)(items[0])
+                )
+        for name, value in attributes.items():
+            kind_number: Any = int(formals[name].type)
+            node.attribute.append(helper.make_attribute(name, value, attr_type=kind_number))
+        self.nodes.append(self._call(node) if op.fused else node)
+
+    def _call(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        inputs, name = list(dict.fromkeys(filter(None, node.input))), f"Fused_{len(self.functions)}"
+        imports = [helper.make_opsetid("", self.opset)]
+        self.functions.append(
+            helper.make_function(schemas.FUSED_DOMAIN, name, inputs, node.output, [node], imports)
+        )
+        return helper.make_node(name, inputs, node.output, domain=schemas.FUSED_DOMAIN)
+
+    def _attributes(self, op: Op) -> Iterator[tuple[str, Any]]:
+        """Those to write: one at its default is mostly left out."""
+        spelt = self.chance("defaults spelt out", 0.25, *op.key)
+        formals = schemas.attributes_of(op.schema)
+        value: Any
+        for name, attribute in op.attributes.items():
+            if name not in formals:
+                continue
+            default = default_of(op.schema, name)
+            if formals[name].type.name == "GRAPH":
+                value = self._branch(op, name)
+            elif isinstance(attribute, Row):
+                value = ABSENT if attribute.length.get() is ABSENT else tuple(attribute.get())
+                default = op.computed_default(name).peek()
+                if name == "pads" and "auto_pad" in formals and op.get("auto_pad") != "NOTSET":
+                    continue
+            elif isinstance(attribute, Value):
+                array = attribute.array()
+                if formals[name].type.name == "TENSOR" and not op.varies(name):
+                    continue
+                value = numpy_helper.from_array(array) if array.ndim else array.item()
+            else:
+                value = attribute.get()
+            if value is not ABSENT and (spelt or value != default):
+                yield name, value
+
+    def _branch(self, op: Op, name: str) -> onnx.GraphProto:
+        assert op.captured is not None
+        bodies = ("Neg", "Relu", "Identity") if name == "then_branch" else ("Abs", "Floor", "Sign")
+        nodes = [
+            helper.make_node(
+                self.choices.choose((*op.key, name, index), bodies),
+                [self.names[op.captured]],
+                [self.fresh("inner")],
+            )
+            for index in range(len(op.outputs))
+        ]
+        outputs = [self._info(n.output[0], op.y, [None] * op.y.rank.get()) for n in nodes]
+        return helper.make_graph(nodes, name, [], outputs)
+
+    def _expose(self, read: list[Value]) -> None:
+        """Choose the outputs, and give some inner values and weights another reader."""
+        graph = self.graph
+        self.outputs[self.names[graph.root]] = graph.root
+        for op in graph.ops:
+            for value in op.outputs:
+                optional = value is not op.y and value not in graph.labels
+                if value not in read and not (optional and self.chance("unused", 0.5, *value.key)):
+                    self.outputs[self.names[value]] = value
+        inner = [value for value in dict.fromkeys(read) if value.computed]
+        weights = [value for value in dict.fromkeys(read) if value.constant.get()]
+        for name, values in (
+            ("inner output", inner),
+            ("second reader", inner),
+            ("shared weight", weights),
+        ):
+            if values and self.chance(name, 0.1):
+                value = self.choices.choose((name, "which"), values, [1] * len(values))
+                if name == "inner output":
+                    self.outputs[self.names[value]] = value
+                else:
+                    self._read_again(value)
+        if self.chance("root is read", 0.25):
+            del self.outputs[self.names[graph.root]]
+            self._read_again(graph.root)
+
+    def _read_again(self, value: Value) -> None:
+        self.outputs[copy := self.fresh("copy")] = value
+        self.nodes.append(helper.make_node("Identity", [self.names[value]], [copy]))
+
+    @staticmethod
+    def _contents(value: Value) -> Array:
+        return value.array() if value.listed or value.constant.get() else value.draw()
+
+    def _feeds(self, count: int) -> Iterator[Feed]:
+        """Every third gives the dynamic sizes other values."""
+        numbers, random = self.graph.sketch.numbers, self.choices.random
+        resized: dict[Any, int] = {}
+        for turn in range(count if self.inputs else 1):
+            feed = {}
+            for value, dims in self.inputs.items():
+                shape = value.shape()
+                for axis, declared in enumerate(dims):
+                    if turn % FEEDS == FEEDS - 1 and not isinstance(declared, int):
+                        other = random.choice([1, 1, 2, 3, 4])
+                        shape[axis] = resized.setdefault(declared or shape[axis], other)
+                if value.listed:
+                    feed[self.names[value]] = value.array()
+                elif shape == value.shape():
+                    feed[self.names[value]] = value.draw()
+                else:
+                    feed[self.names[value]] = numbers.array(value.numpy_dtype(), shape, value.role)
+            yield feed

@@ -1,0 +1,173 @@
+"""Evaluate a rule's expressions on a sketch, asking the solver for no more than they need."""
+
+from typing import Any
+
+from onnx_ir import DataType
+
+from rewrite.engine.equivalence.oracle import Array
+from rewrite.engine.fuzz.sketch import ABSENT, Row, Sketch, Value
+from rewrite.engine.fuzz.solver import Options, Variable
+from rewrite.engine.fuzz.terms import is_absent
+from rewrite.engine.language import values as v
+from rewrite.engine.language.evaluate import NAMED_CONSTANTS, Locals, Scope
+from rewrite.engine.language.rule import Rule
+from rewrite.engine.language.values import Unknown
+from rewrite.grammar import syntax as s
+
+_NO_TERM = object()
+
+
+class Undecided(Exception):
+    """The answer depends on what is added later, such as dynamic sizes or other readers."""
+
+
+class Reader(Scope):
+    """`term` gives an expression as unknowns where it merely names some; `value` computes it."""
+
+    def __init__(self, rule: Rule, sketch: Sketch, names: dict[str, Any]) -> None:
+        super().__init__(names, rule.lets)
+        self.sketch = sketch
+        self.supposed: dict[Value, Array] = {}
+
+    def array_options(self, value: Value) -> Options | None:
+        return None
+
+    def number_options(self) -> Options | None:
+        return None
+
+    def compute(self, tree: s.Syntax, local: Locals) -> Any:
+        return self._value(tree, local)
+
+    def term(self, tree: s.Syntax, local: Locals) -> Any:
+        term = self._structure(tree, local)
+        return self._value(tree, local) if term is _NO_TERM else term
+
+    def elements(self, term: Any) -> list[Any]:
+        match term:
+            case Row() if not is_absent(term):
+                return term.variables()
+            case Value() if term.listed and term.rank.get() == 1:
+                return term.items()
+            case list():
+                return term
+        return v.items(self.concrete(term))
+
+    def concrete(self, term: Any) -> Any:
+        match term:
+            case Variable():
+                value = term.get(self.number_options())
+                if term.key[-1] == "dtype":
+                    return DataType(value)
+                return None if value is ABSENT else value
+            case Row():
+                return None if is_absent(term) else self.concrete(term.variables())
+            case list():
+                return [item if isinstance(item, Value) else self.concrete(item) for item in term]
+            case dict():
+                return {name: self.concrete(item) for name, item in term.items()}
+            case Value():
+                if term in self.supposed:
+                    return v.stored(self.supposed[term])
+                if term.computed:
+                    raise Unknown("not a constant")
+                term.constant.set(True)
+                return v.stored(term.array(self.array_options(term)))
+        return term
+
+    def _compute(self, tree: s.Syntax, local: Locals) -> Any:
+        term = self._structure(tree, local)
+        return super()._compute(tree, local) if term is _NO_TERM else self.concrete(term)
+
+    def _structure(self, tree: s.Syntax, local: Locals) -> Any:
+        match tree:
+            case s.Name(text=name):
+                for scope in (local, self.names, NAMED_CONSTANTS):
+                    if name in scope and (scope is not NAMED_CONSTANTS or name not in self.lets):
+                        return scope[name]
+                return self.term(self.lets[name], {}) if name in self.lets else None
+            case s.ListOf():
+                return [term for item in tree.items for term in self._spread_term(item, local)]
+            case s.Binary(operator="+") if self._is_list(tree.left, local):
+                sides = [self.term(side, local) for side in (tree.left, tree.right)]
+                if isinstance(sides[1], Row | list):
+                    return self.elements(sides[0]) + self.elements(sides[1])
+            case s.Index(subscripts=(subscript,)):
+                return self._item(self._structure(tree.value, local), subscript, local)
+            case s.Call(arguments=(first, *rest)) if not isinstance(first, s.Star | s.Keyword):
+                return self._fact(tree.callee.text, first, rest, local)
+        return _NO_TERM
+
+    def _is_list(self, tree: s.Syntax, local: Locals) -> bool:
+        return isinstance(self._structure(tree, local), Row | list)
+
+    def _spread_term(self, item: s.Syntax, local: Locals) -> list[Any]:
+        if not isinstance(item, s.Star):
+            return [self.term(item, local)]
+        many = self.term(item.value, local)
+        return [] if is_absent(many) else self.elements(many)
+
+    def _item(self, whole: Any, subscript: s.Syntax, local: Locals) -> Any:
+        if isinstance(whole, dict):
+            return whole.get(self._value(subscript, local))
+        if isinstance(whole, Row | list) or (isinstance(whole, Value) and whole.listed):
+            items, key = self.elements(whole), self._value(subscript, local)
+            if isinstance(key, int) and not -len(items) <= key < len(items):
+                raise Unknown("index out of range")
+            if isinstance(key, int) or (isinstance(key, slice) and not isinstance(whole, Value)):
+                return items[key]
+        return _NO_TERM
+
+    def _fact(self, function: str, first: s.Syntax, rest: list[s.Syntax], local: Locals) -> Any:
+        """What a function tells about its first argument without reading all of it."""
+        if function not in _FACTS:
+            return _NO_TERM
+        match function, self._structure(first, local):
+            case "static", Value() as value:
+                return value.constant
+            case "known" | "static" | "readers", _:
+                raise Undecided
+            case _, term if term is _NO_TERM:
+                return _NO_TERM
+            case "present", term:
+                return not is_absent(term)
+            case "default", term if rest:
+                return self.term(rest[0], local) if is_absent(term) else term
+            case "len", Row() as row:
+                return row.length
+            case "list", Row() as row:
+                return row
+            case "len", list() as items:
+                return len(items)
+            case _, Value() as value:
+                return self._of_value(function, value)
+        return _NO_TERM
+
+    def _of_value(self, function: str, value: Value) -> Any:
+        match function:
+            case "rank":
+                return value.rank
+            case "shape":
+                return value.row
+            case "dtype":
+                return value.dtype
+            case "size":
+                return value.size()
+            case "bytes":
+                return value.size() * value.numpy_dtype().itemsize
+            case "len" if value.rank.get():
+                return value.dim(0)
+            case "list" | "elements" if value.listed:
+                if function == "list":
+                    value.constant.set(True)
+                return value.items() if value.rank.peek() == 0 else value.vector()
+            case "op":
+                return value.producer
+            case "opset":
+                return self.sketch.opset
+        return _NO_TERM
+
+
+_FACTS = {
+    *("rank", "shape", "dtype", "size", "bytes", "len", "list", "elements"),
+    *("present", "default", "known", "static", "readers", "op", "opset"),
+}

@@ -1,0 +1,109 @@
+"""What follows from an op's schema alone: the opsets that can hold a node, and its types."""
+
+from functools import cache
+
+import onnx
+from onnx.defs import OpSchema
+from onnx_ir import DataType
+
+from rewrite.engine.equivalence.oracle import CannotRun, Oracle
+from rewrite.engine.fuzz.ops import TABLE, Op
+from rewrite.engine.fuzz.sketch import DTYPES
+from rewrite.engine.fuzz.solver import Variable
+from rewrite.engine.language import schemas
+from rewrite.engine.language.dtypes import DTYPES as NAMED_DTYPES
+from rewrite.engine.ort import ort
+
+OLDEST_OPSET = 7
+
+
+@cache
+def opsets() -> range:
+    """The opsets that both rules and the oracle cover."""
+    for newest in range(onnx.defs.onnx_opset_version(), OLDEST_OPSET, -1):
+        header = f'<ir_version: 10, opset_import: ["" : {newest}]>'
+        try:
+            Oracle(onnx.parser.parse_model(header + "g (float x) => (float y) { y = Neg(x) }"))
+        except CannotRun:
+            continue
+        break
+    return range(OLDEST_OPSET, newest + 1)
+
+
+def warm_up() -> None:
+    """Fill the caches once, before processes are forked."""
+    opsets()
+    _kernels()
+
+
+def as_attributes(op: Op, opset: int) -> dict[int, str]:
+    """The positions of the inputs that are attributes at that opset, with their names."""
+    schema = op.schema_at(opset)
+    moved = schemas.MOVED.get(op.name, {})
+    return {at: name for name, at in moved.items() if name in schemas.attributes_of(schema)}
+
+
+def can_hold(op: Op, opset: int) -> bool:
+    schema = schemas.at_opset(("", op.name), opset)
+    if schema is None or schema.deprecated or opset < TABLE[op.name].since:
+        return False
+    moved = as_attributes(op, opset)
+    given = {at: value for at, value in enumerate(op.inputs) if value}
+    return (
+        len(op.inputs) >= schema.min_input
+        and not (op.fused and moved.keys() & given.keys())
+        and len(op.outputs) <= schema.max_output
+        and all(not v.computed if at in moved else at < schema.max_input for at, v in given.items())
+    )
+
+
+def constrain_types(op: Op) -> None:
+    """Values of one type variable have one type, for which ONNX Runtime has a kernel."""
+    moved = as_attributes(op, op.opset)
+    ties: dict[str, Variable] = {}
+    for side, values in enumerate((op.inputs, op.outputs)):
+        for at, value in enumerate(values):
+            if value is None:
+                continue
+            is_attribute = not side and at in moved
+            name, allowed = _formal(op.today if is_attribute else op.schema, side, at)
+            value.dtype.within(allowed)
+            if "(" not in name:  # a type variable, not a fixed type such as tensor(int64)
+                value.dtype.set(ties.setdefault(name, value.dtype))
+            if is_attribute:
+                value.constant.set(True)
+                if op.name == "Slice":
+                    value.dtype.set(DataType.INT64)
+
+
+@cache
+def _formal(schema: OpSchema, side: int, position: int) -> tuple[str, frozenset[DataType]]:
+    formals = schema.outputs if side else schema.inputs
+    formal = formals[min(position, len(formals) - 1)]
+    allowed = _named(formal.types)
+    kernels = [
+        _named(types[formal.type_str])
+        for versions, types in _kernels().get(schema.name, [])
+        if schema.since_version in versions and formal.type_str in types
+    ]
+    if kernels:
+        implemented = frozenset().union(*kernels)
+        # A session computes float16 in float32 where it has no kernel.
+        allowed &= implemented | ({DataType.FLOAT16} if DataType.FLOAT in implemented else set())
+    return formal.type_str, allowed
+
+
+def _named(types: set[str] | list[str]) -> frozenset[DataType]:
+    names = (text.removeprefix("tensor(").removesuffix(")") for text in types)
+    return frozenset(NAMED_DTYPES[name] for name in names if NAMED_DTYPES.get(name) in DTYPES)
+
+
+@cache
+def _kernels() -> dict[str, list[tuple[range, dict[str, list[str]]]]]:
+    found: dict[str, list[tuple[range, dict[str, list[str]]]]] = {}
+    for kernel in ort.capi._pybind_state.get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider" and not kernel.domain:
+            first, last = kernel.version_range
+            entry = range(first, last + 1), kernel.type_constraints
+            found.setdefault(kernel.op_name, []).append(entry)
+    return found

@@ -1,0 +1,274 @@
+"""A small constraint solver, whose constraints are plain functions.
+
+A constraint reads variables with `get`, which suspends it until the variable has a value; it is
+then run again from the top. It equates variables with `set`, and rejects what it sees with
+`check`. The solver gives values to the variables that constraints wait for, earliest constraint
+first. Every fact records the decisions that it follows from, as bits of an integer, so after a
+conflict the search jumps back to the latest decision that had a part in it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rewrite.engine.fuzz.choices import Choices, Key
+
+Options = Callable[[], Iterable[Any]]
+
+
+class Blocked(Exception):
+    """The running constraint needs a variable that has no value yet."""
+
+    def __init__(self, variable: Variable, options: Options | None) -> None:
+        self.variable = variable
+        self.options = options
+
+
+class Conflict(Exception):
+    """The running constraint cannot hold."""
+
+
+class Variable:
+    """An unknown. Equated variables form a tree, whose root holds the value."""
+
+    __slots__ = ("domains", "key", "options", "parent", "solver", "value", "waiting", "why")
+
+    def __init__(self, solver: Solver, key: Key, options: Options, domain: Container[Any] | None):
+        self.solver = solver
+        self.key = key
+        self.options = options
+        self.domains: tuple[Container[Any], ...] = () if domain is None else (domain,)
+        self.parent: Variable | None = None
+        self.value: Any = None
+        self.why = 0
+        self.waiting: tuple[_Constraint, ...] = ()
+
+    def root(self) -> Variable:
+        variable = self
+        self.solver.why |= variable.why
+        while variable.parent is not None:
+            variable = variable.parent
+            self.solver.why |= variable.why
+        return variable
+
+    def get(self, options: Options | None = None) -> Any:
+        """The value. Should it be still open, `options` are tried before the variable's own."""
+        value = self.root().value
+        if value is None:
+            raise Blocked(self, options)
+        return value
+
+    def peek(self) -> Any:
+        """The value or None. A constraint that then blocks also wakes when this gets a value."""
+        root = self.root()
+        if root.value is None:
+            self.solver.peeked.append(root)
+        return root.value
+
+    def set(self, other: Any) -> None:
+        """Equate with a value or another variable."""
+        solver, root = self.solver, self.root()
+        if isinstance(other, Variable):
+            twin = other.root()
+            if twin is root:
+                return
+            if twin.value is None and root.value is None:
+                solver.change(twin, "parent", root)
+                solver.change(twin, "why", solver.why)
+                solver.change(root, "why", solver.why)
+                solver.change(root, "waiting", root.waiting + twin.waiting)
+                new = tuple(domain for domain in twin.domains if domain not in root.domains)
+                solver.change(root, "domains", root.domains + new)
+                return
+            root, other = (twin, root.value) if twin.value is None else (root, twin.value)
+        if root.value is not None:
+            check(root.value == other)
+            return
+        check(root.admits(other))
+        solver.change(root, "value", other)
+        solver.change(root, "why", solver.why)
+        solver.awake.extend(root.waiting)
+
+    def within(self, domain: Container[Any]) -> Variable:
+        root = self.root()
+        if root.value is not None:
+            check(root.value in domain)
+        elif domain not in root.domains:
+            self.solver.change(root, "domains", (*root.domains, domain))
+            self.solver.change(root, "why", self.solver.why)
+        return self
+
+    def admits(self, value: Any) -> bool:
+        return all(value in domain for domain in self.domains)
+
+
+def check(condition: object) -> None:
+    if not condition:
+        raise Conflict
+
+
+@dataclass(eq=False, slots=True)
+class _Constraint:
+    run: Callable[[], object]
+    group: int
+    why: int
+    done: bool = False
+    posted: int = 0  # constraints that earlier runs of this one have posted
+    needs: Variable | None = None
+    options: Options | None = None
+    read: int = 0  # the decisions behind what it had read when it blocked
+
+
+@dataclass(slots=True)
+class _Decision:
+    variable: Variable
+    options: Iterator[Any]
+    mark: int  # the trail's length before it
+    cursor: tuple[int, int]
+    conflicts: int
+
+
+class Solver:
+    def __init__(self, choices: Choices) -> None:
+        self.choices = choices
+        self.why = 0
+        self.peeked: list[Variable] = []
+        self.awake: list[_Constraint] = []
+        self.blame: Counter[object] = Counter()  # conflicts, by the label of the group
+        self.gave_up = False
+        self._variables: dict[Key, Variable] = {}
+        self._groups: list[_Group] = []
+        self._trail: list[tuple[object, str, object]] = []
+        self._running: _Constraint | None = None
+        self._posted = 0
+
+    def variable(
+        self, key: Key, options: Options, domain: Container[Any] | None = None
+    ) -> Variable:
+        """The variable of that name, made on first use."""
+        if key not in self._variables:
+            self._variables[key] = Variable(self, key, options, domain)
+        return self._variables[key]
+
+    def require(self, label: object, run: Callable[[], object]) -> None:
+        """Add a constraint, before solving."""
+        constraint = _Constraint(run, len(self._groups), 0)
+        self._groups.append(_Group(label, (constraint,)))
+        self.awake.insert(0, constraint)
+
+    def post(self, run: Callable[[], object]) -> None:
+        """From inside a constraint, add another that blocks on its own."""
+        parent = self._running
+        assert parent is not None
+        self._posted += 1
+        if self._posted > parent.posted:
+            self.change(parent, "posted", self._posted)
+            constraint = _Constraint(run, parent.group, self.why)
+            group = self._groups[parent.group]
+            self.change(group, "constraints", (*group.constraints, constraint))
+            self.awake.append(constraint)
+
+    def change(self, holder: object, name: str, value: object) -> None:
+        self._trail.append((holder, name, getattr(holder, name)))
+        setattr(holder, name, value)
+
+    def solve(self, budget: int) -> bool:
+        """Satisfy every constraint, unless that takes more than `budget` conflicts."""
+        decisions: list[_Decision] = []
+        conflict = self._propagate()
+        while True:
+            if conflict is None:
+                if not (decision := self._next(decisions[-1].cursor if decisions else (0, 0))):
+                    self.choices.made.update(
+                        (each.variable.key, each.variable.root().value) for each in decisions
+                    )
+                    return True
+                decisions.append(decision)
+            elif conflict == 0:
+                return False
+            elif (budget := budget - 1) < 0:
+                self.gave_up = True
+                return False
+            else:
+                del decisions[conflict.bit_length() :]
+                decisions[-1].conflicts |= conflict ^ (1 << len(decisions) - 1)
+            conflict = self._advance(decisions[-1], 1 << len(decisions) - 1)
+
+    def _next(self, cursor: tuple[int, int]) -> _Decision | None:
+        """A decision on the variable that the earliest unfinished constraint waits for."""
+        first, index = cursor
+        for number in range(first, len(self._groups)):
+            constraints = self._groups[number].constraints
+            for position in range(index if number == first else 0, len(constraints)):
+                constraint = constraints[position]
+                if not constraint.done:
+                    assert constraint.needs is not None
+                    variable = constraint.needs
+                    options = self.choices.ordered(variable.key, self._options(constraint))
+                    mark = len(self._trail)
+                    return _Decision(variable, options, mark, (number, position), constraint.read)
+        return None
+
+    def _options(self, first: _Constraint) -> Iterator[Any]:
+        """What the waiting constraints suggest, then the variable's own options."""
+        assert first.needs is not None
+        variable, root = first.needs, first.needs.root()
+        others = [c for c in root.waiting if not c.done and c.needs and c.needs.root() is root]
+        # Guards and later ops come last among the constraints, and know best what they need.
+        ranked = sorted(dict.fromkeys([first, *others]), key=lambda c: -c.group)
+        for options in [*(c.options for c in ranked if c.options), variable.options]:
+            try:
+                yield from options()
+            except (Blocked, Conflict):
+                continue
+
+    def _advance(self, decision: _Decision, bit: int) -> int | None:
+        """Try the decision's next option. Returns the decisions behind a conflict, if any."""
+        trail = self._trail
+        while len(trail) > decision.mark:
+            setattr(*trail.pop())
+        self.why = 0
+        root = decision.variable.root()
+        value = next((option for option in decision.options if root.admits(option)), None)
+        decision.conflicts |= self.why & (bit - 1)
+        if value is None:
+            return decision.conflicts
+        self.why = bit
+        root.set(value)
+        return self._propagate()
+
+    def _propagate(self) -> int | None:
+        while self.awake:
+            constraint = self._running = self.awake.pop()
+            if constraint.done:
+                continue
+            self.why, self._posted = constraint.why, 0
+            self.peeked.clear()
+            try:
+                constraint.run()
+            except Blocked as blocked:
+                self.change(constraint, "needs", blocked.variable)
+                self.change(constraint, "options", blocked.options)
+                for variable in (blocked.variable, *self.peeked):
+                    root = variable.root()
+                    if constraint not in root.waiting:
+                        self.change(root, "waiting", (*root.waiting, constraint))
+                self.change(constraint, "read", self.why)
+            except Conflict:
+                self.blame[self._groups[constraint.group].label] += 1
+                self.awake.clear()
+                return self.why
+            else:
+                self.change(constraint, "done", True)
+        return None
+
+
+@dataclass(eq=False, slots=True)
+class _Group:
+    """A constraint and all that it has posted."""
+
+    label: object
+    constraints: tuple[_Constraint, ...]

@@ -1,0 +1,169 @@
+"""Apply one rule, as written, to one case, and judge the result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+
+from rewrite.engine.equivalence.contracts import Broken, Comparison, Holds
+from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle, one_line
+from rewrite.engine.fuzz.cases import Case
+from rewrite.engine.fuzz.report import undeclared
+from rewrite.engine.graph.editor import Editor
+from rewrite.engine.graph.files import to_proto
+from rewrite.engine.language.rule import Rule
+from rewrite.engine.rewriting.attempt import Firing, attempt
+from rewrite.engine.rewriting.functions import FusedFunctions
+from rewrite.engine.rewriting.matcher import Matcher
+from rewrite.engine.rewriting.miss import Cause, Miss
+from rewrite.grammar.errors import RewriteError
+
+# Called before each step that could take the process down. False: it did, so leave the step out.
+Checkpoint = Callable[[], bool]
+
+# ONNX Runtime has few kernels for these types, and fewer still at old opsets.
+_RARE_TYPES = {ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.UINT32, ir.DataType.UINT64}
+_RECENT_OPSET = 18
+
+CRASHES = "the result crashes ONNX Runtime, or never ends"
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The rule fired and kept its promise. `drift` is quantized values up less those down."""
+
+    drift: int = 0
+    feed: Feed | None = None  # an input on which values moved that way
+    rewritten: onnx.ModelProto | None = None
+
+
+@dataclass(frozen=True)
+class Skipped:
+    reason: str
+    noteworthy: bool = False
+
+
+@dataclass(frozen=True)
+class Refuted:
+    reason: str
+    feed: Feed
+    rewritten: onnx.ModelProto | None = None
+
+
+Outcome = Counted | Skipped | Refuted
+
+
+def first_firing(
+    editor: Editor, rule: Rule, root: str | None = None, as_written: bool = True
+) -> Firing | list[Miss]:
+    matcher, functions = Matcher(editor, rule), FusedFunctions(editor.model)
+    misses: list[Miss] = []
+    for node in reversed(list(editor.nodes())):
+        if root is None or any(output.name == root for output in node.outputs):
+            if isinstance(outcome := attempt(matcher, node, functions, as_written), Firing):
+                return outcome
+            misses += outcome
+    return misses
+
+
+def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outcome:
+    try:
+        rewritten = _rewritten(rule, case)
+    except Exception as error:  # a fault of the rule or the engine, unless the case is invalid
+        whose = "" if isinstance(error, RewriteError) else f"{type(error).__name__}: "
+        rewritten = Refuted(f"applying the rule fails: {whose}{error}", case.feeds[0])
+    if isinstance(rewritten, Skipped):
+        return rewritten
+    if not checkpoint():
+        return Skipped("the original crashes ONNX Runtime")
+    try:
+        original = Oracle(case.model)
+        runs = _runs(original, case)
+    except CannotRun as error:
+        return Skipped(f"the original cannot run: {error}")
+    if isinstance(rewritten, Refuted):
+        outcome: Outcome = rewritten
+    elif not checkpoint():
+        outcome = Refuted(CRASHES, runs[0][0], rewritten)
+    else:
+        outcome = _judge(rule, original, rewritten, runs)
+    if isinstance(outcome, Refuted) and (fault := _invalid(case.model)):
+        return Skipped(f"the original is invalid: {fault}")
+    return outcome
+
+
+def _rewritten(rule: Rule, case: Case) -> onnx.ModelProto | Skipped | Refuted:
+    editor = Editor(ir.from_proto(case.model), ("constant-folding", "common-subexpressions"))
+    firing = first_firing(editor, rule, case.root)
+    if isinstance(firing, Firing):
+        if not firing.commit():
+            return Skipped("the rewrite changes nothing")
+        editor.tidy()
+        editor.finish()
+        return to_proto(editor.model)
+    for miss in firing:
+        if miss.cause == Cause.INVALID:
+            return Refuted(f"the result is invalid: {miss.reason}", case.feeds[0])
+    return Skipped(firing[0].reason if firing else "the pattern does not match")
+
+
+def _runs(original: Oracle, case: Case) -> list[tuple[Feed, list[Array]]]:
+    """The original's results. Only the first feed is sure to suit it."""
+    first, *others = case.feeds
+    runs = [(first, original.run(first))]
+    if case.shapes and tuple(array.shape for array in runs[0][1]) != case.shapes:
+        raise CannotRun("ONNX Runtime gives it a shape that its schema does not")
+    for feed in others:
+        try:
+            runs.append((feed, original.run(feed)))
+        except CannotRun:
+            continue
+    return runs
+
+
+def _judge(
+    rule: Rule, original: Oracle, rewritten: onnx.ModelProto, runs: list[tuple[Feed, list[Array]]]
+) -> Outcome:
+    fault = _invalid(rewritten)
+    try:
+        # Without its declared outputs, an invalid result may yet show what it computes instead.
+        result = Oracle(undeclared(rewritten) if fault else rewritten)
+    except CannotRun as error:
+        if not fault and error.lacks_kernel and _seldom_met(original.model):
+            return Skipped(f"ONNX Runtime cannot run the result for some types: {error}", True)
+        reason = f"is invalid: {fault}" if fault else f"does not load in ONNX Runtime: {error}"
+        return Refuted(f"the result {reason}", runs[0][0], rewritten)
+    comparison = Comparison(original, result, rule.equivalence)
+    drifts: list[tuple[int, Feed]] = []
+    why = ""
+    for feed, want in runs:
+        match comparison.check(feed, want):
+            case Broken(reason):
+                return Refuted(reason, feed, rewritten)
+            case Holds(up, down):
+                drifts.append((up - down, feed))
+            case void:
+                why = void.reason
+    if fault:
+        return Refuted(f"the result is invalid: {fault}", runs[0][0], rewritten)
+    if not drifts:
+        return Skipped(why)
+    drift = sum(each for each, _ in drifts)
+    return Counted(drift, max(drifts, key=lambda pair: pair[0] * drift)[1], rewritten)
+
+
+def _invalid(model: onnx.ModelProto) -> str:
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return one_line(error)
+    return ""
+
+
+def _seldom_met(model: onnx.ModelProto) -> bool:
+    graph = model.graph
+    types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    types |= {tensor.data_type for tensor in graph.initializer}
+    opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
+    return opset < _RECENT_OPSET or not types.isdisjoint(_RARE_TYPES)

@@ -1,0 +1,294 @@
+"""Turn a rule's pattern into one graph structure: pick among its alternatives and make its nodes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from rewrite.engine.fuzz.choices import Key
+from rewrite.engine.fuzz.ops import TABLE, Op
+from rewrite.engine.fuzz.sketch import Sketch, Value
+from rewrite.engine.fuzz.solver import check
+from rewrite.engine.language import patterns as p
+from rewrite.engine.language import schemas
+from rewrite.engine.language.rule import Rule
+
+_ANY_FUSED = ((schemas.FUSED_DOMAIN, "Any"),)
+_RECURSIONS = 7  # after which a recursive pattern takes its way out
+# What `Any` is most often, since these are what rules on any op are most likely to get wrong.
+_COMMON = ("Add", "Mul", "Relu", "Conv", "MatMul", "Concat", "Reshape", "Transpose", "Softmax")
+
+
+class NotInTable(Exception):
+    def __init__(self, op: p.Op) -> None:
+        super().__init__(op)
+        self.op = op
+
+
+@dataclass
+class Frame:
+    """The names and values of the rule itself, or of one use of a named pattern."""
+
+    use: p.Use | None = None
+    caller: Frame | None = None
+    path: Key = ()
+    names: dict[str, Any] = field(default_factory=dict)
+    built: dict[p.Input, Any] = field(default_factory=dict)
+
+    def home(self, name: str) -> Frame:
+        frame = self
+        while frame.use and frame.caller and name not in frame.use.fresh:
+            frame = frame.caller
+        return frame
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a part of the pattern asks of a value or an op."""
+
+    pattern: p.Tensor | p.Literal | p.Node
+    subject: Any
+    frame: Frame
+
+
+def in_table(op: p.Op) -> bool:
+    return not op[0] and op[1] in TABLE
+
+
+def is_any(node: p.Node) -> bool:
+    return node.ops in ((), (("", "Any"),), _ANY_FUSED)
+
+
+@cache
+def _extent(pattern: p.Pattern) -> tuple[bool, int]:
+    """Whether a pattern recurses, and how many nodes it has."""
+    parts = list(p.walk(pattern))
+    recurses = any(isinstance(part, p.Use) and part.recursive for part in parts)
+    return recurses, sum(isinstance(part, p.Node) for part in parts)
+
+
+@cache
+def _named_once(rule: Rule) -> dict[str, p.Named]:
+    parts = p.walk(rule.pattern, *rule.others)
+    named = [(part.tensor.name, part) for part in parts if isinstance(part, p.Named)]
+    counts = Counter(name for name, _ in named)
+    return {name: part for name, part in named if name and counts[name] == 1}
+
+
+class Unfolding:
+    """Raises Conflict if the alternatives that it picks do not go together."""
+
+    def __init__(self, rule: Rule, sketch: Sketch) -> None:
+        self.rule = rule
+        self.sketch = sketch
+        self.choices = sketch.choices
+        self.top = Frame()
+        self.ops: list[Op] = []  # each after those that it reads
+        self.demands: list[Demand] = []
+        self.labels: dict[Value, str] = {}
+        self._recursions = 0
+        self._open: set[p.Named] = set()
+        self.root = self._value(rule.pattern, self.top, ("root",))
+        check(self.root.computed)
+        for index, other in enumerate(rule.others):
+            self._value(other, self.top, ("line", index))
+
+    def _value(self, pattern: p.Pattern, frame: Frame, key: Key) -> Value:
+        while frame.use and frame.caller and pattern in frame.use.arguments:
+            frame = frame.caller
+        if isinstance(pattern, p.Use | p.Choice | p.Tensor):
+            return self._build(pattern, frame, key)
+        if pattern not in frame.built:
+            frame.built[pattern] = self._build(pattern, frame, key)
+        built: Value | Op = frame.built[pattern]
+        return built.y if isinstance(built, Op) else built
+
+    def _build(self, pattern: p.Pattern, frame: Frame, key: Key) -> Any:
+        match pattern:
+            case p.Tensor():
+                return self._fit(pattern, self._variable(pattern, frame, key), frame)
+            case p.Literal():
+                value = self.sketch.value(key)
+                value.must_be_constant, value.listed = True, isinstance(pattern.value, tuple)
+                self.demands.append(Demand(pattern, value, frame))
+                return value
+            case p.Named():
+                self._open.add(pattern)
+                value = self._value(pattern.pattern, frame, key)
+                self._open.discard(pattern)
+                return self._fit(pattern.tensor, value, frame)
+            case p.Choice():
+                return self._value(self._option(pattern, key), frame, (*key, "|"))
+            case p.Output():
+                return self._op(pattern.node, frame, key).outputs[pattern.index]
+            case p.Use():
+                self._recursions += pattern.recursive
+                check(self._recursions < 10 * _RECURSIONS)
+                return self._value(pattern.body, Frame(pattern, frame, key), key)
+            case p.Node():
+                return self._node(pattern, frame, key)
+
+    def _op(self, node: p.Node, frame: Frame, key: Key) -> Op:
+        self._value(node, frame, key)
+        op: Op = frame.built[node]
+        return op
+
+    def _option(self, choice: p.Choice, key: Key) -> p.Pattern:
+        options = sorted(choice.options, key=_extent)
+        check(options)
+        ways_on = sum(_extent(option)[0] for option in options)
+        if ways_on in (0, len(options)):
+            return self.choices.choose((*key, "option"), options)
+        onward = 2.0 * max(0.0, 1 - self._recursions / _RECURSIONS) / ways_on
+        weights = [
+            onward if _extent(option)[0] else 1 / (len(options) - ways_on) for option in options
+        ]
+        return self.choices.choose((*key, "option"), options, weights)
+
+    def _variable(self, tensor: p.Tensor, frame: Frame, key: Key) -> Value:
+        if tensor.name is None:
+            return self.sketch.value(key)
+        home = frame.home(tensor.name)
+        if tensor.name in home.names:
+            check(isinstance(home.names[tensor.name], Value))
+            bound: Value = home.names[tensor.name]
+            return bound
+        definition = _named_once(self.rule).get(tensor.name)
+        if definition and definition not in self._open:  # read before the place that names it
+            return self._value(definition, home, key)
+        return self.sketch.value((*home.path, tensor.name))
+
+    def _fit(self, tensor: p.Tensor, value: Value, frame: Frame) -> Value:
+        self._bind(tensor.name, value, frame)
+        if tensor.const:
+            check(not value.computed)
+            value.must_be_constant = True
+        if tensor.dtypes is not None or tensor.shape is not None:
+            self.demands.append(Demand(tensor, value, frame))
+        return value
+
+    def _bind(self, name: str | None, thing: Any, frame: Frame) -> None:
+        if name is not None:
+            check(frame.home(name).names.setdefault(name, thing) == thing)
+            if isinstance(thing, Value):
+                self.labels.setdefault(thing, name.partition("#")[0])
+
+    def _node(self, node: p.Node, frame: Frame, key: Key) -> Op:
+        name = self._op_name(node, key)
+        schema = schemas.today(("", name))
+        assert schema is not None
+        needed = max(schema.min_input, TABLE[name].inputs)
+        inputs: list[Value | None] = []
+        for index, part in enumerate(node.inputs):
+            later = node.inputs[index + 1 :]
+            match part:
+                case p.Rest():
+                    fixed = len(inputs) + sum(not isinstance(each, p.Rest) for each in later)
+                    last = not any(isinstance(each, p.Rest) for each in later)
+                    least = max(0, needed - fixed) if last else 0
+                    most = min(least + 2 + last, schema.max_input - fixed)
+                    inputs += self._rest(part, frame, (*key, index), range(least, most + 1))
+                case p.Optional():
+                    required = len(inputs) < schema.min_input
+                    inputs.append(self._optional(part.pattern, frame, (*key, index), required))
+                case _:
+                    inputs.append(self._value(part, frame, (*key, index)))
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        check(schema.min_input <= len(inputs) <= schema.max_input)
+        if len(inputs) == 2 and ("", name) in schemas.COMMUTATIVE:
+            inputs = inputs[:: -1 if self.choices.chance((*key, "swapped"), 0.3) else 1]
+        free = schemas.attributes_of(schema) if node.rest else node.attributes
+        op = Op(self.sketch, key, name, inputs, self._outputs(node, name, frame, key), free)
+        op.fused = node.ops == _ANY_FUSED or (
+            not node.ops and not node.attributes and self.choices.chance((*key, "fused"), 0.1)
+        )
+        if name == "If":
+            check(not op.fused)
+            op.captured = self.sketch.value((*key, "captured"))
+        if node.label:
+            self._bind(node.label, name, self.top)
+        self.ops.append(op)
+        self.demands.append(Demand(node, op, frame))
+        return op
+
+    def _op_name(self, node: p.Node, key: Key) -> str:
+        if node.label in self.top.names:
+            chosen: str = self.top.names[node.label]
+            return chosen
+        if not is_any(node):
+            op = self.choices.choose((*key, "op"), node.ops) if node.ops[1:] else node.ops[0]
+            if not in_table(op):
+                raise NotInTable(op)
+            return op[1]
+        names = _fitting_any(node)
+        common = [name for name in _COMMON if name in names]
+        if common and not self.choices.chance((*key, "rare"), 0.75):
+            return self.choices.choose((*key, "common op"), common)
+        check(names)
+        return self.choices.choose((*key, "op"), names)
+
+    def _outputs(self, node: p.Node, name: str, frame: Frame, key: Key) -> list[Value]:
+        counts = TABLE[name].outputs
+        binds = [bind for bind in node.outputs if isinstance(bind, p.Bind)]
+        count = len(binds) or counts[0]
+        if not binds and counts[1:]:
+            count = self.choices.choose((*key, "outputs"), counts, [1.0] * len(counts))
+        outputs = [self.sketch.value((*key, "output", index)) for index in range(count)]
+        for output in outputs:
+            output.producer = name
+        for bind, output in zip(node.outputs, outputs, strict=False):
+            self._bind(bind.name, outputs if isinstance(bind, p.BindMany) else output, frame)
+        return outputs
+
+    def _optional(self, pattern: p.Pattern, frame: Frame, key: Key, needed: bool) -> Value | None:
+        if isinstance(pattern, p.Choice) and not pattern.options:
+            return None
+        name = pattern.name if isinstance(pattern, p.Tensor) else None
+        if name and name in frame.home(name).names:
+            present = frame.home(name).names[name] is not None
+        else:
+            present = needed or self.choices.chance((*key, "present"), 0.6)
+        if present:
+            return self._value(pattern, frame, key)
+        self._bind(name, None, frame)
+        return None
+
+    def _rest(self, rest: p.Rest, frame: Frame, key: Key, counts: range) -> list[Value]:
+        name = rest.tensor.name
+        if rest.source:
+            return self._op(rest.source, frame, key).outputs
+        if name and name in frame.home(name).names:
+            values: list[Value] = frame.home(name).names[name]
+        else:
+            check(counts)
+            weights = [(1.0, 1.0, 0.5, 0.2)[count - counts[0]] for count in counts]
+            count = self.choices.choose((*key, "count"), counts, weights)
+            values = [self.sketch.value((*key, "each", index)) for index in range(count)]
+            self._bind(name, values, frame)
+        each = p.Tensor(rest.span, None, rest.tensor.const, rest.tensor.dtypes, rest.tensor.shape)
+        return [self._fit(each, value, frame) for value in values]
+
+
+@cache
+def _fitting_any(node: p.Node) -> list[str]:
+    """The ops of the table that can have this node's inputs, outputs and attributes."""
+    least = sum(not isinstance(part, p.Optional | p.Rest) for part in node.inputs)
+    unbounded = any(isinstance(part, p.Rest) for part in node.inputs)
+
+    def fits(name: str) -> bool:
+        if (schema := schemas.today(("", name))) is None:
+            return False
+        attributes = schemas.attributes_of(schema)
+        required = {key for key, formal in attributes.items() if formal.required}
+        return (
+            least <= schema.max_input
+            and (unbounded or len(node.inputs) >= schema.min_input)
+            and len(node.outputs) <= max(TABLE[name].outputs)
+            and node.attributes.keys() <= attributes.keys()
+            and (node.rest is not None or required <= node.attributes.keys())
+        )
+
+    return sorted(filter(fits, TABLE))
