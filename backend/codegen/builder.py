@@ -19,7 +19,11 @@ from rewrite.backend.codegen.types import BOOL, I8, I32, I64, PTR, U8, Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import ENTRY, Arg, Param, Upcoming
 
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_ATTRIBUTES = (
+    'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" '
+    'alignstack(64) "stackrealign"'  # or every spilt vector straddles two cache lines
+)
+_NO_EFFECTS = "nounwind willreturn memory(none)"
 # Loops are unrolled and vectorised here, by design; LLVM is told to leave them alone.
 _METADATA = """!0 = !{}
 !1 = !{!"llvm.loop.unroll.disable"}
@@ -254,7 +258,7 @@ class Builder(Instructions):
             self.lines.append(f"  store {value}, {address}, align 1")
         elif isinstance(count, int) and count <= 0:
             return
-        elif isinstance(count, int) and not self._has_masks(type):
+        elif isinstance(count, int) and (count.bit_count() == 1 or not self._has_masks(type)):
             self.store(self.slice(value, 0, count), address)
         elif type.lanes == 1:
             with self.when(self.index(count) > 0):
@@ -263,6 +267,13 @@ class Builder(Instructions):
             self.masked_store(value, address, self.lane_mask(type.lanes, count))
 
     def masked_store(self, value: Value, address: Value, mask: Value) -> None:
+        if self.avx512 and value.type.is_integer:
+            # LLVM 22 writes a whole untruncated element for a truncating store whose mask it can
+            # see to have one lane. An empty asm statement hides the mask from it.
+            word = Type("uint", mask.type.lanes)
+            bits = self.convert(self.bitcast(mask, word), I64)
+            hidden = self.pure(I64, f'call i64 asm "", "=r,0"({bits}) {_NO_EFFECTS}')
+            mask = self.bitcast(self.convert(hidden, word), BOOL)
         self.call_void(f"llvm.masked.store.{value.type.suffix}.p0", value, address, mask)
 
     def _has_masks(self, type: Type) -> bool:

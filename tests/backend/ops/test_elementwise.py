@@ -174,3 +174,11 @@ def test_what_cannot_be_done_exactly_is_declined():
     body = body_of(model_of("y = QuantizeLinear<block_size=2>(x, s, z)", feeds, constants), feeds)
     refusal = ops.lower(body, {body.inputs[0]: Layout.dense((4, 4))}, target_for())
     assert "not one for each index" in refusal.reason
+
+
+@every_isa
+@pytest.mark.parametrize("width", [33, 41, 4097])
+def test_a_narrowing_store_of_one_last_lane_writes_no_more(isa, width):
+    feeds = {"x": sample(np.random.default_rng(0), (2, width), "int64") >> 54}
+    text = "a = Add(x, k) c = Clip(a, low, high) y = Cast<to=3>(c) w = Cast<to=6>(c)"
+    check(text, feeds, {"k": np.arange(width), "low": -128, "high": 127}, outputs="y w", isa=isa)
