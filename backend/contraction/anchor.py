@@ -85,9 +85,8 @@ def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsuppo
             form = replace(form, columns=Window(0, 0), unit=unit)
     elif spatial == 1 and 2 in data.varying:
         form = replace(form, columns=replace(columns, size=0, out=0))
-    elif groups == columns.dilation == 1 and channels <= MAX_PLANAR_CHANNELS:
-        if given.is_row_major and not given.same(layout):
-            layout, form = Layout.dense(data.shape), replace(form, column_stride=1, planar=True)
+    elif groups == columns.dilation == 1 and _is_image(given):
+        layout, form = Layout.dense(data.shape), replace(form, column_stride=1, planar=True)
 
     def arrange(own: Layout) -> Layout:
         if spatial == 2:
@@ -99,6 +98,11 @@ def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsuppo
     return Contraction(
         label, body, result, *operands, form, columns, batches, *layouts, axes, arrange
     )
+
+
+def _is_image(layout: Layout) -> bool:
+    few_planes = layout.shape[1] <= MAX_PLANAR_CHANNELS and layout.is_row_major
+    return few_planes and not layout.same(Layout.channels_last(layout.shape))
 
 
 def _product(body: Body, node: Node, given: Layout) -> Contraction:

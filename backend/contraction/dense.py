@@ -9,10 +9,11 @@ from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import packed_ones
+from rewrite.backend.contraction.prefetching import Stream, choose_stream
 from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.schedule import Schedule
 from rewrite.backend.contraction.staging import Converter, data_zero_arg, greatest, least, within
-from rewrite.backend.contraction.tiles import LINE
+from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
 from rewrite.backend.target import Target
 
@@ -21,7 +22,9 @@ def dense_kernel(
     found: Contraction, plan: Schedule, weights: Arg, tail: Tail, target: Target
 ) -> Kernel:
     batches = [(each.size, each.data_stride, each.weight_stride) for each in found.batches]
-    numbers = [found.columns.size, found.columns.out, *(n for batch in batches for n in batch)]
+    images = math.prod(batch.size for batch in found.batches)
+    tasks = images * plan.bands(found.columns.out) * plan.groups * plan.blocks
+    numbers = [found.columns.size, found.columns.out, tasks, *(n for each in batches for n in each)]
     args = (
         Read(found.data, found.data_layout),
         weights,
@@ -37,17 +40,17 @@ def dense_kernel(
     def generate() -> str:
         b = Builder(target.isa)
         with b.kernel(args) as frame, b.loop(frame.first, frame.end) as task:
-            _Task(b, plan, tail, has_zero, frame.args, frame.scratch).emit(task.index, frame.first)
+            work = _Task(b, plan, tail, has_zero, frame.args, frame.scratch, target)
+            work.emit(task.index, (frame.first, frame.end))
         return b.module()
 
-    images = math.prod(batch.size for batch in found.batches)
     return Kernel(
         found.name,
         ("dense", plan, has_zero, tail.key),
         generate,
         args,
         partial(describe, found, plan, tail),
-        tasks=images * plan.bands(found.columns.out) * plan.groups * plan.blocks,
+        tasks=tasks,
         scratch=plan.scratch_bytes,
     )
 
@@ -65,8 +68,8 @@ def describe(found: Contraction, plan: Schedule, tail: Tail) -> str:
         f"parallel for group in {plan.groups}, block in {plan.blocks}:",
         f"for tile in band:  # {' or '.join(map(str, tile.widths))} columns x {tile.vectors} "
         "vectors, in registers",
-        f"for {names[0]} in {outer.count}, {names[1]} in {middle.count}:{skipping}",
-        f"for ({inner}) / {match.depth} in {run.count}:",
+        f"for {names[0]} in {outer.trips}, {names[1]} in {middle.trips}:{skipping}",
+        f"for ({inner}) / {match.depth} in {run.trips}:",
         f"{match.intrinsic.name}  # {match}",
     ]
     indented = ["  " * depth + line for depth, line in enumerate(lines)]
@@ -82,19 +85,22 @@ class _Task:
         has_zero: bool,
         args: Sequence[Value],
         scratch: Value,
+        target: Target,
     ) -> None:
+        self.resident = resident_bytes(target)
         self.b, self.plan, self.scratch = b, plan, scratch
         self.form, self.match = plan.form, plan.match
         self.data, self.weights, zero, self.ones, self.next_weights, self.next_bytes = args[:6]
         self.in_columns: Index = self.form.columns.size or args[6]
         self.out_columns: Index = self.form.columns.out or args[7]
-        end = 8 + 3 * self.form.batch_axes
-        self.batches = [args[at : at + 3] for at in range(8, end, 3)]
+        self.tasks = args[8]
+        end = 9 + 3 * self.form.batch_axes
+        self.batches = [args[at : at + 3] for at in range(9, end, 3)]
         self.out = tail.bind(b, args[end:])
         point = b.load(self.match.data.source, zero) if has_zero else None
         self.convert = Converter(b, self.match.data, point)
 
-    def emit(self, task: Index, first_task: Value) -> None:
+    def emit(self, task: Index, share: tuple[Value, Value]) -> None:
         b, plan, form = self.b, self.plan, self.form
         row_bands = math.ceil(form.rows.out / plan.band_rows)
         column_bands = (self.out_columns + (plan.band_columns - 1)) // plan.band_columns
@@ -108,10 +114,14 @@ class _Task:
         weight_set = sum(at * strides[2] for at, strides in placed)
         number = (weight_set * plan.groups + group) * plan.blocks + block
         weights = b.offset(self.weights, number * plan.block_bytes)
+        upcoming, ahead = self._prefetching(
+            task, share, image, weights, group * plan.blocks + block
+        )
 
         # `origin` is where the first tap of the image's first pixel would be.
-        is_first = b.compare("==", task, first_task)
-        top, left = form.rows.before, form.columns.before
+        is_first = b.compare("==", task, share[0])
+        top: Index = form.rows.before
+        left: Index = form.columns.before
         if plan.staged:
             with b.when(is_first | b.compare("==", group + block, 0)):
                 self._stage(image)
@@ -124,7 +134,6 @@ class _Task:
             with b.when(is_first | b.compare("==", block, 0)):
                 self._sweep(self._sum_tile, self.ones)
 
-        upcoming, ahead = self._prefetching(weights, group * plan.blocks + block)
         width = plan.tile.vectors * self.match.lanes
         first = group * plan.outputs + block * width
         last = plan.outputs - (plan.blocks - 1) * width
@@ -142,16 +151,39 @@ class _Task:
             return 0, total
         return number * size, least(self.b, (number + 1) * size, total)
 
-    def _prefetching(self, weights: Value, number: Index) -> tuple[Value, Index]:
-        """While one block is in use the next is fetched, and after the last the next layer's."""
-        b, plan = self.b, self.plan
-        is_last = b.compare("==", number, plan.groups * plan.blocks - 1)
-        upcoming = b.select(is_last, self.next_weights, b.offset(weights, plan.block_bytes))
-        columns = self.columns[1] - self.columns[0]
-        tiles = (self.rows[1] - self.rows[0]) * ((columns - 1) // plan.tile.width + 1)
-        # The taps that are left out prefetch nothing, so the others do a little more.
-        size = plan.block_bytes * (5 if plan.skips else 4) // 4 // plan.steps
-        return upcoming, least(b, size // tiles + 1, LINE)
+    def _prefetching(
+        self, task: Index, share: tuple[Value, Value], image: Value, weights: Value, number: Index
+    ) -> tuple[Value, Index]:
+        """`number` is the block's, among those of all groups."""
+        b, plan, form = self.b, self.plan, self.form
+        (top, bottom), (left, right) = self.rows, self.columns
+        steps = (bottom - top) * ((right - left - 1) // plan.tile.width + 1) * plan.steps
+        if plan.skips:  # the taps that are left out fetch nothing
+            steps = steps * 4 // 5 + 1
+        blocks, size = plan.groups * plan.blocks, self.match.data.source.itemsize
+        pixel = form.columns.stride * form.column_stride * size
+        line = form.row_stride * size
+        if plan.band_columns >= form.columns.out > 0:
+            part = plan.band_rows * form.rows.stride * line // blocks
+            start = (bottom * form.rows.stride + form.rows.reach(0) - form.rows.before) * line
+        else:
+            part = plan.band_columns * pixel // blocks
+            start = (top * form.rows.stride + form.rows.reach(1) - 1 - form.rows.before) * line
+            start += right * pixel
+        # The next layer's threads share out its weights only if they can't stay in the cache.
+        offset = b.select(self.next_bytes > self.resident, self.next_bytes * share[0], 0)
+        following = b.offset(self.next_weights, offset // self.tasks)
+        return choose_stream(
+            b,
+            task,
+            share,
+            blocks,
+            steps,
+            Stream(b.offset(weights, plan.block_bytes), plan.block_bytes),
+            Stream(b.offset(image, start + number * part), part),
+            Stream(following, b.minimum(self.next_bytes, self.resident)),
+            plan.tile.width * plan.tile.vectors,  # two bytes a cycle
+        )
 
     def _stage(self, image: Value) -> None:
         b, plan, form, convert = self.b, self.plan, self.form, self.convert

@@ -101,6 +101,10 @@ def _lines(rows: Window, height: int) -> list[int]:
     )
 
 
+def plan_strips(found: Contraction, match: Match, target: Target) -> Strips:
+    return _plan(found.form, match, data_zero_of(found, match), target)
+
+
 @lru_cache(maxsize=1024)
 def _plan(form: Form, match: Match, data_zero: DataZero, target: Target) -> Strips:
     rows, columns, depth = form.rows, form.columns, match.depth
@@ -160,8 +164,8 @@ def _packed(found: Contraction, plan: Strips) -> Packed:
     return Packed(("depthwise", *identity_of(found, match), *strip), sources_of(found), make)
 
 
-def depthwise_kernel(found: Contraction, match: Match, tail: Tail, target: Target) -> Kernel:
-    plan = _plan(found.form, match, data_zero_of(found, match), target)
+def depthwise_kernel(found: Contraction, plan: Strips, tail: Tail, target: Target) -> Kernel:
+    match = plan.match
     args = (
         Read(found.data, found.data_layout),
         _packed(found, plan),
@@ -216,8 +220,7 @@ class _Strip:
         point = b.load(self.match.data.source, zero) if has_zero else None
         self.convert = convert = Converter(b, self.match.data, point)
         self.padding, self.staged = scratch, b.offset(scratch, plan.padding_bytes)
-        with b.loop(0, plan.line_elements, convert.lanes) as at:
-            b.store(b.splat(convert.source_zero, convert.lanes), self.padding, at.index)
+        convert.fill_source(self.padding, plan.line_elements)
 
     def emit(self, task: Index) -> None:
         b, plan, form = self.b, self.plan, self.form

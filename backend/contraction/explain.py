@@ -2,10 +2,12 @@
 
 from rewrite.backend.body import Body
 from rewrite.backend.contraction.anchor import find_contraction
+from rewrite.backend.contraction.lowering import plan_contraction
+from rewrite.backend.contraction.winograd import Patches
 from rewrite.backend.kernel import Unsupported
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.intrinsic import Intrinsic
-from rewrite.backend.tensorize.library import barrier, tensorize
+from rewrite.backend.tensorize.library import barrier
 from rewrite.backend.tensorize.unify import Mismatch, unify
 
 
@@ -19,7 +21,10 @@ def why_unused(intrinsic: Intrinsic, body: Body, target: Target) -> str | None:
         return fit.reason
     if mismatch := barrier(intrinsic, target):
         return mismatch.reason
-    chosen = tensorize(found.nest(), target)
-    if chosen is None or chosen.intrinsic == intrinsic:
+    plan = plan_contraction(found, target)
+    if plan is None or plan.match.intrinsic == intrinsic:
         return None
-    return f"it fits, with {fit}, but '{chosen.intrinsic.name}' is preferred"
+    why = (
+        "takes fewer steps by Winograd's algorithm" if isinstance(plan, Patches) else "comes first"
+    )
+    return f"it fits, with {fit}, but '{plan.match.intrinsic.name}' {why}"

@@ -78,7 +78,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Contraction:
-    """`source = bias + sum((data - data_zero) * (weights - weight_zero))`, and the rest of a body."""
+    """`source = bias + sum((data - data_zero) * (weights - weight_zero))`, within a body."""
 
     name: str
     body: Body

@@ -7,14 +7,28 @@ from rewrite.backend.body import Body, Value
 from rewrite.backend.codegen.tail import plan_tail
 from rewrite.backend.contraction.anchor import find_contraction
 from rewrite.backend.contraction.dense import dense_kernel
-from rewrite.backend.contraction.depthwise import depthwise_kernel
+from rewrite.backend.contraction.depthwise import Strips, depthwise_kernel, plan_strips
+from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import packed_blocks
 from rewrite.backend.contraction.repacking import repacking_kernel
-from rewrite.backend.contraction.schedule import plan_schedule
+from rewrite.backend.contraction.schedule import Schedule, plan_schedule
+from rewrite.backend.contraction.winograd import Patches, plan_winograd, winograd_kernel
 from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.library import tensorize
+
+
+def plan_contraction(found: Contraction, target: Target) -> Schedule | Strips | Patches | None:
+    """The instruction and the loops around it; None if no instruction fits."""
+    nest = found.nest()
+    match = next(tensorize(nest, target), None)
+    if match is None:
+        return None
+    if match.interleaved:
+        return plan_strips(found, match, target)
+    direct = plan_schedule(found, match, target)
+    return plan_winograd(found, direct, tensorize(nest, target), target) or direct
 
 
 def lower(
@@ -23,28 +37,27 @@ def lower(
     found = find_contraction(body, layouts)
     if isinstance(found, Unsupported):
         return found
-    match = tensorize(found.nest(), target)
-    if match is None:
-        return Unsupported("no instruction fits")
     tail = plan_tail(found.body, found.source, found.result_layout, layouts, found.axes)
     if isinstance(tail, Unsupported):
         return tail
     # Tiles go on reading the data after others have been stored, so the result can't replace it.
     tail = replace(tail, args=tuple(_sparing(found.data, arg) for arg in tail.args))
     before = []
-    if match.interleaved:
-        kernel = depthwise_kernel(found, match, tail, target)
-    else:
-        plan = plan_schedule(found, match, target)
-        weights: Arg
-        if found.constant_weights:
-            weights = packed_blocks(found, plan)
-        else:
+    match plan := plan_contraction(found, target):
+        case None:
+            return Unsupported("no instruction fits")
+        case Strips():
+            kernel = depthwise_kernel(found, plan, tail, target)
+        case Patches():
+            kernel = winograd_kernel(found, plan, tail, target)
+        case Schedule() if found.constant_weights:
+            kernel = dense_kernel(found, plan, packed_blocks(found, plan), tail, target)
+        case Schedule():
             given = layouts.get(found.weights) or Layout.dense(found.weights.shape)
             packer, weights = repacking_kernel(found, plan, given, target)
             before.append(packer)
-        kernel = dense_kernel(found, plan, weights, tail, target)
-    features = frozenset(match.intrinsic.requires) - target.features
+            kernel = dense_kernel(found, plan, weights, tail, target)
+    features = frozenset(plan.match.intrinsic.requires) - target.features
     return [*before, replace(kernel, ops=found.ops, integer=found.is_integer, features=features)]
 
 

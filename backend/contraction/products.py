@@ -1,5 +1,6 @@
 """The summed loops of one register tile."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -7,8 +8,9 @@ from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.schedule import Mask, Schedule
+from rewrite.backend.contraction.tiles import LINE
 
-UNROLLED_PRODUCTS = 200  # a summed loop that has no more than this is written out
+UNROLLED_PRODUCTS = 100  # a summed loop that has no more than this is written out
 
 State = list[Value]  # the accumulators column by column, then the address to prefetch
 
@@ -40,16 +42,16 @@ class Products:
         outer, middle, run = self.plan.levels
 
         def outer_step(state: State, index: Index) -> State:
-            if not self.plan.skips and len(self.plan.tap_sets) == middle.count:
+            if not self.plan.skips and len(self.plan.tap_sets) == middle.trips:
                 mask = [(column, 0) for column in range(self.width)]
                 body = partial(self._run, mask, index)
-                return self._repeat(0, middle.count, run.count, state, body)
+                return self._repeat(0, middle.trips, run.trips, state, body)
             for taps in self.plan.tap_sets:
                 state = self._taps(taps, index, column, state)
             return state
 
-        start, stop = row_taps if self.plan.skips else (0, outer.count)
-        return self._repeat(start, stop, middle.count * run.count, state, outer_step)
+        start, stop = row_taps if self.plan.skips else (0, outer.trips)
+        return self._repeat(start, stop, middle.trips * run.trips, state, outer_step)
 
     def _repeat(
         self,
@@ -61,11 +63,11 @@ class Products:
     ) -> State:
         """A loop whose body takes so many steps."""
         size = steps * self.width * self.vectors
-        if isinstance(start, int) and isinstance(stop, int):
-            if (stop - start) * size <= UNROLLED_PRODUCTS:
-                for index in range(start, stop):
-                    state = body(state, index)
-                return state
+        most = UNROLLED_PRODUCTS // size
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= most:
+            for index in range(start, stop):
+                state = body(state, index)
+            return state
         with self.b.loop(start, stop, carry=state) as loop:
             loop.carried = body(loop.carried, loop.index)
         return loop.carried
@@ -90,7 +92,7 @@ class Products:
         if not taps:
             return state
         body = partial(self._step, mask, outer, middle)
-        return self._repeat(0, self.plan.levels[2].count, taps, state, body)
+        return self._repeat(0, self.plan.levels[2].trips, taps, state, body)
 
     def _step(self, mask: Mask, outer: Index, middle: Index, state: State, index: Index) -> State:
         b, plan, match = self.b, self.plan, self.plan.match
@@ -118,7 +120,9 @@ class Products:
                     at = column * self.vectors + n
                     totals[at] = match.accumulate(b, totals[at], value, loaded[tap, n])
         if not isinstance(self.ahead, int) or self.ahead:
-            b.prefetch(upcoming, level=2)
+            lines = math.ceil(self.ahead / LINE) if isinstance(self.ahead, int) else 1
+            for line in range(lines):
+                b.prefetch(upcoming, line * LINE, level=2)
             upcoming = b.offset(upcoming, self.ahead * len(taps))
         return [*totals, upcoming]
 

@@ -6,7 +6,14 @@ from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from rewrite.backend.contraction.form import Contraction, Form
-from rewrite.backend.contraction.tiles import LINE, Tile, Work, choose_tile
+from rewrite.backend.contraction.tiles import (
+    LINE,
+    SMALLEST,
+    Tile,
+    Work,
+    choose_tile,
+    resident_bytes,
+)
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.unify import Match
 
@@ -21,7 +28,7 @@ Mask = list[tuple[int, int]]
 class Level(NamedTuple):
     """A summed loop, and the elements of data from one of its steps to the next."""
 
-    count: int
+    trips: int
     stride: int
 
 
@@ -32,7 +39,7 @@ class Schedule:
     form: Form
     match: Match
     data_zero: DataZero
-    tile: Tile = Tile((1,), 1)
+    tile: Tile = SMALLEST
     band_rows: int = 1
     band_columns: int = 1
     skips: bool = False  # taps in the padding are left out; otherwise the padding is staged
@@ -103,7 +110,7 @@ class Schedule:
 
     @property
     def steps(self) -> int:
-        return math.prod(level.count for level in self.levels)
+        return math.prod(level.trips for level in self.levels)
 
     @property
     def tap_sets(self) -> list[range]:
@@ -112,7 +119,7 @@ class Schedule:
         With one vector of channels every multiplication would need a load of its own, so there
         the taps go together and share the data that they have in common.
         """
-        taps = self.levels[1].count
+        taps = self.levels[1].trips
         if self.tile.vectors == 1 and taps <= 7 and not self.form.planar:
             return [range(taps)]
         return [range(tap, tap + 1) for tap in range(taps)]
@@ -223,12 +230,13 @@ def _with_bands(plan: Schedule, result_size: int, target: Target) -> Schedule:
     """
     form, tile = plan.form, plan.tile
     rows, columns = form.rows, form.columns
-    pixel = form.channels * plan.match.data.target.itemsize * rows.stride * columns.stride
-    if plan.groups * plan.blocks * plan.block_bytes <= target.l2 // 3:
-        budget = target.l1 // 2 * rows.taps
+    reads = math.prod(w.stride if plan.staged else min(w.stride, w.taps) for w in (rows, columns))
+    pixel = form.channels * plan.match.data.target.itemsize * reads
+    if plan.groups * plan.blocks * plan.block_bytes <= resident_bytes(target):
+        budget = target.l1 * rows.taps
         pixel += form.groups * form.outputs * result_size
     else:
-        budget = target.l2 // 3
+        budget = target.l2 // 2
     pixels = max(tile.width, budget // pixel)
     if rows.out > 1 and pixels * 4 >= columns.out:
         most = max(1, pixels // columns.out)

@@ -60,6 +60,11 @@ class Converter:
         with self.b.loop(start, stop, self.lanes) as at:
             self.b.store(self.b.splat(self.zero, self.lanes), target, at.index)
 
+    def fill_source(self, target: Value, count: int) -> None:
+        """Write padding that has yet to be converted."""
+        with self.b.loop(0, count, self.lanes) as at:
+            self.b.store(self.b.splat(self.source_zero, self.lanes), target, at.index)
+
     def copy(self, target: Value, source: Value, start: Index, stop: Index) -> None:
         with self.b.loop(start, stop, self.lanes) as at:
             values = self.b.load(self.source.x(self.lanes), source, at.index)

@@ -13,7 +13,7 @@ LOAD_PORTS = 2
 ISSUE_WIDTH = 4.5
 LATENCY = 4.5  # cycles from one accumulation to the next
 L2_BYTES_PER_CYCLE = 32
-L3_BYTES_PER_CYCLE = 8
+L3_BYTES_PER_CYCLE = 16
 WAY_BYTES = 4096  # addresses this far apart share a set of the first-level cache
 MAX_COLUMNS = 14
 
@@ -36,6 +36,14 @@ class Tile:
             tiles += [(at, width) for at in range(start, columns - width + 1, width)]
             start = columns - (columns - start) % width
         return tiles
+
+
+SMALLEST = Tile((1,), 1)
+
+
+def resident_bytes(target: Target) -> int:
+    """The most weights that stay in the second-level cache while data streams through it."""
+    return target.l2 // 3
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,7 @@ def _total_cycles(work: Work, tile: Tile, target: Target) -> float:
 def _tile_cycles(work: Work, width: int, vectors: int, target: Target) -> float:
     arithmetic, loads = width * vectors * work.cost, width + vectors
     panel = work.steps * vectors * work.weight_bytes
-    bandwidth = L2_BYTES_PER_CYCLE if panel <= target.l2 // 2 else L3_BYTES_PER_CYCLE
+    bandwidth = L2_BYTES_PER_CYCLE if panel <= target.l2 * 2 // 3 else L3_BYTES_PER_CYCLE
     streamed = vectors * work.weight_bytes / bandwidth if panel > target.l1 // 2 else 0
     limits = (
         arithmetic / MULTIPLIERS,
@@ -105,6 +113,13 @@ def _tile_cycles(work: Work, width: int, vectors: int, target: Target) -> float:
     sets = WAY_BYTES // max(LINE, math.gcd(work.column_bytes, WAY_BYTES))
     if width > sets * (target.l1 // WAY_BYTES - 2):  # the columns evict each other
         step *= 1.5
-    lines = width * math.ceil(vectors * work.result_bytes / LINE)
+    stores = width * (vectors * work.result_bytes // LINE + _pieces(vectors * work.result_bytes))
     spills = max(0, (width + 1) * vectors + 6 - target.registers)  # the tail needs registers too
-    return work.steps * step + 10 + 1.5 * width * vectors + lines + spills
+    cycles = work.steps * step + 6 + 1.5 * width * vectors + stores + spills
+    # A short tail runs alongside the next tile's products, and compiles faster.
+    return cycles * (1 + 0.002 * width * vectors)
+
+
+def _pieces(size: int) -> int:
+    """The cost of storing what does not fill a line. Three quarters straddle registers too."""
+    return (size % LINE).bit_count() ** 2

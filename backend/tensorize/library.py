@@ -1,6 +1,6 @@
 """The instructions that a target may use, and the choice among them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def available(target: Target) -> tuple[Intrinsic, ...]:
 
     A user's instruction is tried first, so a bad one is an error here and never a wrong result.
     """
-    own = read_intrinsics(getattr(target, "intrinsics", ()))
+    own = read_intrinsics(target.intrinsics)
     for intrinsic in own:
         if (finding := fuzz_intrinsic(intrinsic)).verdict == "refuted":
             message = f"'{intrinsic.name}' does not do what it declares: {finding.detail}"
@@ -69,7 +69,14 @@ def barrier(intrinsic: Intrinsic, target: Target) -> Mismatch | None:
     return None
 
 
-def tensorize(nest: Nest, target: Target) -> Match | None:
-    """The first available instruction that fits."""
-    fits = (unify(intrinsic, nest) for intrinsic in available(target))
-    return next((fit for fit in fits if isinstance(fit, Match)), None)
+def tensorize(nest: Nest, target: Target) -> Iterator[Match]:
+    """The available instructions that fit, the preferred one first.
+
+    Once one of the user's own fits, no built-in one is offered.
+    """
+    own = False
+    for intrinsic in available(target):
+        builtin = intrinsic in builtin_intrinsics()
+        if not (own and builtin) and isinstance(fit := unify(intrinsic, nest), Match):
+            own = not builtin
+            yield fit

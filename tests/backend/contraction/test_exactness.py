@@ -129,3 +129,26 @@ def test_gemm(sizes, seed, data):
         (feeds if data.draw(st.booleans()) else constants)[name] = array
     actual = run([("Gemm", ["x", "w", "c"], "y", attrs)], feeds, constants)
     np.testing.assert_array_equal(actual, attrs["alpha"] * (x @ w) + attrs["beta"] * c)
+
+
+@pytest.mark.parametrize("isa", EVERY_ISA)
+@settings(max_examples=EXAMPLES // 3)
+@given(st.sampled_from([np.uint8, np.float32, np.int8]), BYTES, SEEDS, st.data())
+def test_winograd(isa, x_type, w_type, seed, data):
+    random = np.random.default_rng(seed)
+    inputs, outputs, height, width = (int(random.integers(n, n + 20)) for n in (64, 64, 24, 24))
+    x_shape, w_shape = (2, inputs, height, width), (outputs, inputs, 3, 3)
+    pads = random.integers(0, 3, 4).tolist()
+    attrs = {"strides": [1, 1], "dilations": [1, 1], "pads": pads, "group": 1}
+    if x_type == np.float32:
+        x, w = whole_floats(random, x_shape), whole_floats(random, w_shape)
+        feeds, constants, expected = {"x": x}, {"w": w}, convolve(x, w, **attrs)
+        nodes = [("Conv", ["x", "w"], "y", attrs)]
+    else:
+        x, w = full_range(random, x_type, x_shape), full_range(random, w_type, w_shape)
+        feeds, constants = {"x": x}, {"w": w}
+        x_zero, w_zero = draw_zero_points(data, random, x, w, outputs, feeds, constants, False)
+        expected = convolve(x.astype(int) - x_zero, w - w_zero.reshape(-1, 1, 1, 1), **attrs)
+        nodes = [("ConvInteger", ["x", "w", "xz", "wz"], "y", attrs)]
+    actual = run(nodes, feeds, constants, **conv_options(data, isa, x_shape))
+    np.testing.assert_array_equal(actual, expected)
