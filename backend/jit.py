@@ -89,10 +89,8 @@ def _optimised(kernel: Kernel, features: frozenset[str]) -> Any:
 @cache
 def _machine(features: frozenset[str]) -> Any:
     _initialise()
-    if is_x86() or not features:
-        triple = llvm.get_process_triple()
-    else:
-        triple = "x86_64-unknown-linux-gnu"
+    foreign = features and not is_x86()  # only to read the assembly
+    triple = "x86_64-unknown-linux-gnu" if foreign else llvm.get_process_triple()
     model = next((model for feature, model in _X86_MODELS.items() if feature in features), "")
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu=model,

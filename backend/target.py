@@ -38,6 +38,11 @@ class Target:
     def runnable(self) -> bool:
         return self.features <= self.available
 
+    def require_runnable(self) -> None:
+        if missing := ", ".join(sorted(self.features - self.available)):
+            best = next(isa for isa, needs in ISAS.items() if needs <= self.available)
+            raise RewriteError(f"this CPU cannot run {self.isa}: it lacks {missing}; try {best}")
+
 
 def target_for(
     isa: str | None = None, threads: int = 1, intrinsics: tuple[document.Node, ...] = ()

@@ -9,10 +9,12 @@ from typing import Any
 from rewrite.backend import jit
 from rewrite.backend.runtime.constants import Constants
 from rewrite.backend.runtime.host import HostRun
+from rewrite.backend.runtime.memory import aligned
 from rewrite.backend.runtime.plan import Dispatch, Plan, Step
 from rewrite.backend.runtime.planner import Planner
 from rewrite.backend.runtime.program import Program, Slot
 from rewrite.backend.runtime.schedule import Schedule
+from rewrite.backend.runtime.shelf import Shelf
 from rewrite.backend.runtime.sides import Side, choose_sides, host_run_end, next_cut
 from rewrite.backend.runtime.tracing import Trace
 from rewrite.backend.runtime.workspace import Workspace, new_times, step_seconds
@@ -45,7 +47,8 @@ class Executor:
         self._idle: list[Workspace] = []
         read = {slot for operation in program.operations for slot in operation.reads}
         weights = (slot.constant for slot in read if slot.constant)
-        self._constants = Constants(sum(v.size * v.dtype.itemsize for v in weights))
+        size = sum(aligned(value.size * value.dtype.itemsize) for value in weights)
+        self._constants, self._shelf = Constants(size), Shelf(size)
         self._dying: defaultdict[int, list[Slot]] = defaultdict(list)
         for slot in read:
             self._dying[slot.last_use].append(slot)
@@ -53,7 +56,7 @@ class Executor:
     def prepare(self, values: Mapping[Slot, Any]) -> None:
         """Plan ahead for a model whose inputs always have the shapes of `values`.
 
-        No second plan will start at the beginning, so each weight is let go once it is packed.
+        No second plan will start at the beginning, so each weight is dropped once it is packed.
         """
         if self.program.operations and not any(slot.shaping for slot in values):
             with jit.LOCK:
@@ -135,9 +138,8 @@ class Executor:
         planner = Planner(trace, schedule, self.target)
         released = start
         for reached in planner.advance():
-            if final and not self._inspect:
-                self._release(released, reached)
-                released = reached
+            self._release(released, reached, final)
+            released = reached
         exports = {
             slot: trace.values[slot]
             for operation in self.program.operations[start : planner.end]
@@ -157,7 +159,9 @@ class Executor:
         self._plans[start] = plans
         return plan
 
-    def _release(self, start: int, end: int) -> None:
+    def _release(self, start: int, end: int, final: bool) -> None:
+        """Free the memory of the constants whose last readers have just been planned."""
         for position in range(start, end):
             for slot in self._dying.pop(position, ()):
-                slot.constant = None
+                if slot.constant is not None:
+                    slot.constant = None if final else self._shelf.put(slot.constant)

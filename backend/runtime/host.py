@@ -1,10 +1,12 @@
 """Operations that have no kernel run in ONNX Runtime, with its optimisations off."""
 
+import ctypes
 import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import onnx
@@ -21,7 +23,7 @@ MAX_EMBEDDED_BYTES = 1 << 30
 _SOURCE_LOCATION = re.compile(
     r"\S+\.(?:cc|h|cpp):\d+ (?:[\w:<>,&* ]+\([^()]*\)(?: const)? (?:\[with [^]]*\] )?)?"
 )
-_orphans: list[object] = []  # sessions whose threads were lost in a fork; freeing one would hang
+_threaded: "WeakSet[HostRun]" = WeakSet()
 
 
 class HostRun:
@@ -36,16 +38,15 @@ class HostRun:
         made = [slot for op in self.operations for slot in op.writes]
         self._outputs = [slot for slot in made if slot.last_use >= end]
         self._names = [slot.name for slot in self._outputs]
-        self._opened: tuple[int, Any, list[Slot]] | None = None
+        self._opened: tuple[Any, list[Slot]] | None = None
+        if threads > 1:
+            _threaded.add(self)
 
     def run(self, values: dict[Slot, Any]) -> None:
         if not self._outputs:
             return
         try:
-            if self._opened is None or self._opened[0] != os.getpid():
-                _orphans.extend(self._opened or ())
-                self._opened = (os.getpid(), *self._open(values))
-            _, session, inputs = self._opened
+            session, inputs = self._opened = self._opened or self._open(values)
             feeds = {s.name: s.constant.constant if s.constant else values[s] for s in inputs}
             results = session.run(self._names, feeds)
         except MemoryError:
@@ -53,6 +54,11 @@ class HostRun:
         except Exception as error:  # ONNX Runtime's errors share no other root
             raise RewriteError(self._explain(error)) from error
         values.update(zip(self._outputs, results, strict=True))
+
+    def abandon(self) -> None:
+        """Leak a session whose threads were lost in a fork: freeing it would wait for them."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._opened))
+        self._opened = None
 
     def _open(self, values: Mapping[Slot, Any]) -> tuple[Any, list[Slot]]:
         model = onnx.ModelProto()
@@ -101,6 +107,14 @@ class HostRun:
         return f"node '{operation.call.name}' ({operation.proto.op_type}): {text}"
 
 
+def _after_fork() -> None:
+    for run in _threaded:
+        run.abandon()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
 def evaluate(operation: Operation, arrays: Sequence[Array | None]) -> list[Array] | None:
     """One pure operation's results, at plan time. None if it fails."""
     dtypes = tuple(None if array is None else array.dtype for array in arrays)
@@ -134,6 +148,8 @@ def _type_of(slot: Slot, value: Any) -> onnx.TypeProto:
     if slot.type is not None:
         kind = onnx.TypeProto()
         ir.serde.serialize_type_into(kind, slot.type)
+        if isinstance(slot.type, ir.TensorType) and slot.sizes is not None:
+            ir.serde.serialize_shape_into(kind, ir.Shape(slot.sizes))
         return kind
     if isinstance(value, list):
         return onnx.helper.make_sequence_type_proto(_tensor_type(value[0].dtype))

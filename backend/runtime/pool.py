@@ -58,6 +58,10 @@ def usable_cpus() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
+def cores_used(threads: int) -> int:
+    return min(threads, len(usable_cpus()))
+
+
 def run_launches(
     launches: int, count: int, scratch: int, scratch_step: int, threads: int, times: int | None
 ) -> int:

@@ -24,12 +24,16 @@ class Slot:
 
     name: str
     type: ir.TypeProtocol | None = None
-    varying: frozenset[int] | None = None  # None: not even the rank is known
+    sizes: tuple[int | None, ...] | None = None  # those that are the same in every run
     constant: Value | None = None
     tensor: onnx.TensorProto | None = None  # a constant of a dtype that only the host has
     made_at: int = -1  # positions in `Program.operations`
     last_use: int = -1
     shaping: bool = False  # its contents may decide a shape
+
+    def varying(self, rank: int) -> frozenset[int]:
+        sizes = self.sizes if self.sizes is not None else (None,) * rank
+        return frozenset(axis for axis, size in enumerate(sizes) if size is None)
 
     @property
     def is_constant(self) -> bool:
@@ -110,7 +114,7 @@ class Reader:
         if value not in self._slots:
             slot = self._slots[value] = Slot(value.name or "", value.type)
             if (sizes := shape_of(value)) is not None:
-                slot.varying = frozenset(a for a, n in enumerate(sizes) if not isinstance(n, int))
+                slot.sizes = tuple(size if isinstance(size, int) else None for size in sizes)
             fixed = value.is_initializer() and not value.is_graph_input()
             if fixed and value.const_value is not None:
                 self._set_constant(slot, value.const_value)

@@ -27,9 +27,6 @@ class Runner:
         inspect: bool = False,
     ) -> None:
         """Takes the weights out of `model`. The `hosted` nodes run on the host, kernel or not."""
-        if not target.runnable:
-            missing = ", ".join(sorted(target.features - target.available))
-            raise RewriteError(f"this CPU cannot run {target.isa} code: it lacks {missing}")
         infer_shapes(model)
         self.signature = Signature(model.graph)
         self.target = target
@@ -38,7 +35,10 @@ class Runner:
         for value in model.graph.initializers.values():
             value.const_value = None
         self._executor = Executor(self._program, target, inspect)
-        self._plan_ahead()
+        try:
+            self._plan_ahead()
+        except MemoryError as error:
+            raise _too_large(error) from error
 
     def run(
         self,
@@ -53,8 +53,14 @@ class Runner:
         try:
             self.steps = self._executor.run(values, seconds)
         except MemoryError as error:
-            raise RewriteError(f"the model needs more memory than there is: {error}") from error
+            raise _too_large(error) from error
         return [_result(self._program.outputs[name], values) for name in wanted]
+
+    @property
+    def quantizes(self) -> bool:
+        """Whether the model rounds to a grid, so that tiny differences can grow to whole steps."""
+        ops = (operation.proto.op_type for operation in self._program.operations)
+        return any(op.endswith("QuantizeLinear") or op.startswith("QLinear") for op in ops)
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 9) -> list[tuple[Step, float]]:
         """Each step with its median time in seconds. Host nodes are run one at a time for this."""
@@ -91,6 +97,10 @@ def native_check(model: ir.Model) -> Callable[[ir.Node], bool]:
         node: Side.HOST not in [next(sides) for _ in ops] for node, ops in operations.items()
     }
     return lambda node: verdicts.get(node, False)
+
+
+def _too_large(error: MemoryError) -> RewriteError:
+    return RewriteError(f"the model needs more memory than there is: {error}")
 
 
 def _result(slot: Slot, values: Mapping[Slot, Any]) -> Any:

@@ -4,6 +4,7 @@ Kernels trust these shapes with memory, so they come from the actual inputs, nev
 model declares. What cannot be vouched for is left to the host, which runs it or says what is wrong.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,9 +16,8 @@ import onnx
 from rewrite.backend.body import Shape, Value
 from rewrite.backend.runtime.forms import Form, newest_schema
 
-NATIVE_DTYPES = frozenset(
-    map(np.dtype, "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64".split())
-)
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+NATIVE_DTYPES = frozenset(map(np.dtype, ["bool", "float32", "float64", *_INTEGERS]))
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}  # the weight
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 
@@ -73,6 +73,8 @@ def _infer(form: Form, operands: tuple[Operand, ...], outputs: int) -> Typed | N
         if not tensor.HasField("shape") or not tensor.elem_type or min(sizes, default=0) < 0:
             return None
         results.append((onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), tuple(sizes)))
+    if form.op == "Reshape" and math.prod(results[0][1]) != math.prod(shapes[0] or ()):
+        return None
     if any(dtype not in NATIVE_DTYPES for dtype, _ in results):
         return None
     return Typed(attrs, tuple(results))

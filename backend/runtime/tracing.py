@@ -19,6 +19,7 @@ from rewrite.backend.runtime.program import Call, Operation, Program, Slot
 from rewrite.backend.runtime.shapes import NATIVE_DTYPES, Typed, infer
 from rewrite.backend.runtime.sides import Side, has_kernel
 
+MAX_ELEMENTS = 1 << 44  # far beyond any memory, and far below where offsets overflow
 MAX_PEEKED = 16  # elements of a run-time value that a plan may depend on in passing
 MAX_PLANNED = 1 << 16  # elements of a result worked out at plan time, if a kernel could do it
 MAX_DENSE_FILL = 4096  # elements of a fill that makes a shape or a bias; others stay one element
@@ -82,6 +83,10 @@ class Trace:
             return None
         constant = all(slot.constant for slot in operation.reads)
         sizes = [math.prod(shape) for _, shape in typed.results]
+        if max(sizes) > MAX_ELEMENTS:
+            raise MemoryError(
+                f"node '{operation.call.name}' has a result of {max(sizes):,} elements"
+            )
         contents = [self._contents(slot) for slot in operation.inputs]
         if all(c is not None for c, s in zip(contents, operation.inputs, strict=True) if s):
             if form.op in _FILLS:
@@ -120,7 +125,7 @@ class Trace:
             array = self._arrays.get(slot)
             if not isinstance(array, np.ndarray) or array.dtype not in NATIVE_DTYPES:
                 return None
-            varying = frozenset(range(array.ndim)) if slot.varying is None else slot.varying
+            varying = slot.varying(array.ndim)
             value = self.values[slot] = Value(array.dtype, array.shape, None, varying, slot.name)
             self.entries[value] = slot
             self.measured.add(slot)
@@ -142,7 +147,7 @@ class Trace:
             if slot is not None and constant:
                 slot.constant = Value.of(array, slot.name)
             elif slot is not None:
-                varying = frozenset(range(array.ndim)) if slot.varying is None else slot.varying
+                varying = slot.varying(array.ndim)
                 self.values[slot] = Value(array.dtype, array.shape, None, varying, slot.name)
                 self.known[self.values[slot]] = array
         return []
@@ -157,8 +162,9 @@ class Trace:
             return None
         outputs = []
         for slot, (dtype, shape) in zip(operation.outputs, typed.results, strict=True):
-            varying = slot.varying if slot else None
-            if varying is None:
+            if slot is not None and slot.sizes is not None:
+                varying = slot.varying(len(shape))
+            else:
                 varying = self._varying(shape, inputs, operation.call, first)
             outputs.append(Value(dtype, shape, None, varying, slot.name if slot else ""))
             if slot is not None:
@@ -180,8 +186,10 @@ class Trace:
             if self._program.operations[position].call is not call:
                 break
             last = self._program.operations[position]
-        result = last.writes[0].varying if last.writes else None
-        return frozenset(a for a in range(len(shape)) if result is None or a in result)
+        result = last.writes[0] if last.writes else None
+        if result is None or len(result.sizes or ()) != len(shape):
+            return frozenset(range(len(shape)))
+        return result.varying(len(shape))
 
 
 def _measure(form: Form, value: Value | None) -> Array:

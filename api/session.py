@@ -1,0 +1,56 @@
+"""Run a model on kernels generated for it and for this CPU."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from rewrite.backend.runtime.opening import open_model
+from rewrite.backend.runtime.plan import Dispatch
+from rewrite.backend.runtime.signature import NodeArg
+
+
+class Session:
+    """A model that is ready to run. It is called as ONNX Runtime's `InferenceSession` is.
+
+    The built-in rules are applied, and with them any `rules` files or folders. `isa` is
+    "avx512vnni", "avx512bw", "avx2" or "generic"; None takes the best that the CPU has.
+    `placement="qualifying"` runs natively all that can be. Bad arguments raise `RewriteError`.
+
+    Several threads may call one session at once.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes | onnx.ModelProto,
+        *,
+        threads: int = 1,
+        isa: str | None = None,
+        placement: str = "optimal",
+        rules: Sequence[str | os.PathLike[str]] = (),
+    ) -> None:
+        self._runner = open_model(model, threads, isa, placement, rules)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: object = None,
+    ) -> list[Any]:
+        """The named outputs, or all for None. They are new arrays. `run_options` is ignored."""
+        return self._runner.run(output_names, input_feed)
+
+    @property
+    def dispatches(self) -> list[Dispatch]:
+        """The steps of the last run, each with a `name` and a `device`: "native" or "host"."""
+        return [step.dispatch for step in self._runner.steps]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [p.arg for p in self._runner.signature.inputs.values() if p.default is None]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [p.arg for p in self._runner.signature.inputs.values() if p.default is not None]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._runner.signature.outputs)

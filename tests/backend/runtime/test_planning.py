@@ -1,0 +1,201 @@
+"""Views, fills, shape arithmetic, shapes that depend on data, and what is kept between runs."""
+
+import gc
+import weakref
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rewrite.backend import jit
+from rewrite.backend.runtime import executor
+from rewrite.backend.runtime.runner import Runner
+from rewrite.backend.target import target_for
+from rewrite.engine.graph.files import load_model
+from rewrite.engine.ort import plain_session
+from tests.backend.runtime.agreement import agreeing, assert_same, devices, floats, kinds
+from tests.support import parse
+
+
+def with_weights(text, **weights):
+    model = parse(text)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
+    return model
+
+
+def as_written(model, feed, **options):
+    """A runner on a model that no rule has touched, after a run that agreed with the oracle."""
+    runner = Runner(load_model(model), target_for(), **options)
+    wanted = plain_session(model.SerializeToString()).run(None, feed)
+    for pair in zip(runner.run(None, feed), wanted, strict=True):
+        assert_same(*pair)
+    return runner
+
+
+def test_reshapes_and_shape_arithmetic_cost_no_dispatch():
+    text = """g (float[B, L, 6] x) => (float[?, ?] y) <int64[1] zero = {0}, int64[1] rest = {-1}> {
+        r = Relu(x)  s = Shape(r)  b = Gather(s, zero)  t = Concat<axis = 0>(b, rest)
+        u = Unsqueeze(r, zero)  y = Reshape(u, t)
+    }"""
+    session = agreeing(text, {"x": floats(2, 3, 6)}, {"x": floats(5, 1, 6)})
+    assert kinds(session) == ["elementwise"]
+
+
+@pytest.mark.parametrize("value", ["float[1] {1.5}", "int64[1] {-3}", "uint8[1] {7}"])
+def test_a_lone_fill_is_a_splat_that_compiles_nothing(value):
+    text = f"""g (int64[2] s) => ({value.partition("[")[0]}[?, ?] y) {{
+        y = ConstantOfShape<value = {value}>(s)
+    }}"""
+    session = agreeing(text, {"s": np.array([100, 100])}, threads=2)
+    loaded = len(jit._libraries)
+    for shape in [(3, 5), (0, 4), (1, 1), (701, 1013)]:
+        assert_same(
+            session.run(None, {"s": np.array(shape)})[0],
+            plain_session(parse(text).SerializeToString()).run(None, {"s": np.array(shape)})[0],
+        )
+    assert kinds(session) == ["splat"]
+    assert len(jit._libraries) <= loaded + 1  # the workers' loop
+
+
+@st.composite
+def view_chains(draw):
+    shape, lines = [2, 3, 4], []
+    constants = []
+
+    def ints(values):
+        constants.append(f"int64[{len(values)}] c{len(constants)} = {{{str(list(values))[1:-1]}}}")
+        return f"c{len(constants) - 1}"
+
+    for n in range(draw(st.integers(1, 4))):
+        axis = draw(st.integers(0, len(shape) - 1))
+        match draw(st.sampled_from(["Transpose", "Slice", "Reshape", "Expand", "Gather", "Split"])):
+            case "Transpose":
+                perm = draw(st.permutations(range(len(shape))))
+                line, shape = f"Transpose<perm = {list(perm)}>(v{n})", [shape[a] for a in perm]
+            case "Slice":
+                start, end = draw(st.integers(-5, 4)), draw(st.integers(-5, 6))
+                step = draw(st.sampled_from([1, 2, 3, 9]))
+                arguments = ", ".join(ints([v]) for v in (start, end, axis - len(shape), step))
+                line = f"Slice(v{n}, {arguments})"
+                shape[axis] = len(range(shape[axis])[start:end:step])
+            case "Reshape" if 0 not in shape:
+                shape = [int(np.prod(shape[:axis])), *shape[axis:]]
+                line = f"Reshape(v{n}, {ints(shape)})"
+            case "Gather" if shape[axis]:
+                index = draw(st.integers(-shape[axis], shape[axis] - 1))
+                line, shape[axis] = f"Gather<axis = {axis}>(v{n}, {ints([index])})", 1
+            case "Split" if shape[axis] > 1:
+                lines.append(
+                    f"u{n}, v{n + 1} = Split<axis = {axis}>(v{n}, {ints([1, shape[axis] - 1])})"
+                )
+                shape[axis] -= 1
+                continue
+            case _:
+                shape = [2, *shape]
+                line = f"Expand(v{n}, {ints(shape)})"
+        lines.append(f"v{n + 1} = {line}")
+    last = f"v{len(lines)}"
+    declared = f"<{', '.join(constants)}>" if constants else ""
+    result = f"float{shape}"
+    return f"""g (float[2, 3, 4] v0) => ({result} {last}, {result} y) {declared} {{
+        {" ".join(lines)}  y = Neg({last})
+    }}"""
+
+
+@settings(max_examples=60)
+@given(view_chains())
+def test_chains_of_views_agree_with_the_oracle(text):
+    as_written(parse(text), {"v0": floats(2, 3, 4)})
+
+
+def test_a_body_with_two_anchors_and_a_host_op_is_split():
+    model = with_weights(
+        """<ir_version: 10, opset_import: ["" : 18, "rewrite" : 1]>
+        g (float[3, 8] x) => (float[3, 8] y, float[3, 8] z) { y, z = rewrite.Block(x, w) }
+        <domain: "rewrite", opset_import: ["" : 18]>
+        Block (x, w) => (y, b) {
+            a = Abs(x)  b = MatMul(a, w)  t = Transpose(b)  u = Transpose(t)  c = MatMul(u, w)
+            d = Hardmax(c)  y = Add(d, b)
+        }""",
+        w=floats(8, 8),
+    )
+    steps = [step.dispatch for step in as_written(model, {"x": floats(3, 8)}).steps]
+    assert [step.device for step in steps] == ["native", "host", "native"]
+    assert steps[0].kinds.count("matmul") == 2
+    assert steps[1].kinds == ("Hardmax",)
+
+
+def test_a_residual_that_is_still_needed_is_not_overwritten():
+    text = """g (float[1, 16, 5, 5] x) => (float[1, 16, 5, 5] y, float[1, 16, 5, 5] b) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w)  c = Conv<pads = [1, 1, 1, 1]>(a, w)  b = Add(c, a)
+        d = Conv<pads = [1, 1, 1, 1]>(b, w)  e = Add(d, a)  f = Conv<pads = [1, 1, 1, 1]>(e, w)
+        y = Add(f, b)
+    }"""
+    agreeing(with_weights(text, w=floats(16, 16, 3, 3) / 30), {"x": floats(1, 16, 5, 5)})
+
+
+DURATIONS = """g (float[1, 4, N] x, float[N] lengths) => (float[1, 4, ?] y)
+    <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
+    rounded = Ceil(lengths)  total = ReduceSum<keepdims = 0>(rounded)  frames = Cast<to = 7>(total)
+    steps = Range(zero, frames, one)  times = Cast<to = 1>(steps)  column = Unsqueeze(lengths, last)
+    path = Mul(column, times)  waves = Tanh(path)  stretched = MatMul(x, waves)
+    filtered = Conv<pads = [1, 1]>(stretched, w)  y = LeakyRelu(filtered)
+}"""
+
+
+def test_lengths_that_depend_on_data_run_natively_and_stop_compiling(monkeypatch):
+    monkeypatch.setattr(executor, "MAX_PLANS", 4)
+    model = with_weights(DURATIONS, w=floats(4, 4, 3))
+    feeds = [{"x": floats(1, 4, 3), "lengths": np.full(3, n + 0.5, "f")} for n in range(20, 60)]
+    session = agreeing(model, *feeds[:20])
+    loaded = len(jit._libraries)
+    session = agreeing(model, *feeds[20:], feeds[0])
+    assert len(jit._libraries) == loaded
+    assert set(devices(session)) == {"native"}
+    assert max(len(plans.by_key) for plans in session._runner._executor._plans.values()) == 4
+
+
+def test_the_host_decides_a_shape_between_native_dispatches():
+    text = """g (float[N] x) => (float[1, ?] y) {
+        r = Relu(x)  found = NonZero(r)  f = Cast<to = 1>(found)  y = Sqrt(f)
+    }"""
+    feeds = [{"x": floats(9, seed=seed)} for seed in range(4)]
+    assert devices(agreeing(text, {"x": -np.ones(3, "f")}, *feeds)) == ["native", "host", "native"]
+
+
+def test_a_new_row_count_shares_the_packed_weights():
+    model = with_weights(
+        "g (float[N, 64] x) => (float[N, 96] y) { y = MatMul(x, w) }", w=floats(64, 96)
+    )
+    session = agreeing(model, *({"x": floats(rows, 64)} for rows in (40, 1, 7, 128)))
+    plans = session._runner._executor._plans[0].by_key.values()
+    assert len(plans) == 4
+    assert len({max(plan.constants, key=len).ctypes.data for plan in plans}) == 1
+
+
+@pytest.mark.parametrize("rows", ["4", "N"])
+def test_weights_are_let_go_once_packed(rows):
+    text = f"g (float[{rows}, 512] x) => (float[{rows}, 512] y) {{ y = MatMul(x, w) }}"
+    weights = floats(512, 512)
+    model = load_model(with_weights(text, w=weights))
+    original = weakref.ref(model.graph.initializers["w"].const_value.numpy())
+    assert original() is not None
+    runner = Runner(model, target_for())
+    for count in (4, 4 if rows == "4" else 9):
+        x = floats(count, 512)
+        np.testing.assert_allclose(runner.run(None, {"x": x})[0], x @ weights, atol=1e-3)
+    gc.collect()
+    assert original() is None
+
+
+def test_a_node_placed_on_the_host_runs_there():
+    model = load_model(
+        parse("g (float[4] x) => (float[4] y) { a = Relu(x) b = Neg(a) y = Abs(b) }")
+    )
+    runner = Runner(model, target_for(), hosted=[model.graph[1]])
+    assert runner.run(None, {"x": np.float32([1, -1, 2, -2])})[0].tolist() == [1, 0, 2, 0]
+    timed = runner.profile({"x": floats(4)}, runs=1)
+    assert [step.dispatch.device for step, _ in timed] == ["native", "host", "native"]
+    assert all(seconds > 0 for _, seconds in timed)
