@@ -2,12 +2,16 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -43,8 +47,24 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: 
     out.print(table, soft_wrap=False, width=None if out.is_terminal else 10_000, crop=False)
 
 
-def progress() -> Progress:
+@contextmanager
+def working(first: str) -> Iterator[Callable[[str], None]]:
+    """Show on a terminal what is going on, and for how long. Yields a way to change the text."""
+    if not err.is_terminal:
+        yield lambda _: None
+        return
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=err, transient=True, refresh_per_second=5) as display:
+        task = display.add_task(first, total=None)
+        yield lambda text: display.update(task, description=plain(text).plain)
+
+
+def progress() -> "Progress":
     """A progress display on standard error; silent when that is no terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     return Progress(
         *columns, TimeElapsedColumn(), console=err, transient=True, disable=not err.is_terminal

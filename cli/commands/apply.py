@@ -1,0 +1,93 @@
+"""`rewrite apply`: rewrite a model with rules."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rewrite.cli import options, summary
+from rewrite.cli.output import complain, print_json, say, working
+
+_CHECKS = "Checks"
+
+
+def command(
+    model: options.Model,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help="Where to write the result.")
+    ],
+    rules: options.Rules = None,
+    disable: options.Disable = None,
+    opset: options.Opset = None,
+    input_shape: options.InputShape = None,
+    inline: Annotated[
+        bool,
+        typer.Option("--inline", help="Replace local functions, fused ones too, by their ops."),
+    ] = False,
+    stop_after: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Stop after this many rewrites.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write a page that shows each rewrite.")
+    ] = None,
+    json: options.Json = False,
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check",
+            help="Run both models; on a mismatch, write no model and exit 1.",
+            rich_help_panel=_CHECKS,
+        ),
+    ] = False,
+    inputs: Annotated[
+        Path | None,
+        typer.Option(
+            "--input",
+            metavar="X.npz",
+            help="Check on these inputs, not on generated ones. Implies --check.",
+            rich_help_panel=_CHECKS,
+        ),
+    ] = None,
+    forbid: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="OP",
+            help="If this op remains, write no model and exit 1.",
+            rich_help_panel=_CHECKS,
+        ),
+    ] = None,
+) -> None:
+    """Rewrite a model with rules, and say what changed."""
+    options.check_writable(output, inputs)
+    options.check_writable(report, model, output, inputs)
+    with working("loading") as step:
+        from rewrite.engine.graph.files import save_model
+        from rewrite.engine.language.load import load_rules
+        from rewrite.engine.workbench.job import Job, run_job
+
+        settings = options.pipeline_options(disable, opset, input_shape, stop_after)
+        job = Job(
+            model,
+            load_rules(rules or options.DEFAULT_RULES),
+            settings,
+            inline=inline,
+            check=check or inputs is not None,
+            inputs=inputs,
+            forbid=forbid or (),
+            keep_journal=report is not None,
+        )
+        outcome = run_job(job, step)
+        if outcome.passed:
+            step(f"writing {output}")
+            save_model(outcome.model, output)
+    if json:
+        print_json(summary.as_json(outcome))
+    else:
+        summary.print_summary(outcome)
+    for warning in outcome.warnings:
+        complain(f"warning: {warning}", "yellow")
+    if not outcome.passed:
+        complain(f"{summary.failure(outcome)}; {output} was not written", "red")
+        raise typer.Exit(options.CHECK_FAILED)
+    if not json:
+        say(f"wrote {output}")

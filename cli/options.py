@@ -1,0 +1,78 @@
+"""The arguments that the commands which rewrite a model share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rewrite.grammar.errors import RewriteError
+
+if TYPE_CHECKING:
+    from rewrite.engine.pipeline import Options
+
+CHECK_FAILED = 1
+DEFAULT_RULES = ("fold",)
+
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="The model: .onnx, or ONNX text as .onnxtxt.")
+]
+Rules = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--rules",
+        "-r",
+        metavar="RULES",
+        help="A built-in set (fold, fuse, lower, place), a rule file or a folder. Repeat it for "
+        "more. Naming any replaces the default, fold.",
+    ),
+]
+Disable = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="RULE",
+        help="Turn off a rule, or constant-folding, dead-code or common-subexpressions.",
+    ),
+]
+Opset = Annotated[
+    int | None, typer.Option(metavar="N", help="Raise the model to this opset first.")
+]
+InputShape = Annotated[
+    list[str] | None, typer.Option(metavar="NAME:1,3,224,224", help="Fix the shape of an input.")
+]
+Inputs = Annotated[
+    Path | None,
+    typer.Option("--input", metavar="X.npz", help="An array for each input; generated if absent."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+def pipeline_options(
+    disable: Sequence[str] | None,
+    opset: int | None,
+    input_shape: Sequence[str] | None,
+    stop_after: int | None = None,
+) -> "Options":
+    from rewrite.engine.pipeline import Options
+
+    shapes: dict[str, list[int]] = {}
+    for text in input_shape or ():
+        name, _, sizes = text.rpartition(":")  # names such as "input:0" hold colons themselves
+        parts = [part.strip() for part in sizes.split(",")] if sizes.strip() else []
+        if not name or not all(part.isdecimal() and len(part) < 20 for part in parts):
+            raise RewriteError(f"--input-shape takes NAME:1,3,224,224, not '{text}'")
+        if shapes.setdefault(name, list(map(int, parts))) != list(map(int, parts)):
+            raise RewriteError(f"--input-shape gives '{name}' two shapes")
+    return Options(tuple(disable or ()), opset, shapes, stop_after)
+
+
+def check_writable(path: Path | None, *others: Path | None) -> None:
+    """Refuse, before any long work, a file that cannot be written or is one of `others`."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise RewriteError(f"{path}: cannot write: it is a folder")
+    if not path.parent.is_dir():
+        raise RewriteError(f"{path}: cannot write: there is no folder '{path.parent}'")
+    if not path.is_char_device() and any(o and o.resolve() == path.resolve() for o in others):
+        raise RewriteError(f"{path}: cannot write: this command already uses that file")

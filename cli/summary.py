@@ -1,0 +1,76 @@
+"""What `rewrite apply` prints."""
+
+from typing import TYPE_CHECKING, Any
+
+from rewrite.cli import checking
+from rewrite.cli.output import print_table, say
+
+if TYPE_CHECKING:
+    from rewrite.engine.workbench.job import Outcome
+
+
+def print_summary(outcome: "Outcome") -> None:
+    before, after, report = outcome.before, outcome.after, outcome.report
+    ops = sorted(before.ops | after.ops, key=lambda op: (-after.ops[op], -before.ops[op], op))
+    rows = [(op, before.ops[op], after.ops[op]) for op in ops]
+    rows.append(("all ops", before.ops.total(), after.ops.total()))
+    rows.append(("dispatches", before.dispatches, after.dispatches))
+    print_table(("op", "before", "after"), rows)
+    say()
+    acted = [*report.fired.most_common(), *(+report.mechanisms).items()]
+    idle = [(name, 0) for name in _idle_rules(outcome)]
+    if acted or idle:
+        print_table(("rule", "fired"), [*acted, *idle])
+    else:
+        say("no rule fired")
+    if idle:
+        say(f"to see why a rule did not fire: rewrite explain MODEL -r RULES --rule {idle[0][0]}")
+    for opset in sorted(set(report.needs_opset.values())):
+        names = [name for name, needed in report.needs_opset.items() if needed == opset]
+        say(f"--opset {opset} would enable {', '.join(names)}")
+    if report.stopped_early:
+        say(f"stopped after {report.fired.total()} rewrites, with more to do")
+    say()
+    if outcome.verdict is not None:
+        checking.print_verdict(outcome.verdict, generated=outcome.job.inputs is None)
+        if outcome.verdict.matches:
+            say("check passed", "green")
+
+
+def _idle_rules(outcome: "Outcome") -> list[str]:
+    """The user's own rules that never fired."""
+    from rewrite.engine.workbench.catalogue import is_built_in
+
+    return [
+        rule.name
+        for rule in outcome.job.rules.rules
+        if rule.phase != "place"
+        and not (outcome.report.fired[rule.name] or is_built_in(rule))
+        and rule.name not in outcome.job.options.disable
+    ][:20]
+
+
+def failure(outcome: "Outcome") -> str:
+    reasons = [
+        f"{count} {op} remain{'s' * (count == 1)}" for op, count in outcome.remaining.items()
+    ]
+    if outcome.verdict is not None and not outcome.verdict.matches:
+        reasons.insert(0, "check failed (rewrite bisect finds the rewrite to blame)")
+    return "; ".join(reasons)
+
+
+def as_json(outcome: "Outcome") -> dict[str, Any]:
+    before, after, report = outcome.before, outcome.after, outcome.report
+    document = {
+        "nodes": {"before": before.nodes, "after": after.nodes},
+        "dispatches": {"before": before.dispatches, "after": after.dispatches},
+        "ops": {"before": dict(before.ops), "after": dict(after.ops)},
+        "fired": dict(report.fired),
+        "mechanisms": dict(+report.mechanisms),
+        "needs_opset": report.needs_opset,
+    }
+    if outcome.verdict is not None:
+        document["check"] = checking.verdict_json(outcome.verdict)
+    if outcome.job.forbid:
+        document["remaining"] = outcome.remaining
+    return document

@@ -1,0 +1,1 @@
+"""What rule authors work with: checking, explaining, linting, bisecting and reporting."""

@@ -1,0 +1,94 @@
+"""One run of `rewrite apply`, up to the point where its model is saved."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import onnx
+import onnx_ir as ir
+
+from rewrite.engine.graph.files import load_model
+from rewrite.engine.graph.prepare import inline_functions, without_kernels
+from rewrite.engine.language.rule import RuleSet
+from rewrite.engine.pipeline import Options, prepare_model, rewrite_model
+from rewrite.engine.rewriting.driver import Observer, Report
+from rewrite.engine.workbench.census import Census, take_census
+from rewrite.engine.workbench.check.promise import PromiseKeeper
+from rewrite.engine.workbench.observers import Several, Ticker
+from rewrite.grammar.errors import RewriteError, did_you_mean
+
+if TYPE_CHECKING:
+    from rewrite.engine.workbench.check.verify import Verdict
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    rules: RuleSet
+    options: Options
+    inline: bool = False
+    check: bool = False
+    inputs: Path | None = None
+    forbid: Sequence[str] = ()
+    keep_journal: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    model: ir.Model
+    before: Census
+    after: Census
+    report: Report
+    verdict: "Verdict | None" = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def remaining(self) -> dict[str, int]:
+        """The forbidden ops that are still there."""
+        counts = self.after.ops + self.after.calls
+        return {op: counts[op] for op in self.job.forbid if counts[op]}
+
+    @property
+    def passed(self) -> bool:
+        return not self.remaining and (self.verdict is None or self.verdict.matches)
+
+
+def run_job(job: Job, step: Callable[[str], None]) -> Outcome:
+    """`step` is told what is going on."""
+    model = load_model(job.source)
+    before, warnings = take_census(model), []
+    _check_ops_exist(job.forbid, {*before.ops, *before.calls})
+    if job.options.opset and (lacking := without_kernels(model, job.options.opset)):
+        names = ", ".join(sorted(lacking))
+        warnings.append(f"ONNX Runtime cannot run {names} at opset {job.options.opset}")
+    model = prepare_model(model, job.options)
+
+    feed = None
+    observers: list[Observer] = [Ticker(step)]
+    if job.check:
+        from rewrite.engine.workbench.inputs import load_inputs
+
+        feed = job.inputs and load_inputs(job.inputs, model)
+        observers.append(keeper := PromiseKeeper(model))
+    step("rewriting")
+    report = rewrite_model(model, job.rules, job.options, Several(observers))
+    if job.inline:
+        inline_functions(model)
+
+    verdict = None
+    if job.check:
+        from rewrite.engine.workbench.check.verify import verify
+
+        promise = keeper.promise(job.rules.rules, report)
+        verdict = verify(load_model(job.source), model, promise, feed, step)
+    return Outcome(job, model, before, take_census(model), report, verdict, warnings)
+
+
+def _check_ops_exist(ops: Sequence[str], present: Collection[str]) -> None:
+    """A misspelt op would never remain."""
+    for op in ops:
+        if op not in present and "." not in op and not onnx.defs.has(op):
+            known = [*present, *(schema.name for schema in onnx.defs.get_all_schemas())]
+            raise RewriteError(f"--forbid: there is no op '{op}'{did_you_mean(op, known)}")

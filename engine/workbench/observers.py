@@ -1,0 +1,43 @@
+"""Small observers of a run of rules."""
+
+from collections.abc import Callable, Sequence
+
+from rewrite.engine.graph.editor import Editor
+from rewrite.engine.language.rule import Phase
+from rewrite.engine.rewriting.attempt import Firing
+from rewrite.engine.rewriting.driver import Observer
+from rewrite.engine.rewriting.functions import FusedFunctions
+
+
+class Several(Observer):
+    def __init__(self, observers: Sequence[Observer]) -> None:
+        self._observers = observers
+
+    def phase_starts(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+        for observer in self._observers:
+            observer.phase_starts(phase, editor, functions)
+
+    def phase_ends(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+        for observer in self._observers:
+            observer.phase_ends(phase, editor, functions)
+
+    def firing(self, firing: Firing) -> Callable[[], None] | None:
+        sequels = [sequel for each in self._observers if (sequel := each.firing(firing))]
+
+        def done() -> None:
+            for sequel in sequels:
+                sequel()
+
+        return done if sequels else None
+
+
+class Ticker(Observer):
+    """Says now and then how far the run is."""
+
+    def __init__(self, step: Callable[[str], None]) -> None:
+        self._step, self._count = step, 0
+
+    def firing(self, firing: Firing) -> None:
+        self._count += 1
+        if self._count % 16 == 0:
+            self._step(f"rewriting: {firing.match.rule.phase}, {self._count:,} rewrites")
