@@ -40,7 +40,7 @@ _PLACEHOLDERS = frozenset(
 def infer_shapes(model: ir.Model) -> None:
     """Annotate every value, or only the new ones if the model has been through here before."""
     again = model.meta.get(ANNOTATED, False) and all(
-        value.shape is None or isinstance(value.shape, KnownShape) for value in model.graph.inputs
+        value.shape is None or type(value.shape) is KnownShape for value in model.graph.inputs
     )
     annotator = Annotator(model)
     with collector_paused():
@@ -58,12 +58,12 @@ class Annotator:
 
     def graph(self, graph: ir.Graph, scope: Scope, only_new: bool = False) -> None:
         for value in graph.initializers.values():
-            if only_new and isinstance(value.shape, KnownShape):
+            if only_new and type(value.shape) is KnownShape:
                 continue
             if value.const_value is not None and not value.is_graph_input():
                 record(value, tensor_fact(value.const_value))
         for node in graph:
-            if only_new and all(isinstance(value.shape, KnownShape) for value in node.outputs):
+            if only_new and all(type(value.shape) is KnownShape for value in node.outputs):
                 continue
             opaque = node.op_identifier() not in self._functions and not find_schema(
                 node.domain, node.op_type, scope.opsets.get(node.domain)
@@ -86,7 +86,7 @@ class Annotator:
         changed = []
         for value, draft in drafts:
             prior = fact_of(value)
-            if (fact := draft.complete(prior)) != prior:
+            if tuple(draft) != prior and (fact := draft.complete(prior)) != prior:
                 record(value, fact)
                 changed.append(value)
         return changed

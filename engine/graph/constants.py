@@ -1,5 +1,7 @@
 """Which values are constants, and their contents."""
 
+import math
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +16,42 @@ _LITERALS = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
+
+
+class _FixedShape(ir.Shape):
+    __slots__ = ("_sizes",)
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        super().__init__(sizes, frozen=True)
+        self._sizes = sizes
+
+    def numpy(self) -> tuple[int, ...]:
+        return self._sizes
+
+
+class HeldTensor(ir.Tensor[Array]):
+    """A read-only numpy array. `ir.Tensor` spends ten times as long on checks as on the rest."""
+
+    __slots__ = ("_nbytes",)
+
+    def __init__(self, array: Array) -> None:
+        self._raw = array = array.view()
+        array.setflags(write=False)
+        self._dtype, self._shape, self._nbytes = _header(array.dtype, array.shape)
+        self._name = self._doc_string = self._metadata = self._metadata_props = None
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes
+
+    def tobytes(self) -> bytes:
+        return self._raw.tobytes() if self._raw.dtype.isbuiltin == 1 else super().tobytes()
+
+
+@lru_cache(maxsize=1024)
+def _header(kind: np.dtype[Any], sizes: tuple[int, ...]) -> tuple[ir.DataType, ir.Shape, int]:
+    dtype = ir.DataType.from_numpy(kind)
+    return dtype, _FixedShape(sizes), (math.prod(sizes) * dtype.bitwidth + 7) // 8
 
 
 def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
@@ -34,7 +72,7 @@ def literal_tensor(attribute: ir.Attr) -> ir.TensorProtocol | None:
     if attribute.name == "value":
         return attribute.as_tensor()
     if attribute.name in _LITERALS:
-        return ir.Tensor(np.array(attribute.value, _LITERALS[attribute.name]))
+        return HeldTensor(np.array(attribute.value, _LITERALS[attribute.name]))
     return None
 
 
@@ -43,8 +81,10 @@ def array_of(value: ir.Value) -> Array | None:
     tensor = tensor_of(value)
     if tensor is None:
         return None
-    array: Array = tensor.numpy().view()
-    array.flags.writeable = False
+    array: Array = tensor.numpy()
+    if type(tensor) is not HeldTensor:
+        array = array.view()
+        array.setflags(write=False)
     return array
 
 
@@ -52,7 +92,7 @@ def tensor_from(array: Array) -> ir.TensorProtocol:
     if array.dtype.kind in "OSU":
         items = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
         return ir.StringTensor(items, shape=ir.Shape(array.shape))
-    return ir.Tensor(np.asarray(array, order="C"))
+    return HeldTensor(np.asarray(array, order="C"))
 
 
 def byte_size(tensor: ir.TensorProtocol) -> int:

@@ -39,10 +39,10 @@ class Duplicates:
         tensor = tensor_of(value)
         if tensor is None or tensor.dtype == ir.DataType.STRING or value in self._keys:
             return None
-        kind = (value.graph, tensor.dtype, tensor.shape.dims)
+        kind = (value.graph, tensor.dtype, tuple(tensor.shape.numpy()))
         if tensor.nbytes <= SMALL_BYTES:
             return self._note(value, (kind, tensor.tobytes()))
-        if isinstance(tensor, StoredTensor):
+        if type(tensor) is StoredTensor:
             return self._note(value, (kind, tensor.file, tensor.offset))
         flat = tensor.numpy().reshape(-1)
         similar = self._note(value, (kind, "sample", flat[:: flat.size // _SAMPLES].tobytes()))
@@ -53,7 +53,7 @@ class Duplicates:
         return self._note(value, (kind, "digest", _digest(value)))
 
     def forget(self, item: ir.Node | ir.Value) -> None:
-        table = self._nodes if isinstance(item, ir.Node) else self._constants
+        table = self._nodes if type(item) is ir.Node else self._constants
         for key in self._keys.pop(item, ()):
             if table.get(key) is item:
                 del table[key]

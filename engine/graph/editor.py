@@ -13,7 +13,7 @@ from rewrite.engine.graph.names import defined_values
 from rewrite.engine.graph.schemas import InvalidNode, Purity
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.surgery import Surgeon
-from rewrite.engine.graph.walk import collector_paused, is_used
+from rewrite.engine.graph.walk import ANNOTATION, collector_paused, is_used
 
 __all__ = ["MECHANISMS", "Editor", "InvalidNode"]
 
@@ -22,7 +22,6 @@ FOLDING, DEAD_CODE, MERGING = MECHANISMS = (
     "dead-code",
     "common-subexpressions",
 )
-_ANNOTATION = "quant_parameter_tensor_names"  # onnx_ir's key in `value.meta`
 
 
 class Editor(Surgeon):
@@ -43,7 +42,7 @@ class Editor(Surgeon):
             for graph in self._root_of
             for value in defined_values(graph)
             if value._metadata
-            for name in value.meta.get(_ANNOTATION, {}).values()
+            for name in value.meta.get(ANNOTATION, {}).values()
         }
 
     def tidy(self) -> list[ir.Node]:
@@ -143,9 +142,9 @@ class Editor(Surgeon):
             self._make_bounds_scalar(node)
         tensors = self._folder.from_shapes(node)
         if tensors is None:
-            sources = [tensor_of(value) for value in node.inputs if value is not None]
-            if not sources or any(source is None for source in sources):
-                return False
+            for value in node.inputs:
+                if value is not None and tensor_of(value) is None:
+                    return False
             opsets = self._scope(node).opsets
             if not self._is_pure(node, opsets):
                 return False
@@ -207,7 +206,7 @@ class Editor(Surgeon):
     def _merge_constant(self, value: ir.Value) -> None:
         if value.graph not in self._root_of or value.is_graph_output() or not is_used(value):
             return
-        if isinstance(tensor_of(value), RoundedTensor):
+        if type(tensor_of(value)) is RoundedTensor:
             self._rounded.append(value)
             return
         twin = self._duplicates.twin_constant(value)

@@ -6,7 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.graph.constants import Array, array_of, byte_size, tensor_from, tensor_of
+from rewrite.engine.graph.constants import (
+    Array,
+    HeldTensor,
+    array_of,
+    byte_size,
+    tensor_from,
+    tensor_of,
+)
 from rewrite.engine.graph.evaluate import MOVES, evaluate
 from rewrite.engine.graph.sizes import Fact, fact_of
 from rewrite.engine.graph.walk import reader_count, subgraphs
@@ -27,7 +34,7 @@ _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _TYPED = frozenset({"BitCast", "Cast", "CastLike", "EyeLike", "QuantizeLinear", "Range"})
 
 
-class RoundedTensor(ir.Tensor[Array]):
+class RoundedTensor(HeldTensor):
     """A 16-bit float result. The next fold reads `wide`, so that a chain rounds only once."""
 
     def __init__(self, rounded: Array, wide: Array) -> None:

@@ -136,7 +136,7 @@ class Inference:
         outputs = len(node.outputs)
         while outputs > 1 and node.outputs[outputs - 1].name == "":
             outputs -= 1
-        return infer_op(schema, Call(node.op_type, opset, inputs, attributes, outputs, floats))
+        return infer_op(schema, opset, inputs, attributes, outputs, floats)
 
     def _without_attributes(self, node: ir.Node, scope: Scope) -> Sequence[Draft]:
         """The dtype of a node whose attributes differ from call to call, if they cannot set it."""

@@ -1,6 +1,6 @@
 """Types, shapes and elements of one standard op's outputs, cached by the op's signature."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -30,6 +30,8 @@ class Draft(NamedTuple):
 
     def complete(self, prior: Fact = UNKNOWN) -> Fact:
         """Fill the gaps from what was known of the same value, or else with new unknowns."""
+        if prior is UNKNOWN and self.elements is None and None not in (self.shape or ()):
+            return Fact._make(self)
         return Fact(
             prior.type if self.type is None else self.type,
             _filled(self.shape, prior.shape, True),
@@ -51,20 +53,21 @@ def _filled(sizes: Partial | None, prior: Dims | None, nonnegative: bool) -> Dim
 _cache: dict[Hashable, Sequence[Draft] | str] = {}
 
 
-def infer_op(schema: OpSchema, call: Call) -> Sequence[Draft]:
+def infer_op(
+    schema: OpSchema,
+    opset: int,
+    inputs: tuple[Fact | None, ...],
+    attributes: Mapping[str, ir.Attr],
+    outputs: int,
+    floats: Mapping[int, tuple[float, ...]],
+) -> Sequence[Draft]:
     """Raises InvalidNode if the op cannot take these inputs."""
-    key = (
-        schema,
-        call.opset,
-        call.inputs,
-        call.outputs,
-        attributes_key(call.attributes.values()) if call.attributes else None,
-        tuple(call.floats.items()),
-    )
+    settings = attributes_key(attributes.values()) if attributes else None
+    key = (schema, opset, inputs, outputs, settings, tuple(floats.items()) if floats else None)
     result = _cache.get(key)
     if result is None:
         try:
-            result = _infer(schema, call)
+            result = _infer(schema, Call(schema.name, opset, inputs, attributes, outputs, floats))
         except InvalidNode as error:
             result = str(error)
         if len(_cache) >= CACHE_ENTRIES:

@@ -1,7 +1,8 @@
 """Writes a model, streaming its weights."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,16 +12,11 @@ from google.protobuf.message import EncodeError
 
 from rewrite.engine.atomic import atomic_write
 from rewrite.engine.graph.constants import byte_size
-from rewrite.engine.graph.loading import (
-    EXTERNAL_BYTES,
-    ORIGIN,
-    TEXT_SUFFIX,
-    Origin,
-    described_like,
-    root_cause,
-)
+from rewrite.engine.graph.decode import EXTERNAL_BYTES
+from rewrite.engine.graph.encode import Encoder, Store, describe_tensor, embed
+from rewrite.engine.graph.loading import ORIGIN, TEXT_SUFFIX, Origin, root_cause
 from rewrite.engine.graph.sizes import is_tracked
-from rewrite.engine.graph.storage import Change, replace_tensors, write_tensor
+from rewrite.engine.graph.storage import write_tensor
 from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.graph.wire import GRAPH, INITIALIZER, LARGE_BYTES, RAW_DATA, field_header
 from rewrite.grammar.errors import RewriteError
@@ -32,16 +28,15 @@ _PAGE = 4096
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """The model with all its weights inside it."""
+    return _encode(model, embed)
+
+
+def _encode(model: ir.Model, store: Store, without: Iterable[ir.Value] = ()) -> onnx.ModelProto:
     try:
         with collector_paused():
-            return ir.serde.serialize_model(model)
-    except ir.serde.SerdeError as error:
-        cause = root_cause(error)
-        if isinstance(cause, RewriteError):
-            raise cause from None
-        if isinstance(cause, ValueError):
-            raise RewriteError(f"the model cannot be written: {cause}") from error
-        raise
+            return Encoder(store).model(model, without)
+    except (ir.serde.SerdeError, UnicodeDecodeError) as error:
+        raise RewriteError(f"the model cannot be written: {root_cause(error)}") from error
 
 
 def save_model(model: ir.Model, path: Path) -> None:
@@ -61,24 +56,18 @@ def save_model(model: ir.Model, path: Path) -> None:
 def _save_whole(model: ir.Model, path: Path) -> bool:
     """Write one file, unless it would be too large."""
     large = {
-        name: tensor
-        for name, tensor in model.graph.initializers.tensor_items()
-        if _is_bulk(tensor, LARGE_BYTES)
+        value: tensor
+        for value in model.graph.initializers.values()
+        if (tensor := value.const_value) is not None and _is_bulk(tensor, LARGE_BYTES)
     }
-    proto = _serialize_with(
-        model,
-        lambda tensor: _reference(tensor, "", 0) if _is_bulk(tensor, LARGE_BYTES) else None,
-        _replace_main_initializers,
-    )
+    if sum(tensor.nbytes for tensor in large.values()) > MAX_FILE_BYTES:
+        return False
+    proto = _encode(model, embed, large)
     heads = []
-    for index in reversed(range(len(proto.graph.initializer)) if large else ()):
-        header = proto.graph.initializer[index]
-        if (tensor := large.get(header.name)) is not None:
-            header.ClearField("data_location")
-            header.ClearField("external_data")
-            head = header.SerializeToString() + field_header(RAW_DATA, tensor.nbytes)
-            heads.append((field_header(INITIALIZER, len(head) + tensor.nbytes) + head, tensor))
-            del proto.graph.initializer[index]
+    for value, tensor in large.items():
+        head = describe_tensor(tensor, value.name, onnx.TensorProto()).SerializeToString()
+        head += field_header(RAW_DATA, tensor.nbytes)
+        heads.append((field_header(INITIALIZER, len(head) + tensor.nbytes) + head, tensor))
     try:
         graph = proto.graph.SerializeToString()
         proto.ClearField("graph")
@@ -92,7 +81,7 @@ def _save_whole(model: ir.Model, path: Path) -> bool:
     with atomic_write(path) as file:
         file.write(start)
         file.write(graph)
-        for head, tensor in reversed(heads):
+        for head, tensor in heads:
             file.write(head)
             write_tensor(tensor, file)
     return True
@@ -101,18 +90,21 @@ def _save_whole(model: ir.Model, path: Path) -> bool:
 def _save_apart(model: ir.Model, path: Path) -> None:
     data_path = _data_path(path, model.meta.get(ORIGIN))
 
-    def move_out(tensor: ir.TensorProtocol, data: BinaryIO) -> ir.TensorProtocol | None:
+    def move_out(data: BinaryIO, tensor: ir.TensorProtocol, proto: onnx.TensorProto) -> None:
         if not _is_bulk(tensor, EXTERNAL_BYTES):
-            return None
+            embed(tensor, proto)
+            return
         # Runtimes map large tensors straight from the file.
         data.write(bytes(-data.tell() % (_PAGE if tensor.nbytes >= LARGE_BYTES else 64)))
-        offset = data.tell()
+        proto.data_location = onnx.TensorProto.EXTERNAL
+        entries = {"location": data_path.name, "offset": data.tell(), "length": tensor.nbytes}
+        for key, value in entries.items():
+            proto.external_data.add(key=key, value=str(value))
         write_tensor(tensor, data)
-        return _reference(tensor, data_path.name, offset)
 
     # Both files are complete before either takes its place.
     with atomic_write(path) as file, atomic_write(data_path) as data:
-        proto = _serialize_with(model, lambda tensor: move_out(tensor, data), replace_tensors)
+        proto = _encode(model, partial(move_out, data))
         try:
             file.write(proto.SerializeToString())
         except EncodeError as error:
@@ -139,42 +131,6 @@ def _is_bulk(tensor: ir.TensorProtocol, least: int) -> bool:
     if tensor.dtype == ir.DataType.STRING or tensor.nbytes < least:
         return False
     return not is_tracked(tensor.dtype, tensor.shape.numpy())  # shape inference must see these
-
-
-def _reference(tensor: ir.TensorProtocol, location: str, offset: int) -> ir.TensorProtocol:
-    shape = ir.Shape(tensor.shape.dims)
-    reference = ir.ExternalTensor(
-        location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=""
-    )
-    return described_like(tensor, reference)
-
-
-def _serialize_with(
-    model: ir.Model,
-    stand_in: Callable[[ir.TensorProtocol], ir.TensorProtocol | None],
-    replace: Callable[[ir.Model, Change], None],
-) -> onnx.ModelProto:
-    """Serialize with stand-ins for some tensors, and leave the model as it was."""
-    originals: dict[int, ir.TensorProtocol] = {}
-
-    def swap(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        other = stand_in(tensor)
-        if other is None:
-            return tensor
-        originals[id(other)] = tensor
-        return other
-
-    try:
-        replace(model, swap)
-        return to_proto(model)
-    finally:
-        replace(model, lambda tensor: originals.get(id(tensor), tensor))
-
-
-def _replace_main_initializers(model: ir.Model, change: Change) -> None:
-    for value in model.graph.initializers.values():
-        if value.const_value is not None:
-            value.const_value = change(value.const_value)
 
 
 def _save_text(model: ir.Model, path: Path) -> None:

@@ -40,8 +40,14 @@ def find_schema(domain: str, op_type: str, opset: int | None) -> OpSchema | None
 def check_form(node: ir.Node, opset: int | None) -> None:
     """Raise InvalidNode if the inputs, outputs or attributes do not fit the op's schema."""
     present = tuple([value is not None for value in node.inputs])
-    attributes = tuple([(a.name, a.type) for a in node.attributes.data.values()])
-    fault = _form_fault(node.domain, node.op_type, opset, present, len(node.outputs), attributes)
+    attributes = []
+    for attribute in node.attributes.data.values():
+        attributes.append((attribute.name, attribute.type))
+        if type(attribute.value) is bytes and not node.domain and node.op_type != "Constant":
+            raise InvalidNode(f"'{attribute.name}' is not UTF-8")
+    fault = _form_fault(
+        node.domain, node.op_type, opset, present, len(node.outputs), tuple(attributes)
+    )
     if fault:
         raise InvalidNode(fault)
 

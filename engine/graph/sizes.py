@@ -48,19 +48,20 @@ UNKNOWN = Fact()
 class KnownShape(ir.Shape):
     """A shape as it is saved, which also carries what inference has proved."""
 
-    __slots__ = ("elements", "sizes")
+    __slots__ = ("elements", "fact", "sizes")
 
     def __init__(self, saved: ir.Shape, sizes: Dims | None, elements: Dims | None) -> None:
         denotations = [saved.get_denotation(axis) for axis in range(len(saved))]
         super().__init__(saved.dims, denotations, frozen=True)
         self.sizes = sizes
         self.elements = elements
+        self.fact = Fact(None, sizes, elements)  # the last one asked for
 
 
 def shape_of(value: ir.Value) -> list[Size] | None:
     """The sizes of a tensor, or None if even its rank is unknown."""
     shape = value.shape
-    sizes = shape.sizes if isinstance(shape, KnownShape) else fact_of(value).shape
+    sizes = shape.sizes if type(shape) is KnownShape else fact_of(value).shape
     return None if sizes is None else list(sizes)
 
 
@@ -78,8 +79,11 @@ def elements_of(value: ir.Value) -> list[Size] | None:
 def fact_of(value: ir.Value) -> Fact:
     whole, shape = value.type, value.shape
     kind = whole.dtype if type(whole) is ir.TensorType else whole
-    if isinstance(shape, KnownShape):
-        return Fact(kind, shape.sizes, shape.elements)
+    if type(shape) is KnownShape:
+        fact = shape.fact
+        if fact.type is not kind:
+            fact = shape.fact = Fact(kind, shape.sizes, shape.elements)
+        return fact
     tensor = tensor_of(value)
     if tensor is not None:
         return tensor_fact(tensor)
@@ -98,7 +102,7 @@ def declared_size(dim: int | ir.SymbolicDim) -> Size:
 
 def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
     dtype, shape = tensor.dtype, tuple(tensor.shape.numpy())
-    if is_tracked(dtype, shape):
+    if dtype in TRACKED_LENGTH and is_tracked(dtype, shape):
         return Fact(dtype, shape, tuple(map(int, tensor.numpy().flat)))
     return Fact(dtype, shape)
 

@@ -1,26 +1,23 @@
 """Tensors that stay in a model's external data files until something reads them."""
 
+import math
 import os
 import stat
 import weakref
-from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from rewrite.engine.graph.constants import Array
-from rewrite.engine.graph.walk import nested_graphs, root_graphs
+from rewrite.engine.graph.constants import Array, HeldTensor
 from rewrite.grammar.errors import RewriteError
 
 CHUNK_BYTES = 4 << 20
 
-Change = Callable[[ir.TensorProtocol], ir.TensorProtocol]
-
 _LFS_POINTER = b"version https://git-lfs"
-_TENSOR, _TENSORS = ir.AttributeType.TENSOR, ir.AttributeType.TENSORS
 
 
 class DataFile:
@@ -63,19 +60,30 @@ class StoredTensor(ir.LazyTensor):
     """Read from its file at every use, and never held."""
 
     def __init__(self, file: DataFile, offset: int, header: ir.TensorProtocol) -> None:
-        dtype, shape, length = header.dtype, ir.Shape(header.shape.dims, frozen=True), header.nbytes
+        dtype, dims, length = header.dtype, tuple(header.shape.numpy()), header.nbytes
         super().__init__(
-            lambda: tensor_over(file.read(offset, length), dtype, shape), dtype=dtype, shape=shape
+            lambda: tensor_over(file.read(offset, length).data, dtype, dims),
+            dtype=dtype,
+            shape=ir.Shape(dims, frozen=True),
         )
         self.file, self.offset = file, offset
 
 
-def tensor_over(data: Array, dtype: ir.DataType, shape: ir.Shape) -> ir.TensorProtocol:
-    """A tensor whose bytes, as ONNX stores them, are `data`."""
-    if dtype.bitwidth < 8:
-        proto = onnx.TensorProto(data_type=dtype, dims=shape.numpy(), raw_data=data.tobytes())
-        return ir.serde.TensorProtoTensor(proto)
-    return ir.Tensor(data.view(dtype.numpy()).reshape(shape.numpy()), dtype, shape=shape)
+def tensor_over(data: bytes | memoryview, dtype: ir.DataType, dims: tuple[int, ...]) -> HeldTensor:
+    """A tensor whose bytes, as ONNX stores them, are `data`. Raises ValueError."""
+    bits, array_type = _layout(dtype)
+    needed = (math.prod(dims) * bits + 7) // 8
+    if len(data) != needed:
+        raise ValueError(f"it holds {len(data)} bytes, but its shape needs {needed}")
+    if bits < 8:
+        packed = onnx.TensorProto(data_type=dtype, dims=dims, raw_data=bytes(data))
+        return HeldTensor(ir.serde.TensorProtoTensor(packed).numpy())
+    return HeldTensor(np.ndarray(dims, array_type, data))
+
+
+@cache
+def _layout(dtype: ir.DataType) -> tuple[int, np.dtype[Any]]:
+    return dtype.bitwidth, dtype.numpy()
 
 
 def write_tensor(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
@@ -88,29 +96,6 @@ def write_tensor(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
         file.write(tensor.tobytes())
     else:
         file.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
-
-
-def replace_tensors(model: ir.Model, change: Change) -> None:
-    """Put `change(tensor)` in the place of every initializer and tensor attribute."""
-
-    def in_attributes(attributes: dict[str, ir.Attr]) -> None:
-        for name, old in attributes.items():
-            if old.type is _TENSOR and old.value is not None:
-                attributes[name] = ir.AttrTensor(name, change(old.value), old.doc_string)
-            elif old.type is _TENSORS and old.value is not None:
-                attributes[name] = ir.AttrTensors(
-                    name, list(map(change, old.value)), old.doc_string
-                )
-
-    for function in model.functions.values():
-        in_attributes(function.attributes.data)
-    for root in root_graphs(model):
-        for graph in nested_graphs(root):
-            for value in graph.initializers.values():
-                if value.const_value is not None:
-                    value.const_value = change(value.const_value)
-            for node in graph:
-                in_attributes(node.attributes.data)
 
 
 class DataFolder:

@@ -17,6 +17,7 @@ from rewrite.engine.graph.sizes import fact_of, record, tensor_fact
 from rewrite.engine.graph.walk import (
     FUSED_DOMAIN,
     callers_first,
+    drop_inputs,
     is_used,
     nested_graphs,
     nested_nodes,
@@ -111,7 +112,7 @@ class Surgeon:
             for value in node.inputs:
                 if value is not None:
                     self._hints.pop(value, None)
-            node.resize_inputs(0)
+            drop_inputs(node)
 
     def replace(
         self,
@@ -160,8 +161,8 @@ class Surgeon:
         return Names(value.name for graph in self._root_of for value in defined_values(graph))
 
     def _scope(self, node: ir.Node) -> Scope:
-        root = self._root_of.get(node.graph) if node.graph is not None else None
-        return self._scopes[self.model.graph if root is None else root]
+        graph, main = node.graph, self.model.graph
+        return self._scopes[main if graph is None else self._root_of.get(graph, main)]
 
     def _enter(self, graph: ir.Graph, root: ir.Graph) -> None:
         self._root_of[graph] = root
@@ -316,9 +317,11 @@ class Surgeon:
             for graph in nested_graphs(body):
                 del self._root_of[graph], self._owner_of[graph]
         for reader in readers:
-            self._orphans.extend(value for value in reader.inputs if value is not None)
-            reader.resize_inputs(0)
-        node.graph.remove(node)
+            self._orphans += [value for value in reader.inputs if value is not None]
+            drop_inputs(reader)
+        # `Graph.remove` copies the graph's outputs at every call.
+        node.graph._nodes.remove(node)
+        node.graph = None
 
 
 def _is_identity(node: ir.Node) -> bool:

@@ -10,6 +10,8 @@ from rewrite.grammar.errors import RewriteError
 
 FUSED_DOMAIN = "rewrite"
 MAX_CALL_DEPTH = 64
+# In `value.meta`: the initializers that the graph's quantization annotation names for the value.
+ANNOTATION = "quant_parameter_tensor_names"
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
@@ -41,8 +43,9 @@ def nested_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
     """Each node of `graph`, followed by the nodes of its subgraphs."""
     for node in graph:
         yield node
-        for body in subgraphs(node):
-            yield from nested_nodes(body)
+        if node.attributes.data:
+            for body in subgraphs(node):
+                yield from nested_nodes(body)
 
 
 def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
@@ -62,7 +65,15 @@ def reader_count(value: ir.Value) -> int:
 
 
 def is_used(value: ir.Value) -> bool:
-    return reader_count(value) > 0 or value.is_graph_output()
+    return bool(value._uses) or value.is_graph_output()
+
+
+def drop_inputs(node: ir.Node) -> None:
+    """`resize_inputs(0)` in linear time."""
+    for index, value in enumerate(node.inputs):
+        if value is not None:
+            value._remove_usage(node, index)
+    node._inputs = ()
 
 
 def describe(node: ir.Node) -> str:
@@ -78,15 +89,17 @@ def sort_graph(graph: ir.Graph) -> None:
     done: dict[ir.Node, None] = {}
     moved = False
     for node in graph:
-        for body in subgraphs(node):
+        bodies = subgraphs(node)
+        for body in bodies:
             sort_graph(body)
         if node in done:
             continue
-        if all(producer in done for producer in _producers(node, graph)):
-            done[node] = None
-        else:
-            moved = True
-            _visit(node, graph, done)
+        for producer in _producers(node, graph) if bodies else _own_producers(node, graph):
+            if producer not in done:
+                moved = True
+                _visit(node, graph, done)
+                break
+        done[node] = None
     if moved:
         graph.extend(done)
 
@@ -104,11 +117,17 @@ def _visit(start: ir.Node, graph: ir.Graph, done: dict[ir.Node, None]) -> None:
             path[producer] = _producers(producer, graph)
 
 
+def _own_producers(node: ir.Node, graph: ir.Graph) -> list[ir.Node]:
+    return [
+        producer
+        for value in node.inputs
+        if value is not None and (producer := value.producer()) and producer.graph is graph
+    ]
+
+
 def _producers(node: ir.Node, graph: ir.Graph) -> Iterator[ir.Node]:
     """The nodes of `graph` whose results `node` or its subgraphs read."""
-    for value in node.inputs:
-        if value is not None and (producer := value.producer()) and producer.graph is graph:
-            yield producer
+    yield from _own_producers(node, graph)
     for body in subgraphs(node):
         for inner in body:
             yield from _producers(inner, graph)

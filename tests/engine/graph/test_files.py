@@ -274,7 +274,7 @@ def test_a_damaged_file_is_refused_or_handled(tmp_path_factory, hazard, random):
         ("y = Add(x, ghost)", "reads 'ghost', which nothing produces"),
         ("z = Relu(x)", "produces the output 'y'"),
         ("y = Relu(x) y = Neg(x)", "'y' is defined twice"),
-        ("y = mine.Op(x)", "'mine', which is not imported"),
+        ("y = mine.Op(x)", "'mine' is not imported"),
         ("y = Conv(x)", "cannot take 1 inputs"),
         ('y = Softmax<axis = "last">(x)', "needs 'axis' as INT"),
     ],
