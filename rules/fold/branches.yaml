@@ -5,3 +5,19 @@ rules:
     match: |
       *ys = If(const c, then_branch=t, else_branch=e)
     rewrite: inline(t if c else e)
+
+  - name: where-decided
+    doc: Replace a Where whose condition is the same everywhere by the operand that it takes.
+    match: y = Where(const c, a, b)
+    let:
+      taken: a if all(c) else b
+      other: b if all(c) else a
+    where:
+      - all(c) or not any(c)
+      - fits(c, taken) and fits(other, taken) or static(shape(y))
+    rewrite: taken if fits(c, taken) and fits(other, taken) else Expand(taken, shape(y))
+
+  - name: where-not
+    doc: Swap the operands of a Where in place of negating its condition.
+    match: Where(Not(c), a, b)
+    rewrite: Where(c, b, a)

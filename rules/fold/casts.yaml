@@ -10,3 +10,13 @@ rules:
     match: Cast(x, to=t)
     where: dtype(x) == t
     rewrite: x
+
+  - name: cast-chain
+    doc: Skip a Cast that loses nothing when another Cast follows it.
+    match: Cast(Cast(x, to=middle), to=last)
+    where:
+      - holds(middle, dtype(x))
+      - last == bool or holds(int64, last) or holds(double, last)
+      # An integer that is out of range wraps round, which a float of the same value need not.
+      - middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x))
+    rewrite: x if dtype(x) == last else Cast(x, to=last)

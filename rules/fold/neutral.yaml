@@ -26,3 +26,28 @@ rules:
       Mul(x, c) | Div(x, c) | Pow(floating x, c)
     where: fits(c, x)
     rewrite: x
+
+  - name: logical-neutral
+    doc: Remove an And with true, and an Or or Xor with false, unless they widen the result.
+    match: |
+      yes = 1
+      no = 0
+      And(x, yes) | Or(x, no) | Xor(x, no)
+    where: fits(default(yes, no), x)
+    rewrite: x
+
+  - name: single-operand
+    doc: Remove a Concat, Sum, Mean, Max or Min of one input.
+    match: Concat(x, axis=_) | Sum(x) | Mean(x) | Max(x) | Min(x)
+    rewrite: x
+
+  - name: double-negation
+    doc: Remove a Neg of a Neg, and a Not of a Not.
+    match: Neg(Neg(x)) | Not(Not(x))
+    rewrite: x
+
+  - name: pool-of-one
+    doc: Remove an average pool whose window is one element.
+    match: AveragePool(x, kernel_shape=window, ceil_mode=_, count_include_pad=_)
+    where: prod(window) == 1
+    rewrite: x

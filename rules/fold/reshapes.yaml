@@ -1,5 +1,7 @@
 # Ops that change the shape and keep the elements in order.
 version: 1
+ops:
+  Reduce: [ReduceMean, ReduceSum, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2]
 patterns:
   reshaped(x): Reshape(x, _, allowzero=_) | Flatten(x, axis=_) | Squeeze(x, _?) | Unsqueeze(x, _)
 rules:
@@ -20,10 +22,33 @@ rules:
     where: not static(s)
     rewrite: Reshape(x, reshaping(x, y))
 
-  - name: gather-everything
-    doc: Turn a Gather that takes every entry in order into a Reshape.
-    match: y = Gather(x, const indices, axis=a)
+  - name: unsqueeze-chain
+    doc: Merge two Unsqueezes.
+    match: y = Unsqueeze(inner = Unsqueeze(x, const first), const second)
+    let:
+      added: "[axis % rank(y) for axis in second]"
+      kept: "[axis for axis in range(rank(y)) if axis not in added]"
+    rewrite: Unsqueeze(x, sorted(added + [kept[axis] for axis in first]))
+
+  - name: squeeze-chain
+    doc: Merge two Squeezes.
+    match: Squeeze(Squeeze(x, const first), const second)
+    let:
+      dropped: "[axis % rank(x) for axis in first]"
+      kept: "[axis for axis in range(rank(x)) if axis not in dropped]"
+    where: size(first) > 0 and size(second) > 0
+    rewrite: Squeeze(x, sorted(dropped + [kept[axis] for axis in second]))
+
+  - name: reduce-reshaped
+    doc: Let a reduction keep or drop its axes in place of the op that does so after it.
+    match: |
+      reduced = Reduce(x, const axes, keepdims=keep)
+      y = reshaped(reduced)
+    let:
+      over: "[axis % rank(x) for axis in axes]"
+      kept: "[1 if axis in over else n for axis, n in enumerate(shape(x))]"
+      dropped: "[n for axis, n in enumerate(shape(x)) if axis not in over]"
     where:
-      - size(indices) == shape(x)[a]
-      - all(reshape(indices, [-1]) == range(size(indices)))
-    rewrite: x if rank(indices) == 1 else Reshape(x, reshaping(x, y))
+      - size(axes) > 0 and readers(reduced) == 1
+      - shape(y) == (dropped if keep else kept)
+    rewrite: Reduce(x, axes, keepdims=1 - keep)

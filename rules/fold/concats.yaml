@@ -1,0 +1,42 @@
+version: 1
+rules:
+  - name: concat-chain
+    doc: Merge a Concat into the Concat along the same axis that alone reads it.
+    match: Concat(*before, inner = Concat(*parts, axis=a), *after, axis=a)
+    where: readers(inner) == 1
+    rewrite: Concat(*before, *parts, *after, axis=a)
+
+  - name: concat-empty
+    doc: Drop the inputs of a Concat that add nothing along its axis.
+    match: Concat(*parts, axis=a)
+    let:
+      kept: "[x for x in parts if not (known(shape(x)) and same(shape(x)[a], 0))]"
+    where: 0 < len(kept) < len(parts)
+    rewrite: Concat(*kept, axis=a)
+
+  - name: concat-of-split
+    doc: Replace all the parts of a Split, joined again in order, by its input.
+    match: |
+      *parts = Split(x, _?, axis=a, num_outputs=_)
+      Concat(*before, *parts, *after, axis=a)
+    rewrite: Concat(*before, x, *after, axis=a) if len(before + after) else x
+
+  - name: concat-of-slices
+    doc: Merge neighbouring inputs of a Concat that are neighbouring Slices of one value.
+    match: |
+      left = Slice(x, const any[1] start, const any[1] middle, const any[1] axes, 1?)
+      right = Slice(x, middle, const any[1] end, axes, 1?)
+      Concat(*before, left, right, *after, axis=a)
+    where:
+      - int(axes) % rank(x) == a % rank(x)
+      - 0 <= start <= middle <= end
+    rewrite: Concat(*before, Slice(x, start, end, axes), *after, axis=a)
+
+  - name: concat-of-gathers
+    doc: Merge neighbouring inputs of a Concat that are Gathers from one vector.
+    match: |
+      left = Gather(any[_] x, const any[_] i)
+      right = Gather(x, const any[_] j)
+      Concat(*before, left, right, *after, axis=0)
+    where: len(before + after) == 0 or readers(left) == 1 or readers(right) == 1
+    rewrite: Concat(*before, Gather(x, [*i, *j]), *after, axis=0)

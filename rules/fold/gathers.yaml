@@ -1,0 +1,31 @@
+version: 1
+rules:
+  - name: gather-everything
+    doc: Turn a Gather that takes every entry in order into a Reshape.
+    match: y = Gather(x, const indices, axis=a)
+    where:
+      - size(indices) == shape(x)[a]
+      - all(reshape(indices, [-1]) == range(size(indices)))
+    rewrite: x if rank(indices) == 1 else Reshape(x, reshaping(x, y))
+
+  - name: gather-reshaped
+    doc: Reshape the constant indices of a Gather from a vector in place of its result.
+    match: |
+      picked = Gather(any[_] x, const indices)
+      y = Unsqueeze(picked, _) | Squeeze(picked, _?) | Reshape(picked, _, allowzero=_)
+    rewrite: Gather(x, reshape(indices, shape(y)))
+
+  - name: gather-chain
+    doc: Merge two Gathers along one axis with constant indices.
+    match: Gather(Gather(x, const any[_] first, axis=a), const second, axis=a)
+    rewrite: Gather(x, first[second], axis=a)
+
+  - name: gather-from-concat
+    doc: Take one entry of a Concat from the input that holds it.
+    match: Gather(Concat(*before, x, *_, axis=a), const i, axis=a)
+    let:
+      offset: sum([shape(part)[a] for part in before])
+    where:
+      - size(i) == 1
+      - offset <= i < offset + shape(x)[a]
+    rewrite: Gather(x, i - offset, axis=a)

@@ -1,0 +1,109 @@
+# Transposes only ever move towards the outputs, where they meet, merge and cancel.
+version: 1
+ops:
+  Unary: [Abs, Cast, Ceil, Cos, Elu, Erf, Exp, Floor, Gelu, HardSigmoid, HardSwish, LeakyRelu, Log,
+          Mish, Neg, Not, Reciprocal, Relu, Round, Selu, Sigmoid, Sign, Sin, Softplus, Softsign,
+          Sqrt, Tanh]
+  Gate: [Sigmoid, HardSigmoid]
+  Binary: [Add, Sub, Mul, Div, Pow, Max, Min, PRelu]
+  Reduce: [ReduceMean, ReduceSum, ReduceMax, ReduceMin, ReduceL1, ReduceL2]
+  Normalise: [Softmax, LogSoftmax]
+rules:
+  - name: transpose-nothing
+    doc: Remove a Transpose that keeps the order of the axes.
+    match: Transpose(x, perm=p)
+    where: p == sorted(p)
+    rewrite: x
+
+  - name: transpose-chain
+    doc: Merge two Transposes.
+    match: Transpose(Transpose(x, perm=p), perm=q)
+    let:
+      both: "[p[axis] for axis in q]"
+    rewrite: x if both == sorted(both) else Transpose(x, perm=both)
+
+  - name: transpose-reshaped
+    doc: Merge a Reshape with a Transpose beside it that moves only axes of size 1.
+    match: |
+      y = Reshape(Transpose(t = any x, perm=p), _, allowzero=_) | Transpose(t = Reshape(x, _, allowzero=_), perm=p)
+    let:
+      moved: "[axis for axis in p if not same(shape(t)[axis], 1)]"
+    where: moved == sorted(moved)
+    rewrite: Reshape(x, reshaping(x, y))
+
+  - name: transpose-between-reshapes
+    doc: Swap the last two axes directly, in place of flattening the others and restoring them.
+    match: |
+      flat = Reshape(any[*batch, M, N] x, _, allowzero=_)
+      y = Reshape(Transpose(any[_, M, N] flat, perm=[0, 2, 1]), _, allowzero=_)
+    where: shape(y) == batch + [N, M]
+    rewrite: Transpose(x, perm=range(len(batch)) + [len(batch) + 1, len(batch)])
+
+  - name: transpose-past-unary
+    doc: Move a Transpose past an elementwise op.
+    match: Unary(Transpose(x, perm=p), **attrs)
+    rewrite: Transpose(Unary(x, **attrs), perm=p)
+
+  - name: transpose-past-clip
+    doc: Move a Transpose past a Clip.
+    match: Clip(Transpose(x, perm=p), low?, high?)
+    rewrite: Transpose(Clip(x, low, high), perm=p)
+
+  - name: transpose-past-gate
+    doc: Move a Transpose past a value times its own sigmoid, as in SiLU.
+    match: |
+      t = Transpose(x, perm=p)
+      Mul(t, Gate(t, **attrs))
+    rewrite: Transpose(Mul(x, Gate(x, **attrs)), perm=p)
+
+  - name: transpose-past-constant
+    doc: Move a Transpose past an elementwise op with a constant, which is transposed back.
+    match: |
+      left = Transpose(x, perm=p)
+      right = Transpose(x, perm=p)
+      y = Binary(left, const c) | Binary(const c, right)
+    where: fits(c, default(left, right))
+    let:
+      full: reshape(c, [1] * (len(p) - rank(c)) + shape(c))
+      back: c if size(c) == 1 else transpose(full, argsort(p))
+    rewrite: Transpose(Binary(x, back) if present(left) else Binary(back, x), perm=p)
+
+  - name: transpose-past-binary
+    doc: Move the same Transpose of both operands past an elementwise op.
+    match: Binary(left = Transpose(a, perm=p), right = Transpose(b, perm=p))
+    where: fits(a, b) or fits(b, a)
+    rewrite: Transpose(Binary(a, b), perm=p)
+
+  - name: transpose-past-concat
+    doc: Move the same Transpose of two, three or four inputs past a Concat.
+    match: |
+      Concat(Transpose(a, perm=p), Transpose(b, perm=p), Transpose(c, perm=p)?, Transpose(d, perm=p)?, axis=axis)
+    rewrite: Transpose(Concat(*[x for x in [a, b, c, d] if present(x)], axis=p[axis]), perm=p)
+
+  - name: transpose-past-pad
+    doc: Move a Transpose past a Pad.
+    match: Pad(Transpose(x, perm=p), const pads, value?, mode=mode)
+    let:
+      back: argsort(p)
+    rewrite: |
+      padded = Pad(x, [pads[side + axis] for side in [0, len(p)] for axis in back], value, mode=mode)
+      Transpose(padded, perm=p)
+
+  - name: transpose-past-reduce
+    doc: Move a Transpose past a reduction, which leaves it less to move.
+    match: Reduce(Transpose(x, perm=p), const axes, keepdims=keep)
+    where: size(axes) > 0
+    let:
+      over: "[p[axis] for axis in axes]"
+      left: "[axis for axis in p if keep or axis not in over]"
+    rewrite: |
+      reduced = Reduce(x, sorted(over), keepdims=keep)
+      reduced if left == sorted(left) else Transpose(reduced, perm=argsort(argsort(left)))
+    equivalence: rounding
+
+  - name: transpose-around-softmax
+    doc: Run a softmax along the axis that it means, in place of transposing there and back.
+    match: Transpose(Normalise(Transpose(x, perm=p), axis=a), perm=q)
+    where: q == argsort(p)
+    rewrite: Normalise(x, axis=p[a])
+    equivalence: rounding
