@@ -57,6 +57,8 @@ def target_for(
     features = ISAS[isa]
     if isa == "generic":  # without SSE4.1, rounding a vector is one library call for each lane
         features = available & {"sse2", "ssse3", "sse4.1"}
+    elif isa == "avx512vnni":  # permutes of bytes, for table lookups
+        features |= available & {"avx512vbmi"}
     wide = "avx512f" in features
     return Target(
         isa,

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from rewrite.backend.codegen.addressing import resolve
 from rewrite.backend.codegen.builder import Builder
+from rewrite.backend.codegen.lookup import look_up
 from rewrite.backend.codegen.primitives import emit_primitive, pack_bytes
 from rewrite.backend.codegen.program import Place, Program, Step
 from rewrite.backend.codegen.types import Type
@@ -47,7 +48,14 @@ class Emitter:
 
     def __init__(self, b: Builder, program: Program, slots: Sequence[Value]) -> None:
         self.b, self.program, self.slots = b, program, slots
-        self._read = {arg for step in program.steps for arg in step.args} | {*program.returned}
+        # The steps that only stores need, and that may be done on several vectors at once.
+        self._deferred: set[int] = set()
+        read = set(program.returned)
+        for number, step in reversed(list(enumerate(program.steps))):
+            if step.op in ("quantize", "lookup") and number not in read:
+                self._deferred.add(number)
+            if step.op != "lookup" or number not in self._deferred:
+                read.update(step.args)
 
     def store(self, rows: Sequence[Row]) -> None:
         """Run the program on a tile whose vectors are its one source."""
@@ -80,37 +88,59 @@ class Emitter:
         b, steps = self.b, self.program.steps
         results = [self._evaluate(spot) for spot in spots]
         for number, place in self.program.stored:
-            step = steps[number]
-            operands = [[each[arg] for arg in step.args] for each in results]
-            if self._packs(step, place, operands, lanes):
-                vectors = [b.splat(each[0], lanes) for each in operands]
-                zero = operands[0][1] if len(step.args) > 1 else None
-                self._store_packed(place, spots, vectors, zero, step.type)
+            type = steps[number].type
+            if (
+                place.walk.step == 1
+                and (packed := self._packed(number, results, lanes)) is not None
+            ):
+                self._store_packed(place, spots, packed)
                 continue
             stride = resolve(self.slots, place.walk.step) if place.walk.step != 0 else 1
-            for spot, each, given in zip(spots, results, operands, strict=True):
-                value = each[number] if number in each else self._step(step, given, spot)
-                address = self._address(place, spot, step.type)
-                b.store_strided(b.splat(value, lanes), address, 0, stride, spot.left)
+            for spot, each in zip(spots, results, strict=True):
+                value = b.splat(self._value(number, each, spot), lanes)
+                b.store_strided(value, self._address(place, spot, type), 0, stride, spot.left)
         return [[b.splat(each[n], lanes) for n in self.program.returned] for each in results]
 
-    def _packs(self, step: Step, place: Place, operands: list[list[Value]], lanes: int) -> bool:
-        if step.op != "quantize" or step.type.bits != 8 or place.walk.step != 1:
-            return False
-        zeros = [zero for each in operands for zero in each[1:]]
-        alike = all(zero.type.lanes == 1 and zero.text == zeros[0].text for zero in zeros)
-        return self.b.x86 and lanes > 1 and self.b.lanes % lanes == 0 and alike
+    def _packed(self, number: int, results: list[dict[int, Value]], lanes: int) -> Value | None:
+        """A last quantization, and any lookup after it, of all spots in one register."""
+        b, step = self.b, self.program.steps[number]
+        if number not in self._deferred or not b.x86 or lanes == 1 or b.lanes % lanes:
+            return None
+        if step.op == "lookup":
+            indices = self._packed(step.args[0], results, lanes)
+            return None if indices is None else self._look_up(step, indices)
+        zeros = [each[zero] for each in results for zero in step.args[1:]]
+        if step.type.bits != 8 or any(z.type.lanes > 1 or z.text != zeros[0].text for z in zeros):
+            return None
+        vectors, share = [b.splat(each[step.args[0]], lanes) for each in results], b.lanes // lanes
+        registers = [
+            b.widen(b.concat(vectors[start : start + share]), b.lanes)
+            for start in range(0, len(vectors), share)
+        ]
+        return pack_bytes(b, registers, zeros[0] if zeros else None, step.type)
 
     def _evaluate(self, spot: Spot) -> dict[int, Value]:
-        """All steps but a last quantization, which is left to the store."""
         values: dict[int, Value] = {}
-        for number, step in enumerate(self.program.steps):
-            if step.op != "quantize" or number in self._read:
-                values[number] = self._step(step, [values[arg] for arg in step.args], spot)
+        for number in range(len(self.program.steps)):
+            if number not in self._deferred:
+                values[number] = self._value(number, values, spot)
         return values
+
+    def _value(self, number: int, values: dict[int, Value], spot: Spot) -> Value:
+        if number in values:
+            return values[number]
+        step = self.program.steps[number]
+        return self._step(step, [self._value(arg, values, spot) for arg in step.args], spot)
+
+    def _look_up(self, step: Step, indices: Value) -> Value:
+        assert isinstance(step.data, Place)
+        table = self.b.offset(self.slots[step.data.slot.index], step.data.start)
+        return self.b.convert(look_up(self.b, table, indices), step.type)
 
     def _step(self, step: Step, operands: list[Value], spot: Spot) -> Value:
         b = self.b
+        if step.op == "lookup":
+            return self._look_up(step, operands[0])
         if isinstance(step.data, Place):
             return self._load(step.data, spot, step.type)
         if step.data is not None:
@@ -142,21 +172,8 @@ class Emitter:
             left = None
         return self.b.load(type.x(spot.lanes), address, 0, left, place.steady)
 
-    def _store_packed(
-        self,
-        place: Place,
-        spots: Sequence[Spot],
-        vectors: Sequence[Value],
-        zero: Value | None,
-        type: Type,
-    ) -> None:
-        b, lanes = self.b, spots[0].lanes
-        share = b.lanes // lanes
-        registers = [
-            b.widen(b.concat(vectors[start : start + share]), b.lanes)
-            for start in range(0, len(vectors), share)
-        ]
-        packed = pack_bytes(b, registers, zero, type)
+    def _store_packed(self, place: Place, spots: Sequence[Spot], packed: Value) -> None:
+        b, lanes, type = self.b, spots[0].lanes, packed.type
         start = 0
         while start < len(spots):
             first, size = spots[start], 1

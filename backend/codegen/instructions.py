@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from rewrite.backend.codegen.types import BOOL, F32, I32, I64, Type
 from rewrite.backend.codegen.values import Index, Operand, Value
-
-VECTOR_BITS = {"avx512vnni": 512, "avx512bw": 512, "avx2": 256, "generic": 128}
+from rewrite.backend.target import target_for
 
 # operator: (float, signed, unsigned)
 _BINARY = {
@@ -40,10 +39,12 @@ class Instructions:
     """
 
     def __init__(self, isa: str) -> None:
+        target = target_for(isa)
         self.isa = isa
         self.avx512 = isa.startswith("avx512")
         self.x86 = isa != "generic"  # whether AVX2's intrinsics may be called
-        self.lanes = VECTOR_BITS[isa] // 32  # of 32 bits each, in one register
+        self.permutes_bytes = "avx512vbmi" in target.features
+        self.lanes = target.vector_bytes // 4  # of 32 bits each, in one register
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
         self._known: dict[str, Value] = {}

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from rewrite.backend.codegen import functions
-from rewrite.backend.codegen.instructions import Instructions
+from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import F32, I16, I32, I64, U64, Type
 from rewrite.backend.codegen.values import Value
 
@@ -24,13 +24,14 @@ _OPERATORS: dict[str, Callable[..., Value]] = {
 _FLOAT32 = {
     "exp": functions.exp,
     "log": functions.log,
+    "gelu": functions.gelu,
     "erf": functions.erf,
     "tanh": functions.tanh,
     "sigmoid": functions.sigmoid,
 }
 
 
-def emit_primitive(b: Instructions, op: str, type: Type, operands: Sequence[Value]) -> Value:
+def emit_primitive(b: Builder, op: str, type: Type, operands: Sequence[Value]) -> Value:
     lanes = max(operand.type.lanes for operand in operands)
     x, *rest = (b.splat(operand, lanes) for operand in operands)
     if op in _OPERATORS:
@@ -51,8 +52,7 @@ def emit_primitive(b: Instructions, op: str, type: Type, operands: Sequence[Valu
         case "above":  # as at_least, but a NaN becomes the bound
             return b.maximum(x, rest[0])
         case "max" | "min":
-            chosen = (b.maximum if op == "max" else b.minimum)(x, rest[0])
-            return b.select(b.compare("!=", x, x), x, chosen) if type.is_float else chosen
+            return combine(op, x, rest[0])
         case "div" | "rem":
             return _divide(b, op, x, rest[0])
         case "abs":
@@ -63,6 +63,12 @@ def emit_primitive(b: Instructions, op: str, type: Type, operands: Sequence[Valu
             return saturate(b, x, rest[0] if rest else None, type)
         case "sqrt" | "floor" | "ceil" | "roundeven":
             return b.intrinsic(op, x)
+        case "sin" | "cos" if type == F32:
+            return b.choose(
+                b.any(b.abs(x) > functions.SINE_LIMIT),
+                lambda: [_library(b, op, x)],
+                lambda: [functions.sine(x, op == "cos")],
+            )[0]
         case "sigmoid":
             return 1.0 / (1.0 + emit_primitive(b, "exp", type, [-x]))
         case "gelu":
@@ -70,18 +76,26 @@ def emit_primitive(b: Instructions, op: str, type: Type, operands: Sequence[Valu
     return _library(b, op, x, *rest)
 
 
-def _library(b: Instructions, name: str, *operands: Value) -> Value:
+def combine(op: str, x: Value, y: Value) -> Value:
+    """An associative primitive. "max" and "min" pass on a NaN from either side."""
+    if op in _OPERATORS:
+        return _OPERATORS[op](x, y)
+    b = x.builder
+    chosen = (b.maximum if op == "max" else b.minimum)(x, y)
+    return b.select(b.compare("!=", x, x), x, chosen) if x.type.is_float else chosen
+
+
+def _library(b: Builder, name: str, *operands: Value) -> Value:
     """The C library's function, lane by lane."""
     type = operands[0].type
     name += "f" if type.bits == 32 else ""
-    result = b.const(type, 0)
-    for lane in range(type.lanes):
-        item = b.call(name, type.element, *(b.extract(operand, lane) for operand in operands))
-        result = item if type.lanes == 1 else b.insert(result, item, lane)
-    return result
+    with b.loop(0, type.lanes, 1, operands[:1]) as loop:
+        item = b.call(name, type.element, *(b.extract(each, loop.index) for each in operands))
+        loop.carried = [item if type.lanes == 1 else b.insert(loop.carried[0], item, loop.index)]
+    return loop.carried[0]
 
 
-def _divide(b: Instructions, op: str, x: Value, y: Value) -> Value:
+def _divide(b: Builder, op: str, x: Value, y: Value) -> Value:
     if x.type.is_float:
         return x / y if op == "div" else _library(b, "fmod", x, y)
     # The instruction traps on 0, which unused lanes may hold, and on the least integer over -1.
@@ -92,7 +106,7 @@ def _divide(b: Instructions, op: str, x: Value, y: Value) -> Value:
     return x // y if op == "div" else x % y
 
 
-def cast(b: Instructions, x: Value, type: Type) -> Value:
+def cast(b: Builder, x: Value, type: Type) -> Value:
     """ONNX leaves floats out of range undefined; these are the results of x86's conversion."""
     if not (x.type.is_float and type.is_integer):
         return b.convert(x, type)
@@ -105,7 +119,7 @@ def cast(b: Instructions, x: Value, type: Type) -> Value:
     return b.convert(whole, type)
 
 
-def saturate(b: Instructions, x: Value, zero: Value | None, type: Type) -> Value:
+def saturate(b: Builder, x: Value, zero: Value | None, type: Type) -> Value:
     """`round(x) + zero` cut to the range of `type`; NaN gives its least value."""
     whole = b.round_to_int(b.minimum(b.maximum(x, -65536.0), 65536.0))
     if zero is not None:
@@ -113,7 +127,7 @@ def saturate(b: Instructions, x: Value, zero: Value | None, type: Type) -> Value
     return b.convert(b.clamp(whole, *type.limits), type)
 
 
-def pack_bytes(b: Instructions, vectors: Sequence[Value], zero: Value | None, type: Type) -> Value:
+def pack_bytes(b: Builder, vectors: Sequence[Value], zero: Value | None, type: Type) -> Value:
     """`saturate` of up to four whole x86 registers at once, as one register of bytes.
 
     Every x must be under 2^31 or NaN. `zero` is an int16 scalar.

@@ -1,13 +1,14 @@
 """Plan the elementwise part of a kernel: what it computes, and where its operands lie."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rewrite.backend.body import Array, Body, Node, Value
 from rewrite.backend.codegen.addressing import Arguments, Slot, Space, Walk
 from rewrite.backend.codegen.expressions import UNBOUNDED, Expr, Refusal, in_order, table
+from rewrite.backend.codegen.lookup import tabulate
 from rewrite.backend.codegen.translate import (
     ELEMENTWISE,
     data_inputs,
@@ -21,6 +22,9 @@ from rewrite.backend.layout import Layout
 
 DIVISION_BY_ZERO = "integer division by zero"
 _TABLE_SIZE = 1 << 14
+_BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
+_CHEAP = ("QuantizeLinear", "DequantizeLinear", "Identity", "Relu", "Clip", "Add", "Sub")
+_LONGEST_TABULATED = 32
 
 
 @dataclass(frozen=True)
@@ -76,9 +80,10 @@ class Formulas:
             self._known[source, 0] = Expr("source", type, (), number, span, not exact)
         self._body = body
         self._nodes = self._needed(results, sources)
+        self._origins: dict[Value, Value] = {}  # the byte that a value is a function of
         for node in self._nodes:
             inputs = [self._input(node, index) for index in range(data_inputs(node))]
-            self._known[node.output, 0] = translate(node, inputs)
+            self._known[node.output, 0] = self._tabulated(node, inputs) or translate(node, inputs)
         self.results = {value: self._leaf(value, 0) for value in results}
         self.order = in_order(self.results.values())
 
@@ -93,6 +98,35 @@ class Formulas:
             wanted.update(v for v in node.inputs[: data_inputs(node)] if v not in sources)
             nodes.append(node)
         return nodes[::-1]
+
+    def _tabulated(self, node: Node, inputs: list[Expr | None]) -> Expr | None:
+        """A lookup, if the node ends a chain from one byte to another that is not just affine."""
+        varying = {
+            self._origins.get(value, value)
+            for value, expr in zip(node.inputs, inputs, strict=False)
+            if value and expr and not (value.constant is not None and value.size == 1)
+        }
+        if len(varying) != 1 or (origin := varying.pop()).dtype not in _BYTES:
+            return None
+        if (origin, 0) not in self._known or self._known[origin, 0].op == "table":
+            return None
+        self._origins[node.output] = origin
+        if node.op != "QuantizeLinear" or node.output.dtype not in _BYTES:
+            return None
+        chain = [each for each in self._nodes if self._origins.get(each.output) is origin]
+        if all(each.op in _CHEAP for each in chain) or len(chain) > _LONGEST_TABULATED:
+            return None
+        index = self._known[origin, 0]
+        alone = {origin: Expr("source", index.type)}
+        for each in chain:
+            given = each.inputs[: data_inputs(each)]
+            operands = [(alone.get(v) or self._leaf(v, 0)) if v else None for v in given]
+            # With no range, nothing is folded: the table is made op by op, as ONNX says.
+            alone[each.output] = replace(translate(each, operands), range=UNBOUNDED)
+        results = tabulate(alone[node.output])
+        if results is None:
+            return None
+        return Expr("lookup", alone[node.output].type, (index,), results)
 
     def _input(self, node: Node, index: int) -> Expr | None:
         value = node.inputs[index]
@@ -143,6 +177,8 @@ class Formulas:
             data = expr.data if expr.op in ("source", "literal") else None
             if expr.op == "table":
                 data = tables.add(expr.data)
+            elif expr.op == "lookup":
+                data = tables.add(expr.data, indexed=True)
             elif expr.op == "load":
                 value, trailing = expr.data
                 data = _read(value, trailing, space, layouts, arguments, gather)
@@ -175,11 +211,11 @@ class _Tables:
         ones = len(space.groups)
         self._nowhere = Walk(((0,),) * ones, ((),) * ones)
 
-    def add(self, array: Array) -> Place:
+    def add(self, array: Array, indexed: bool = False) -> Place:
         if self._slot is None:
             self._slot = self._arguments.add(Packed(None, (), lambda: array))  # see `finish`
         walk = self._nowhere
-        if array.ndim:
+        if array.ndim and not indexed:
             layout = _spread(Layout.dense(array.shape), 0, self._space.shape)
             walk = self._space.walk(layout, self._arguments)
             if walk.sizes[-1]:

@@ -11,7 +11,7 @@ from rewrite.backend.codegen.addressing import Number, merged_axes, resolve
 from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
 from rewrite.backend.codegen.expressions import Refusal
-from rewrite.backend.codegen.primitives import emit_primitive
+from rewrite.backend.codegen.primitives import combine, emit_primitive
 from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.translate import element_type
 from rewrite.backend.codegen.types import BOOL, Type
@@ -68,7 +68,7 @@ class Reduction:
                 return [self._combine(*pair) for pair in zip(totals, terms, strict=True)]
 
             totals = self._fold(b, depth, len(spots), step)
-            store_at(tail, spots, [self._finish(total, depth) for total in totals])
+            store_at(tail, spots, [self._finish(b, total, depth) for total in totals])
 
         if self.across:
             self.share.pieces(
@@ -81,7 +81,7 @@ class Reduction:
             return
         with self.share.each(b, frame, [0]) as (kept,):
             total = self._along(b, prologue, kept, depth, width)
-            store_at(tail, [Spot((kept, 0), 1)], [self._finish(total, depth * width)])
+            store_at(tail, [Spot((kept, 0), 1)], [self._finish(b, total, depth * width)])
 
     def _along(
         self, b: Builder, prologue: Emitter, kept: Index, depth: Index, width: Index
@@ -134,10 +134,10 @@ class Reduction:
         return [x * x if first == "square" else prologue.b.abs(x) if first else x for x in found]
 
     def _combine(self, x: Value, y: Value) -> Value:
-        return emit_primitive(x.builder, _STAGES[self.op][1], self.type, [x, y])
+        return combine(_STAGES[self.op][1], x, y)
 
-    def _finish(self, total: Value, count: Index) -> Value:
-        b, last = total.builder, _STAGES[self.op][2]
+    def _finish(self, b: Builder, total: Value, count: Index) -> Value:
+        last = _STAGES[self.op][2]
         if last == "mean":
             return total / b.convert(b.index(count), self.type)
         return emit_primitive(b, last, self.type, [total]) if last else total
@@ -158,8 +158,8 @@ def result_axes(node: Node, reduced: Sequence[int], kept: Sequence[int]) -> list
 def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     x, planner = node.operand(0), Planner(body, layouts, target)
     type, axes = element_type(x.dtype), _axes(node)
-    first, combine, last = _STAGES[node.op]
-    if type == BOOL or (type.is_integer and (first or last or combine == "mul")):
+    first, joined, last = _STAGES[node.op]
+    if type == BOOL or (type.is_integer and (first or last or joined == "mul")):
         raise Refusal(f"{node.op} of {x.dtype}")
 
     order = [axis for axis in planner.order(x) if x.shape[axis] > 1]
@@ -174,7 +174,7 @@ def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) ->
 
     prologue = planner.prologue(x, kept, reduced, inner)
     outputs = (result_axes(node, axes, group) for group in (kept, inner if across else ()))
-    tail = planner.tail(node.output, *outputs, exact=combine in ("max", "min") or not type.is_float)
+    tail = planner.tail(node.output, *outputs, exact=joined in ("max", "min") or not type.is_float)
     recipe = partial(
         Reduction, node.op, type, across, planner.sizes(x, reduced, inner), prologue, tail
     )

@@ -182,3 +182,19 @@ def test_a_narrowing_store_of_one_last_lane_writes_no_more(isa, width):
     feeds = {"x": sample(np.random.default_rng(0), (2, width), "int64") >> 54}
     text = "a = Add(x, k) c = Clip(a, low, high) y = Cast<to=3>(c) w = Cast<to=6>(c)"
     check(text, feeds, {"k": np.arange(width), "low": -128, "high": 127}, outputs="y w", isa=isa)
+
+
+@every_isa
+@pytest.mark.parametrize(("op", "dtype"), [("Sigmoid", "u1"), ("HardSigmoid", "i1"), ("Log", "i1")])
+def test_a_function_of_one_byte_is_looked_up(isa, op, dtype):
+    constants = grid("a", 0.07, 99, dtype) | grid("b", 1 / 255, 0) | grid("y", 0.03, 9, dtype)
+    text = f"""
+        d = DequantizeLinear(q, as, az)  f = {op}(d)  p = QuantizeLinear(f, bs, bz)
+        e = DequantizeLinear(p, bs, bz)  m = Mul(d, e)  y = QuantizeLinear(m, ys, yz)"""
+    feeds = {"q": np.arange(300).astype(dtype)}
+    check(text, feeds, constants, isa=isa)
+    (kernel,) = prepare(model_of(text, feeds, constants), feeds, ops.lower, isa=isa).kernels
+    assert kernel.loops().endswith("load, lookup, store")
+    text = f"q = QuantizeLinear(x, as, az) {text}"
+    check(text, {"x": FLOATS}, constants, isa=isa)
+    check(text, {"x": FLOATS}, constants, outputs="y e q", isa=isa)
