@@ -56,7 +56,7 @@ def _parse(scalar: Scalar, start: str) -> Any:
         raise RewriteError("nothing is written here", scalar.span)
     _current.scalar = scalar
     try:
-        result = _parser().parse(text, start)
+        result: Any = _parser().parse(text, start)
     except lark.UnexpectedInput as error:
         raise _syntax_error(scalar, text, error) from None
     level = result if isinstance(result, list) else [result]

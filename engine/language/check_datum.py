@@ -7,6 +7,7 @@ from onnx.defs import OpSchema
 
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.dtypes import DTYPES
+from rewrite.engine.language.schemas import attribute_kind
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError, Span
 
@@ -51,7 +52,7 @@ def near(call: s.Call) -> p.Near:
 
 
 def check_attribute_type(formal: OpSchema.Attribute, wanted: p.Datum, span: Span) -> None:
-    kind = formal.type.name
+    kind = attribute_kind(formal)
     description, types = _FITTING.get(kind.removesuffix("S"), ("matched with a name only", ()))
 
     def fits(item: p.Datum, as_list: bool) -> bool:

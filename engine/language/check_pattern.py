@@ -209,7 +209,7 @@ class _Checker:
                 return self.reference(tree, scope) or self.tensor(tree, scope)
             case s.Declaration(name=name):
                 if name and (known := self.reference(name, scope)):
-                    if isinstance(known, p.Tensor) and known.span.text.isidentifier() and known.name:
+                    if _is_variable(known):
                         return self.tensor(tree, scope)  # a parameter that was given a plain name
                     return p.Named(tree.span, self.tensor(replace(tree, name=None), scope), known)
                 return self.tensor(tree, scope)
@@ -234,7 +234,7 @@ class _Checker:
         raise RewriteError("a value is expected here: a name, a constant or a node", tree.span)
 
     def reference(self, name: s.Name, scope: _Scope) -> p.Pattern | None:
-        """The pattern that `name` stands for, if it is more than a variable."""
+        """The pattern that `name` stands for, unless it is only a variable."""
         if argument := scope.arguments.get(name.text):
             argument.pattern = argument.pattern or self.pattern(argument.tree, argument.scope)
             return argument.pattern
@@ -271,7 +271,8 @@ class _Checker:
         ):
             raise RewriteError("a size is a whole number, a name, '_' or '...'", tree.span)
         kind = Kind.VALUES if many else Kind.CONSTANT if const else Kind.VALUE
-        return p.Tensor(tree.span, name and self.bind(name, scope, kind), const, dtypes, shape)
+        bound = self.bind(name, scope, kind) if name else None
+        return p.Tensor(tree.span, bound, const, dtypes, shape)
 
     def use(
         self, call: s.Syntax, definition: Definition, trees: tuple[s.Syntax, ...], scope: _Scope
@@ -357,3 +358,7 @@ def _names_a_value(keyword: s.Keyword) -> bool:
         isinstance(part, s.Declaration) or (isinstance(part, s.Call) and part.callee.text != "near")
         for part in s.walk(keyword.value)
     )
+
+
+def _is_variable(pattern: p.Pattern) -> bool:
+    return isinstance(pattern, p.Tensor) and bool(pattern.name) and pattern.span.text.isidentifier()

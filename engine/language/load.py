@@ -18,14 +18,14 @@ RuleSource = str | os.PathLike[str]
 
 
 def load_rules(sources: Iterable[RuleSource]) -> RuleSet:
-    """Load built-in sets, files and folders. A user's rule replaces the built-in one of its name."""
+    """Load built-in sets, files and folders. A user's rule replaces its built-in namesake."""
     loaded: dict[object, RuleSet] = {}
     errors: list[RewriteError] = []
     for source in sources:
         if isinstance(source, str) and source in BUILT_IN_SETS:
             loaded[source] = _built_in(source)
             continue
-        for path in _rule_files(Path(source)):
+        for path in rule_files(Path(source)):
             try:
                 loaded[path.resolve()] = read_rules(read_document(path))
             except RewriteError as error:
@@ -52,7 +52,7 @@ def _built_in(name: str) -> RuleSet:
     )
 
 
-def _rule_files(path: Path) -> list[Path]:
+def rule_files(path: Path) -> list[Path]:
     if path.is_dir():
         if found := sorted(_below(path)):
             return found

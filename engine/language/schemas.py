@@ -70,6 +70,11 @@ def attributes_of(schema: OpSchema) -> dict[str, OpSchema.Attribute]:
     return dict(schema.attributes)
 
 
+def attribute_kind(formal: OpSchema.Attribute) -> str:
+    """Such as "INT" or "FLOATS"."""
+    return ir.AttributeType(int(formal.type)).name
+
+
 @cache
 def formal_input(schema: OpSchema, position: int) -> tuple[str, frozenset[ir.DataType]]:
     """The type variable of an input, and the element types that it allows."""

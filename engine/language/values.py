@@ -99,8 +99,8 @@ def array(value: Any) -> Array:
                 return Array(np.array(value, np.int64), None)
             items = [array(item) for item in value]
             check_elements(sum(item.data.size for item in items), *items)
-            data = [item.wide() if kind(item.data.dtype) else item.data for item in items]
-            return Array(np.array(data), common_type(*items))
+            rows = [item.wide() if kind(item.data.dtype) else item.data for item in items]
+            return Array(np.array(rows), common_type(*items))
     raise unusable(value)
 
 

@@ -144,7 +144,7 @@ class Builder(Scope):
         return [
             self._constant(each, _type_for(op, position, given), f"{stem}.{_role(op, position)}")
             if isinstance(each, Array)
-            else each and each.value
+            else (each.value if each else None)
             for position, each in enumerate(given)
         ]
 

@@ -134,7 +134,11 @@ def _check_modes(name: str, schema: OpSchema, attributes: Attributes) -> None:
 
 
 def _attribute(name: str, value: Any, schema: OpSchema | None) -> ir.Attr:
-    kind = schemas.attributes_of(schema)[name].type.name if schema else _guess_kind(value)
+    kind = (
+        schemas.attribute_kind(schemas.attributes_of(schema)[name])
+        if schema
+        else _guess_kind(value)
+    )
     match kind:
         case "INT":
             named = isinstance(value, str) and value in DTYPES

@@ -13,7 +13,7 @@ from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.names import Names
 from rewrite.engine.graph.schemas import attributes_key
 from rewrite.engine.graph.walk import FUSED_DOMAIN, nested_nodes, root_graphs
-from rewrite.engine.rewriting.view import op_of
+from rewrite.engine.rewriting.view import base_op
 
 Key = Hashable  # a value of the graph, or a call together with a value of its body
 
@@ -62,7 +62,7 @@ class FusedFunctions:
                 steps = [step for node in function for step in steps_of(model, node)]
                 steps, inputs = _in_order(steps, function.outputs)
                 if inputs == list(function.inputs):
-                    name = op_of(ir.Node(FUSED_DOMAIN, function.name, []))[1]
+                    name = base_op((FUSED_DOMAIN, function.name))[1]
                     self._by_body[_signature(name, steps, inputs, function.outputs)] = function
 
     def call(

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence, Set
+from itertools import product
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx_ir as ir
@@ -14,9 +16,10 @@ from rewrite.engine.language.operators import beside
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.language.values import array, kind, stored
 from rewrite.engine.rewriting.outline import heads, ops_of, outline
-from rewrite.engine.rewriting.view import op_of
+from rewrite.engine.rewriting.view import base_op, op_of
 
 _ANY_OP = ("", "")
+_MAX_SIGNS = 16
 _PRECISIONS = [stored(np.zeros((), dtype.numpy())) for dtype in FAMILIES["floating"]]
 
 
@@ -32,16 +35,13 @@ class RuleIndex:
         self.reach = 0
         for number, rule in enumerate(rules):
             shape = outline(rule)
-            if any(ops.isdisjoint(present) for ops in shape.needs):
+            if any(present.isdisjoint(map(base_op, ops)) for ops in shape.needs):
                 continue
             self.reach = max(self.reach, shape.reach)
-            for root in shape.roots:
-                for op in ops_of([root]) or [_ANY_OP]:
-                    op = op_of(ir.Node(*op, [])) if op[0] == schemas.FUSED_DOMAIN else op
-                    for sign in _signs(root, op):
-                        self._table[op][sign].append(number)
-                        if isinstance(sign, int | float):
-                            self._reads_numbers.add(op)
+            for op, sign in _entries(rule):
+                self._table[op][sign].append(number)
+                if isinstance(sign, float):
+                    self._reads_numbers.add(op)
 
     def candidates(self, node: ir.Node) -> Iterator[int]:
         """The positions of the rules to try at `node`, some perhaps twice."""
@@ -57,13 +57,25 @@ class RuleIndex:
                         yield from by_sign.get(float(data.flat[0]), ())
 
 
-def _signs(root: p.Node, op: p.Op) -> Set[Hashable]:
+_known_entries: WeakKeyDictionary[Rule, set[tuple[p.Op, Hashable]]] = WeakKeyDictionary()
+
+
+def _entries(rule: Rule) -> set[tuple[p.Op, Hashable]]:
+    if rule not in _known_entries:
+        entries = _known_entries[rule] = set()
+        for root in outline(rule).roots:
+            ops = [base_op(op) for op in ops_of([root]) or [_ANY_OP]]
+            entries.update(product(ops, _signs(root, ops)))
+    return _known_entries[rule]
+
+
+def _signs(root: p.Node, own: list[p.Op]) -> Set[Hashable]:
     """Things of which one input must be one; {None} if the pattern does not say."""
     for wanted in root.inputs:
         ops = ops_of(heads(wanted))
-        if ops and all(domain != schemas.FUSED_DOMAIN for domain, _ in ops):
-            return ops
-    if op != _ANY_OP and op[1] not in schemas.MOVED:  # whose inputs may be attributes
+        if ops and len(ops) <= _MAX_SIGNS:
+            return set(map(base_op, ops))
+    if not any(op == _ANY_OP or op[1] in schemas.MOVED for op in own):  # inputs may be attributes
         for wanted in root.inputs:
             if isinstance(wanted, p.Literal) and isinstance(number := wanted.value, int | float):
                 if abs(number) < 1e300:

@@ -76,6 +76,7 @@ class Matcher:
         here = root.graph if self._places else region(root)
         if not self.outline.recursive or here != self._region:
             self._memo, self._bits, self._nodes, self._region = {}, {}, [], here
+        found: list[tuple[_Part, ir.Value, tuple[ir.Node, ...]]]
         found = [(part, value, (root,)) for value, part in self._at(self.rule.pattern, root)]
         for line in self.rule.others:
             found = [more for each in found for more in self._with_line(line, *each)][:MAX_WAYS]
@@ -151,7 +152,8 @@ class Matcher:
                     if not agree(first := a.bindings[name], second := b.bindings[name]):
                         if not self._lenient:
                             break
-                        misses += (reasons.conflict(at, node or self._root, name, first, second),)
+                        about = at, node or self._root, name, first, second
+                        misses += self._fail(reasons.conflict, *about)[0].misses
                 else:
                     misses = misses and reasons.distinct(misses)
                     joined.append(_Part({**b.bindings, **a.bindings}, a.nodes | b.nodes, misses))
@@ -187,7 +189,7 @@ class Matcher:
 
     def _tensor(self, pattern: p.Tensor, value: ir.Value) -> list[_Part]:
         bindings: Bindings = {pattern.name: Ref(value, self.editor)} if pattern.name else {}
-        reason = None
+        reason: Callable[..., Miss] | None = None
         if pattern.const and not self.editor.is_constant(value):
             reason = reasons.not_constant
         elif pattern.dtypes and getattr(value.type, "elem_type", None) not in pattern.dtypes:

@@ -35,7 +35,8 @@ def outline(rule: Rule) -> Outline:
 
 def heads(pattern: p.Input) -> list[p.Input]:
     """The nodes, tensors and literals that a value is first compared with."""
-    found, stack, seen = [], [pattern], set()
+    found: list[p.Input] = []
+    stack, seen = [pattern], set()
     while stack:
         if (part := stack.pop()) in seen:
             continue

@@ -35,10 +35,13 @@ _NUMBERED = re.compile(r"_\d+$")
 
 
 def op_of(node: ir.Node) -> Op:
-    """The op that rules know `node` by. All bodies of one `fuse:` name are one op."""
-    if node.domain == schemas.FUSED_DOMAIN:
-        return node.domain, _NUMBERED.sub("", node.op_type)
-    return node.domain, node.op_type
+    """The op that rules know `node` by."""
+    return base_op((node.domain, node.op_type))
+
+
+def base_op(op: Op) -> Op:
+    """All bodies of one `fuse:` name, which are numbered, are one op."""
+    return (op[0], _NUMBERED.sub("", op[1])) if op[0] == schemas.FUSED_DOMAIN else op
 
 
 @dataclass

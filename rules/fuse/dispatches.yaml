@@ -102,6 +102,12 @@ rules:
     fuse: Elementwise
     equivalence: rounding
 
+  - name: fuse-qlinear
+    doc: A QLinear op with no tail is fused alone, so that its lowered form stays one dispatch.
+    phase: late
+    match: QLinearConv(_, _, _, _, _, _, _, _, _?, **_) | QLinearMatMul(_, _, _, _, _, _, _, _)
+    fuse: _
+
   - name: quantize-joins-concat
     doc: A concatenation writes its quantized result at once.
     phase: late

@@ -1,0 +1,37 @@
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+import rewrite
+from tests.support import ROOT, ops
+
+NET = ROOT / "examples/net.onnx"
+
+
+def test_a_model_in_memory_is_left_unchanged():
+    model = onnx.load(NET)
+    result = rewrite.apply(model)
+    assert model == onnx.load(NET)
+    assert result.fired["conv-batchnorm"] == 6
+    assert "BatchNormalization" not in ops(result.model)
+    assert result.model == rewrite.apply(NET, rules=["fold"]).model
+
+
+def test_inline_leaves_standard_ops_only():
+    fused = rewrite.apply(NET, ["fold", "fuse"]).model
+    flat = rewrite.apply(NET, ["fold", "fuse"], inline=True).model
+    assert fused.functions
+    assert not flat.functions
+    assert sorted(ops(flat)) == sorted(ops(rewrite.apply(NET).model))
+
+
+def test_bad_input_raises_the_one_error_type():
+    with pytest.raises(rewrite.RewriteError, match=r"missing\.yaml: cannot read"):
+        rewrite.apply(NET, "missing.yaml")
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    code = "import sys, rewrite; print({'numpy', 'onnx', 'llvmlite'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
