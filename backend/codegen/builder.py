@@ -258,7 +258,8 @@ class Builder(Instructions):
             self.lines.append(f"  store {value}, {address}, align 1")
         elif isinstance(count, int) and count <= 0:
             return
-        elif isinstance(count, int) and (count.bit_count() == 1 or not self._has_masks(type)):
+        elif isinstance(count, int) and (count.bit_count() <= 2 or not self._has_masks(type)):
+            # Plain stores, where few will do: a later load of the masked-off bytes would stall.
             self.store(self.slice(value, 0, count), address)
         elif type.lanes == 1:
             with self.when(self.index(count) > 0):
