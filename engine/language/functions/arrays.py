@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rewrite.engine.language import values as v
-from rewrite.engine.language.functions.facts import as_dtype
 from rewrite.engine.language.functions.table import function
+from rewrite.engine.language.functions.types import as_type
 from rewrite.engine.language.values import Array
 
 
@@ -50,7 +50,7 @@ def concat(parts: Any, axis: Any = 0) -> Array:
 
 @function
 def cast(x: Any, type: Any) -> Array:
-    whole, dtype = v.array(x), as_dtype(type)
+    whole, dtype = v.array(x), as_type(type).numpy()
     if v.kind(dtype) == "b":
         return v.stored(whole.wide() != 0)
     if v.kind(dtype) == "i" and v.kind(whole.data.dtype) == "f":

@@ -3,14 +3,11 @@
 import math
 from typing import Any
 
-import ml_dtypes
-import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.sizes import Size, Symbol, elements_of, shape_of
 from rewrite.engine.language import operators
 from rewrite.engine.language import values as v
-from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.functions.table import function
 from rewrite.engine.language.patterns import op_name
 from rewrite.engine.language.values import Ref, Unknown
@@ -48,27 +45,6 @@ def dtype(x: Any) -> ir.DataType:
     if not isinstance(x.value.type, ir.TensorType):
         raise Unknown(f"the type of {x} is unknown, or no tensor")
     return x.value.type.dtype
-
-
-def as_dtype(name: Any) -> np.dtype[Any]:
-    """The type that a name, a string or an attribute such as Cast's `to` stands for."""
-    return (DTYPES[name] if isinstance(name, str) else ir.DataType(v.integer(name))).numpy()
-
-
-@function
-def lowest(type: Any) -> Any:
-    return _limit(as_dtype(type), "min")
-
-
-@function
-def highest(type: Any) -> Any:
-    return _limit(as_dtype(type), "max")
-
-
-def _limit(numeric: np.dtype[Any], end: str) -> int | float:
-    if v.kind(numeric) == "f":
-        return float(getattr(ml_dtypes.finfo(numeric), end))
-    return int(getattr(ml_dtypes.iinfo(numeric), end))
 
 
 @function

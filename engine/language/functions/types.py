@@ -2,24 +2,39 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+import onnx_ir as ir
 
 from rewrite.engine.language import values as v
-from rewrite.engine.language.functions.facts import as_dtype, highest, lowest
+from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.functions.table import function
+
+
+def as_type(name: Any) -> ir.DataType:
+    """The type that a name, a string or an attribute such as Cast's `to` stands for."""
+    return DTYPES[name] if isinstance(name, str) else ir.DataType(v.integer(name))
+
+
+@function
+def lowest(type: Any) -> int | float:
+    return _plain(_numeric(type).min)
+
+
+@function
+def highest(type: Any) -> int | float:
+    return _plain(_numeric(type).max)
 
 
 @function
 def roundoff(type: Any) -> float:
     """The largest relative error of one rounding to a float type."""
-    return float(ml_dtypes.finfo(as_dtype(type)).eps) / 2
+    return float(_numeric(type).eps) / 2
 
 
 @function
 def holds(wide: Any, narrow: Any) -> bool:
     """Whether every value of the type `narrow` is also a value of the type `wide`."""
-    outer, inner = as_dtype(wide), as_dtype(narrow)
+    outer, inner = as_type(wide).numpy(), as_type(narrow).numpy()
     if outer == inner:
         return True
     if not _is_common(outer) or not _is_common(inner):
@@ -34,6 +49,16 @@ def holds(wide: Any, narrow: Any) -> bool:
         case "f", "f":
             return outer.itemsize > inner.itemsize
     return False
+
+
+def _numeric(name: Any) -> ir.DataType:
+    if v.kind((dtype := as_type(name)).numpy()) not in ("f", "i"):
+        raise v.Unknown(f"{v.describe(dtype)} is no type of real numbers")
+    return dtype
+
+
+def _plain(number: int | np.floating[Any]) -> int | float:
+    return number if isinstance(number, int) else float(number)
 
 
 def _is_common(dtype: np.dtype[Any]) -> bool:
