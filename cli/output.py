@@ -37,14 +37,21 @@ def print_json(document: object) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
     """Print a table whose first `left` columns are text and whose others are figures."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for index, header in enumerate(headers):
-        table.add_column(
-            plain(header), justify="left" if index < left else "right", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*map(plain, row))
-    out.print(table, soft_wrap=False, width=None if out.is_terminal else 10_000, crop=False)
+    cells = [[plain(str(cell).replace("\n", "\\n")) for cell in row] for row in (headers, *rows)]
+    if out.is_terminal:
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for index, header in enumerate(cells[0]):
+            table.add_column(header, justify="left" if index < left else "right", overflow="fold")
+        for row in cells[1:]:
+            table.add_row(*row)
+        out.print(table, soft_wrap=False)
+        return
+    # For grep and its like, each row is one line, however long.
+    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+    for row in cells:
+        for index, cell in enumerate(row):
+            cell.align("left" if index < left else "right", widths[index])
+        sys.stdout.write("  ".join(cell.plain for cell in row).rstrip() + "\n")
 
 
 @contextmanager
