@@ -11,7 +11,7 @@ from rewrite.grammar.errors import RewriteError
 if TYPE_CHECKING:
     from rewrite.engine.pipeline import Options
 
-CHECK_FAILED = 1
+CHECK_FAILED, BAD_INPUT = 1, 2
 DEFAULT_RULES = ("fold",)
 
 Model = Annotated[
@@ -55,15 +55,20 @@ def pipeline_options(
 ) -> "Options":
     from rewrite.engine.pipeline import Options
 
+    shapes = parse_shapes(input_shape, "--input-shape")
+    return Options(tuple(disable or ()), opset, shapes, stop_after)
+
+
+def parse_shapes(texts: Sequence[str] | None, flag: str) -> dict[str, list[int]]:
     shapes: dict[str, list[int]] = {}
-    for text in input_shape or ():
+    for text in texts or ():
         name, _, sizes = text.rpartition(":")  # names such as "input:0" hold colons themselves
         parts = [part.strip() for part in sizes.split(",")] if sizes.strip() else []
         if not name or not all(part.isdecimal() and len(part) < 20 for part in parts):
-            raise RewriteError(f"--input-shape takes NAME:1,3,224,224, not '{text}'")
+            raise RewriteError(f"{flag} takes NAME:1,3,224,224, not '{text}'")
         if shapes.setdefault(name, list(map(int, parts))) != list(map(int, parts)):
-            raise RewriteError(f"--input-shape gives '{name}' two shapes")
-    return Options(tuple(disable or ()), opset, shapes, stop_after)
+            raise RewriteError(f"{flag} gives '{name}' two shapes")
+    return shapes
 
 
 def check_writable(path: Path | None, *others: Path | None) -> None:

@@ -1,0 +1,1 @@
+"""Why a rule does not fire, and patterns to start from."""
