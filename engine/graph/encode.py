@@ -136,7 +136,7 @@ class Encoder:
         else:
             ir.serde.serialize_attribute_into(proto, attribute)
             return
-        proto.name, proto.type = attribute.name, onnx.AttributeProto.AttributeType.Value(kind.name)
+        proto.MergeFrom(onnx.AttributeProto(name=attribute.name, type=kind.name))
         if attribute.doc_string:
             proto.doc_string = attribute.doc_string
 

@@ -43,6 +43,18 @@ def inline_calls(model: ir.Model, functions: Collection[ir.Function]) -> None:
     finish_model(model)
 
 
+def inline_nodes(model: ir.Model, calls: Collection[ir.Node]) -> None:
+    """Replace these calls of the main graph by their bodies, and the calls in those too."""
+    pending = list(calls)[::-1]
+    while pending:
+        call = pending.pop()
+        function = model.functions[call.op_identifier()]
+        _share_imports(function, model.graph)
+        pending += [n for n in _inline(call, function) if n.op_identifier() in model.functions]
+    model.meta[ANNOTATED] = False
+    finish_model(model)
+
+
 def _share_imports(function: ir.Function, root: ir.Graph) -> None:
     for domain, version in function.opset_imports.items():
         theirs = root.opset_imports.setdefault(domain, version)

@@ -1,6 +1,6 @@
 """Types, shapes and elements of one standard op's outputs, cached by the op's signature."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -50,7 +50,7 @@ def _filled(sizes: Partial | None, prior: Dims | None, nonnegative: bool) -> Dim
     )
 
 
-_cache: dict[Hashable, Sequence[Draft] | str] = {}
+_cache: dict[object, Sequence[Draft] | str] = {}
 
 
 def infer_op(

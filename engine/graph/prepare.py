@@ -87,7 +87,7 @@ def without_kernels(model: ir.Model, opset: int) -> list[str]:
         served = any(
             first == since or first < since <= last < _OPEN for first, last in versions[op]
         )
-        if not (served or schema.has_function):
+        if not (served or schema.has_function):  # type: ignore[attr-defined]
             missing.append(op)
     return missing
 

@@ -1,0 +1,209 @@
+"""Time and memory of whole `rewrite apply` processes, beside onnxscript's and ONNX Runtime's.
+
+Usage: python benchmarks/apply_cost.py [--onnxscript PYTHON] [--only models|chain|rules|huge]...
+
+The models are those of make_models.py. `--onnxscript` names an interpreter that has that package.
+`huge`, a round trip of 2.5 GB of external data, runs only if it is named. This process imports
+nothing heavy, because a child's peak memory starts at its parent's.
+"""
+
+import argparse
+import compileall
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+MODELS = Path(os.environ.get("REWRITE_MODELS", "~/.cache/rewrite-models")).expanduser()
+REWRITE = [sys.executable, "-c", "from rewrite.cli.main import main; main()"]
+
+ONNXSCRIPT = """
+import sys, onnx_ir, onnxscript.optimizer
+onnx_ir.save(onnxscript.optimizer.optimize(onnx_ir.load(sys.argv[1])), sys.argv[2])
+"""
+RUNTIME_BASIC = """
+import sys
+from rewrite.engine.ort import ort
+options = ort.SessionOptions()
+options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+options.optimized_model_filepath = sys.argv[2]
+ort.InferenceSession(sys.argv[1], options, ["CPUExecutionProvider"])
+"""
+MAKE_HUGE = """
+import sys, numpy as np, onnx
+from pathlib import Path
+path, side, layers = Path(sys.argv[1]), 8192, 10
+steps = " ".join(f"m{i} = MatMul(x{i}, w{i}) x{i + 1} = Identity(m{i})" for i in range(layers))
+model = onnx.parser.parse_model(
+    '<ir_version: 10, opset_import: ["" : 18]>'
+    f"g (float[1,{side}] x0) => (float[1,{side}] x{layers}) {{ {steps} }}"
+)
+weight = np.random.default_rng(0).standard_normal((side, side), np.float32) / np.float32(side**0.5)
+with path.with_suffix(".onnx.data").open("wb") as data:
+    for i in range(layers):
+        tensor = model.graph.initializer.add(name=f"w{i}", data_type=1, dims=[side, side])
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        entries = {"location": path.name + ".data", "offset": data.tell(), "length": weight.nbytes}
+        for key, value in entries.items():
+            tensor.external_data.add(key=key, value=str(value))
+        data.write(np.roll(weight, i).data)
+path.write_bytes(model.SerializeToString())
+"""
+PRINT_OUTPUT_DIGEST = """
+import hashlib, sys, numpy as np
+from rewrite.engine.ort import plain_session
+x = np.linspace(-1, 1, 8192, dtype=np.float32)[None]
+print(hashlib.sha256(plain_session(sys.argv[1]).run(None, {"x0": x})[0]).hexdigest())
+"""
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+
+
+def measure(command: Command) -> Cost:
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def race(commands: Mapping[str, Command], rounds: int) -> dict[str, Cost]:
+    """The fastest run of each command, from interleaved rounds."""
+    runs = [{name: measure(command) for name, command in commands.items()} for _ in range(rounds)]
+    return {name: min((run[name] for run in runs), key=lambda c: c.seconds) for name in commands}
+
+
+def apply(model: Path, out: Path, *options: str | Path) -> Command:
+    return [*REWRITE, "apply", model, "-o", out, *options]
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row("---", *["---:"] * (len(cells) - 1))
+
+
+def show(cost: Cost) -> str:
+    return f"{cost.seconds:.2f} s, {cost.megabytes:.0f} MB"
+
+
+def against_onnxscript(folder: Path, python: str, rounds: int) -> None:
+    header("model", "rewrite", "onnxscript", "time ratio", "memory ratio")
+    for name in ("resnet50", "minilm", "vit"):
+        model, out = MODELS / f"{name}.onnx", folder / "out.onnx"
+        peer = [python, "-c", ONNXSCRIPT, model, folder / "peer.onnx"]
+        ours, theirs = race({"ours": apply(model, out), "peer": peer}, rounds).values()
+        measure([*REWRITE, "verify", model, out, "--input", model.with_suffix(".npz")])
+        ratios = ours.seconds / theirs.seconds, ours.megabytes / theirs.megabytes
+        row(name, show(ours), show(theirs), *(f"{ratio:.2f}" for ratio in ratios))
+
+
+def chain(folder: Path, nodes: int) -> Path:
+    path = folder / f"chain{nodes}.onnx"
+    if not path.exists():
+        measure([sys.executable, HERE / "make_chain.py", str(nodes), path])
+    return path
+
+
+def scaling(folder: Path) -> None:
+    header("chain", "rewrite", "ONNX Runtime, basic", "time ratio", "against 10,000 nodes")
+    small = None
+    for nodes in (10_000, 100_000):
+        model, out = chain(folder, nodes), folder / "out.onnx"
+        peer = [sys.executable, "-c", RUNTIME_BASIC, model, folder / "peer.onnx"]
+        rounds = 1 if small else 3
+        ours, theirs = race({"ours": apply(model, out), "peer": peer}, rounds).values()
+        if small is None:
+            small = ours
+            measure([*REWRITE, "verify", model, out])
+        ratios = ours.seconds / theirs.seconds, ours.seconds / small.seconds
+        row(f"{nodes:,} nodes", show(ours), show(theirs), *(f"{ratio:.2f}" for ratio in ratios))
+
+
+def idle_rules(count: int) -> str:
+    """Rules that never match, most of them rooted at ops that the models are full of."""
+    unary = ["Sin", "Cos", "Atan", "Sinh", "Sign", "Floor", "Softsign", "Acos"]
+    shapes = [
+        "Relu({u}(Add(x, {n})))",
+        "Mul(x, {n}.5)",
+        "Conv(Relu(x), const w, group={n}, **_)",
+        "{u}(Conv(x, const[{n}, ...] w, **_))",
+        "Add(MatMul(x, const[_, {n}] w), const b)",
+    ]
+    rules = [
+        f"  - name: idle-{i}\n    match: {shapes[i % 5].format(u=unary[i % 8], n=10_000 + i)}\n"
+        "    rewrite: Abs(x)\n"
+        for i in range(count)
+    ]
+    return "version: 1\nrules:\n" + "".join(rules)
+
+
+def unmatched_rules(folder: Path, rounds: int) -> None:
+    header("model", "fold", "fold and 1,000 rules that don't match", "time ratio")
+    rules, out, other = folder / "idle.yaml", folder / "out.onnx", folder / "other.onnx"
+    rules.write_text(idle_rules(1000))
+    for model in (MODELS / "resnet50.onnx", MODELS / "minilm.onnx", chain(folder, 10_000)):
+        more = apply(model, other, "-r", "fold", "-r", rules)
+        plain, loaded = race({"plain": apply(model, out), "more": more}, rounds).values()
+        measure(["cmp", out, other])
+        row(model.stem, show(plain), show(loaded), f"{loaded.seconds / plain.seconds:.2f}")
+
+
+def huge(folder: Path) -> None:
+    header("2.5 GB of external data", "rewrite", "same output")
+    model, out = folder / "huge.onnx", folder / "copy.onnx"
+    measure([sys.executable, "-c", MAKE_HUGE, model])
+
+    def digest(path: Path) -> bytes:
+        return subprocess.check_output([sys.executable, "-c", PRINT_OUTPUT_DIGEST, path])
+
+    before = digest(model)
+    for title, target in (("to another path", out), ("onto its own path", model)):
+        row(title, show(measure(apply(model, target))), digest(target) == before)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--onnxscript", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--only", action="append", choices=["models", "chain", "rules", "huge"])
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    parts = options.only or ["models", "chain", "rules"]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    for package in ("api", "cli", "engine", "grammar"):  # as an installed package would be
+        compileall.compile_dir(HERE.parent / package, quiet=1)
+    names = (
+        line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
+    )
+    print(next(names, platform.machine()).rpartition(": ")[2])
+    with tempfile.TemporaryDirectory() as name:
+        if "models" in parts:
+            against_onnxscript(Path(name), options.onnxscript, options.rounds)
+        if "chain" in parts:
+            scaling(Path(name))
+        if "rules" in parts:
+            unmatched_rules(Path(name), options.rounds)
+        if "huge" in parts:
+            huge(Path(name))
+
+
+if __name__ == "__main__":
+    main()
