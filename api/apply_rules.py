@@ -1,21 +1,27 @@
 """`rewrite.apply`."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import onnx
+import onnx_ir as ir
 
 from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.prepare import inline_functions
 from rewrite.engine.language.load import RuleSource, load_rules
-from rewrite.engine.pipeline import Options, prepare_model, rewrite_model
+from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
+from rewrite.engine.placement.pin_file import read_pins
+from rewrite.engine.placement.request import Request
 
 
 @dataclass(frozen=True)
 class Result:
     model: onnx.ModelProto
     fired: dict[str, int]
+    placement: dict[str, Any] | None = None  # as `rewrite apply --json` has it
 
 
 def apply(
@@ -26,15 +32,31 @@ def apply(
     opset: int | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     inline: bool = False,
+    placement: str = "optimal",
+    pin: str | os.PathLike[str] | None = None,
+    assume_shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Result:
     """Rewrite a model, which is left unchanged. Bad input raises `rewrite.RewriteError`.
 
-    Each of `rules` is a built-in set, a rule file or a folder of them.
+    Each of `rules` is a built-in set, a rule file or a folder of them. If they declare devices, the
+    nodes are placed, by the strategy `placement` and the pin file `pin`. `assume_shapes` gives
+    costs the sizes that the model leaves dynamic.
     """
     loaded = load_rules([rules] if isinstance(rules, str | os.PathLike) else rules)
-    options = Options([disable] if isinstance(disable, str) else disable, opset, input_shapes or {})
+    pins = None if pin is None else read_pins(Path(pin))
+    request = Request(placement, pins, assume_shapes or {}, native_check=native_check)
+    disabled = [disable] if isinstance(disable, str) else disable
+    options = Options(disabled, opset, input_shapes or {}, placement=request)
     graph = prepare_model(load_model(model), options)
     report = rewrite_model(graph, loaded, options)
+    plan = place_model(graph, loaded, options)
     if inline:
         inline_functions(graph)
-    return Result(to_proto(graph), dict(report.fired))
+    return Result(to_proto(graph), dict(report.fired), plan.as_json() if plan else None)
+
+
+def native_check(model: ir.Model) -> Callable[[ir.Node], bool]:
+    """Loads the backend, so it is called only when a rule asks `native(y)`."""
+    from rewrite.backend.runtime import runner
+
+    return runner.native_check(model)

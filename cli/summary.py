@@ -71,6 +71,8 @@ def as_json(outcome: "Outcome") -> dict[str, Any]:
     }
     if outcome.verdict is not None:
         document["check"] = checking.verdict_json(outcome.verdict)
+    if outcome.plan is not None:
+        document["placement"] = outcome.plan.as_json()
     if outcome.job.forbid:
         document["remaining"] = outcome.remaining
     return document

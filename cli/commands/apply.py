@@ -1,11 +1,13 @@
 """`rewrite apply`: rewrite a model with rules."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rewrite.cli import options, summary
+from rewrite.cli import placement_report as placing
 from rewrite.cli.output import complain, print_json, say, working
 
 _CHECKS = "Checks"
@@ -56,20 +58,32 @@ def command(
             rich_help_panel=_CHECKS,
         ),
     ] = None,
+    placement: placing.Strategy = "optimal",
+    pin: placing.Pin = None,
+    assume_shape: placing.AssumeShape = None,
+    assume_size: placing.AssumeSize = None,
+    time_limit: placing.TimeLimit = None,
+    show_plan: placing.ShowPlan = False,
+    save_plan: placing.SavePlan = None,
+    onnx_mlir: placing.OnnxMlir = None,
 ) -> None:
     """Rewrite a model with rules, and say what changed."""
     options.check_writable(output, inputs)
     options.check_writable(report, model, output, inputs)
+    read = [model, inputs, *map(Path, rules or ())]
+    options.check_writable(save_plan, *read, output, report)
+    options.check_writable(onnx_mlir, *read, output, report, save_plan, pin)
     with working("loading") as step:
         from rewrite.engine.graph.files import save_model
         from rewrite.engine.language.load import load_rules
         from rewrite.engine.workbench.job import Job, run_job
 
         settings = options.pipeline_options(disable, opset, input_shape, stop_after)
+        request = placing.request(placement, pin, assume_shape, assume_size, time_limit)
         job = Job(
             model,
             load_rules(rules or options.DEFAULT_RULES),
-            settings,
+            replace(settings, placement=request),
             inline=inline,
             check=check or inputs is not None,
             inputs=inputs,
@@ -79,11 +93,14 @@ def command(
         outcome = run_job(job, step)
         if outcome.passed:
             step(f"writing {output}")
+            exports = placing.exports(outcome.plan, outcome.model, save_plan, onnx_mlir)
             save_model(outcome.model, output)
+            placing.write(exports)
     if json:
         print_json(summary.as_json(outcome))
     else:
         summary.print_summary(outcome)
+        placing.print_plan(outcome.plan, show_plan)
     for warning in outcome.warnings:
         complain(f"warning: {warning}", "yellow")
     if not outcome.passed:

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from rewrite.engine.graph.files import load_model
 from rewrite.engine.graph.prepare import inline_functions, without_kernels
 from rewrite.engine.language.rule import RuleSet
-from rewrite.engine.pipeline import Options, prepare_model, rewrite_model
+from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
+from rewrite.engine.placement.plan import Plan
 from rewrite.engine.rewriting.driver import Observer, Report
 from rewrite.engine.workbench.census import Census, take_census
 from rewrite.engine.workbench.check.promise import PromiseKeeper
@@ -43,6 +44,7 @@ class Outcome:
     report: Report
     verdict: "Verdict | None" = None
     warnings: list[str] = field(default_factory=list)
+    plan: Plan | None = None
 
     @property
     def remaining(self) -> dict[str, int]:
@@ -74,6 +76,8 @@ def run_job(job: Job, step: Callable[[str], None]) -> Outcome:
         observers.append(keeper := PromiseKeeper(model))
     step("rewriting")
     report = rewrite_model(model, job.rules, job.options, Several(observers))
+    step("placing")
+    plan = place_model(model, job.rules, job.options)
     if job.inline:
         inline_functions(model)
 
@@ -83,7 +87,7 @@ def run_job(job: Job, step: Callable[[str], None]) -> Outcome:
 
         promise = keeper.promise(job.rules.rules, report)
         verdict = verify(load_model(job.source), model, promise, feed, step)
-    return Outcome(job, model, before, take_census(model), report, verdict, warnings)
+    return Outcome(job, model, before, take_census(model), report, verdict, warnings, plan)
 
 
 def _check_ops_exist(ops: Sequence[str], present: Collection[str]) -> None:

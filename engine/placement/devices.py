@@ -1,0 +1,91 @@
+"""The `devices:` sections of rule files."""
+
+import re
+from dataclasses import dataclass
+
+from rewrite.engine.language.check_expression import check_expression
+from rewrite.engine.language.rule import Kind, Place, RuleSet
+from rewrite.grammar.document import Node, Scalar, as_mapping, as_scalar
+from rewrite.grammar.errors import RewriteError, Span, did_you_mean, raise_all
+from rewrite.grammar.parser import parse_expression
+from rewrite.grammar.syntax import Syntax
+
+HOST_NAME = "host"
+MAX_DEVICES = 64
+KEYS = ("doc", "costs", "in", "out", "kind", "fit")
+_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+_KIND = re.compile(r"[A-Za-z0-9_:.-]+")
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    costs: str  # where its figures come from: "assumed", "measured", or "estimated" by the engine
+    kind: str  # as ONNX Runtime knows it: "npu", "gpu", "gpu:1"...
+    enter: Syntax | None = None
+    leave: Syntax | None = None
+
+
+def is_built_in(span: Span) -> bool:
+    return span.source.name.startswith("rules/place/")
+
+
+def read_devices(rules: RuleSet) -> tuple[Device, ...]:
+    """The host, then the others. A user's device replaces the built-in one of its name."""
+    errors: list[RewriteError] = []
+    written: dict[str, tuple[Scalar, Node]] = {}
+    for section in sorted(rules.devices, key=lambda node: not is_built_in(node.span)):
+        mapping = as_mapping(section, "devices")
+        for name, key in mapping.keys.items():
+            if name in written and not is_built_in(first := written[name][0].span):
+                errors.append(RewriteError(f"the device '{name}' is already at {first}", key.span))
+            written[name] = key, mapping.entries[name]
+            if len(written) > MAX_DEVICES:
+                raise RewriteError(f"there are more than {MAX_DEVICES} devices", key.span)
+    places = [rule.action for rule in rules.rules if isinstance(rule.action, Place)]
+    priced = any(place.device.value == HOST_NAME for place in places)
+    devices = {HOST_NAME: Device(HOST_NAME, "assumed" if priced else "estimated", "cpu")}
+    for name, (key, node) in written.items():
+        try:
+            devices[name] = _device(key, node)
+        except RewriteError as error:
+            errors.append(error)
+    for place in places:
+        if place.device.value not in (known := [HOST_NAME, *written]):
+            errors.append(unknown_device(place.device, known))
+    raise_all(errors)
+    return tuple(devices.values())
+
+
+def unknown_device(name: Scalar, known: list[str]) -> RewriteError:
+    hint = did_you_mean(name.value, known) or (
+        f"; the loaded rule files declare {', '.join(dict.fromkeys(known))} under 'devices:'"
+        if len(set(known)) > 1
+        else "; no loaded rule file declares it under 'devices:'"
+    )
+    return RewriteError(f"unknown device '{name.value}'{hint}", name.span)
+
+
+def _device(key: Scalar, node: Node) -> Device:
+    name, what = key.value, f"the device '{key.value}'"
+    if not _WORD.fullmatch(name):
+        raise RewriteError("a device's name is letters, digits, '_', '.' and '-'", key.span)
+    written = as_mapping(node, what)
+    written.allow(KEYS, what)
+    costs = as_scalar(written.entries.get("costs", Scalar("assumed", key.span)), "costs")
+    if costs.value not in ("assumed", "measured"):
+        raise RewriteError(f"costs are 'assumed' or 'measured', not '{costs.value}'", costs.span)
+    usual = Scalar("cpu" if name == HOST_NAME else name, key.span)
+    kind = as_scalar(written.entries.get("kind", usual), "kind")
+    if not _KIND.fullmatch(kind.value):
+        raise RewriteError("a kind is one word, such as npu, gpu or gpu:1", kind.span)
+    if name == HOST_NAME:
+        for way in ("in", "out"):
+            if way in written.keys:
+                message = f"the host charges no '{way}:'; add it to the other devices"
+                raise RewriteError(message, written.keys[way].span)
+        return Device(name, costs.value, kind.value)
+    prices = [parse_expression(as_scalar(written.require(way, what), way)) for way in ("in", "out")]
+    for price in prices:
+        check_expression(price, {"t": Kind.VALUE})
+    return Device(name, costs.value, kind.value, *prices)

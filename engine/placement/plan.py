@@ -1,0 +1,84 @@
+"""A finished plan, with all that its reports say."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rewrite.engine.language.rule import Phase
+from rewrite.engine.placement.devices import Device
+
+
+class Decision(NamedTuple):
+    name: str
+    op: str
+    device: str
+    reason: str
+    pinned: bool
+    costs: dict[str, float]  # on each device that can run it; nodes that move together share theirs
+
+
+class Transfer(NamedTuple):
+    tensor: str
+    source: str
+    targets: tuple[str, ...]
+    bytes: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    strategy: str
+    seconds: float
+    gap: float  # of the search for `optimal`: the share that more time might still save
+    totals: dict[str, float]  # by strategy
+    devices: tuple[Device, ...]
+    assumptions: list[str]
+    decisions: list[Decision]
+    transfers: list[Transfer]
+    after: Phase | None  # the last phase that rewrote the graph before it was placed
+
+    @property
+    def session_options(self) -> dict[str, str]:
+        """What makes ONNX Runtime follow the nodes' `layer_ann`."""
+        used = {decision.device for decision in self.decisions}
+        kinds: dict[str, list[str]] = {}
+        for device in (device for device in reversed(self.devices) if device.name in used):
+            kinds.setdefault(device.kind, []).append(f"={device.name}")
+        text = "; ".join(f"{kind}({', '.join(names)})" for kind, names in kinds.items())
+        return {"session.layer_assignment_settings": text}
+
+    def by_device(self) -> dict[str, dict[str, Any]]:
+        nodes = Counter(decision.device for decision in self.decisions)
+        seconds = {device.name: 0.0 for device in self.devices}
+        for decision in self.decisions:
+            seconds[decision.device] += decision.costs[decision.device]
+        return {
+            d.name: {"costs": d.costs, "nodes": nodes[d.name], "seconds": seconds[d.name]}
+            for d in self.devices
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "seconds": self.seconds,
+            "strategy": self.strategy,
+            "gap": self.gap,
+            "totals": self.totals,
+            "devices": self.by_device(),
+            "assumptions": self.assumptions,
+            "nodes": {
+                name: {"op": op, "device": on, "reason": why, "pinned": pinned, "costs": costs}
+                for name, op, on, why, pinned, costs in self.decisions
+            },
+            "transfers": [
+                {"tensor": tensor, "from": source, "to": list(to), "bytes": size, "seconds": time}
+                for tensor, source, to, size, time in self.transfers
+            ],
+            "onnxruntime": self.session_options,
+        }
+
+
+def duration(seconds: float) -> str:
+    for unit, name in ((1.0, "s"), (1e-3, "ms"), (1e-6, "us")):
+        if seconds >= 0.9995 * unit:
+            return f"{seconds / unit:{'.3g' if seconds < 999 else ',.0f'}} {name}"
+    return f"{seconds * 1e9:.3g} ns"
