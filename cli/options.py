@@ -17,6 +17,9 @@ DEFAULT_RULES = ("fold",)
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="The model: .onnx, or ONNX text as .onnxtxt.")
 ]
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="OUT", help="Where to write the result.")
+]
 Rules = Annotated[
     list[str] | None,
     typer.Option(

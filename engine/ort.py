@@ -7,7 +7,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime as ort  # noqa: TID251
 
-__all__ = ["ort", "plain_options", "plain_session"]
+__all__ = ["ort", "plain_options", "plain_session", "quantization"]
 
 
 def plain_options(threads: int = 1) -> Any:
@@ -25,3 +25,10 @@ def plain_options(threads: int = 1) -> Any:
 def plain_session(model: bytes | str, threads: int = 1) -> Any:
     """An unoptimised CPU session on a serialized model or a model's path."""
     return ort.InferenceSession(model, plain_options(threads), ["CPUExecutionProvider"])
+
+
+def quantization() -> Any:
+    """ONNX Runtime's quantizer, which is slow to import."""
+    from onnxruntime import quantization  # noqa: TID251
+
+    return quantization

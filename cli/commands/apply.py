@@ -15,9 +15,7 @@ _CHECKS = "Checks"
 
 def command(
     model: options.Model,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="OUT", help="Where to write the result.")
-    ],
+    output: options.Output,
     rules: options.Rules = None,
     disable: options.Disable = None,
     opset: options.Opset = None,

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from rewrite.engine.atomic import atomic_write
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import Size, shape_of
 from rewrite.engine.workbench.generate import generate_inputs
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
-__all__ = ["Feed", "generate_inputs", "load_inputs", "load_samples"]
+__all__ = ["Feed", "generate_inputs", "load_inputs", "load_samples", "save_inputs"]
 
 Feed = dict[str, Any]
 
@@ -24,6 +25,14 @@ def load_inputs(path: Path, model: ir.Model) -> Feed:
     inputs, arrays = _named_arrays(path, model)
     sizes: dict[Size, tuple[int, str]] = {}
     return {name: _checked(path, inputs[name], array, sizes) for name, array in arrays.items()}
+
+
+def save_inputs(path: Path, feed: Feed) -> None:
+    """`numpy.savez` takes names as keywords, and so refuses an input named "file"."""
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in feed.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype == object else array)
 
 
 def load_samples(path: Path, model: ir.Model) -> list[Feed]:

@@ -1,6 +1,7 @@
 """Run an original and a candidate on the same inputs, and say whether and where they differ."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -15,6 +16,7 @@ from rewrite.engine.workbench.check.running import (
     LARGE_BYTES,
     Runnable,
     copy_of,
+    random_nodes,
     seeded_alike,
     weight_bytes,
 )
@@ -50,59 +52,66 @@ def verify(
     promise: Promise,
     feed: Feed | None = None,
     step: Step = lambda _: None,
-    locate: bool = True,
 ) -> Verdict:
-    """Compare on `feed`, or on generated inputs. `locate` asks for the first value that differs."""
-    if failure := _other_interface(original, candidate):
-        return Verdict(promise, failure=failure)
-    original, candidate = seeded_alike(_as_narrow(original, candidate), candidate)
-    patient = weight_bytes(original) < LARGE_BYTES
-    step("running the original")
-    runs = _original_runs(original, feed, len(TRIALS) if patient else LARGE_MODEL_TRIALS)
-    verdict = Verdict(promise, tuple(each for each, _ in runs))
+    """Compare on `feed`, or on generated inputs."""
+    return Verifier(original, promise, feed).verify(candidate, step)
 
-    step("running the new model")
-    results = []
-    try:
-        runnable = Runnable(candidate)
-        for each in verdict.feeds:
-            results.append(runnable.run(each))
-        del runnable
-    except CannotRun as error:
-        failure = f"the new model does not run: {error}"
-        return replace(verdict, failure=failure, failing=verdict.feeds[len(results)])
 
-    try:
-        step("measuring the tolerance")
-        verdict = _with_outputs(verdict, original, runs, results, patient)
-    except CannotRun as error:
-        raise RewriteError(f"cannot measure how far the outputs may move: {error}") from error
-    drifts = any(each.error.l2 > LOOSE for each in verdict.outputs)
-    if locate if verdict.failing is not None else drifts:
-        step("comparing inner values")
+class Verifier:
+    """Judges candidates that take the same inputs, and runs the original only for the first."""
+
+    def __init__(self, original: ir.Model, promise: Promise, feed: Feed | None = None) -> None:
+        self._original, self._promise, self._feed = original, promise, feed
+        self._patient = weight_bytes(original) < LARGE_BYTES
+        self._yardsticks: list[Yardstick] = []
+
+    def verify(
+        self, candidate: ir.Model, step: Step = lambda _: None, locate: bool = True
+    ) -> Verdict:
+        """`locate` asks, after a mismatch, for the first value that differs."""
+        if failure := _other_interface(self._original, candidate):
+            return Verdict(self._promise, failure=failure)
+        original, candidate = seeded_alike(_as_narrow(self._original, candidate), candidate)
+        if not self._yardsticks or random_nodes(original):  # their seeds depend on the candidate
+            step("running the original")
+            noisy = cache(lambda: Noisy(original, self._promise))
+            runs = _original_runs(original, self._feed)
+            self._yardsticks = [Yardstick(self._promise, noisy, *run) for run in runs]
+        verdict = Verdict(self._promise, tuple(each.feed for each in self._yardsticks))
+
+        step("running the new model")
+        results = []
         try:
-            return _with_inner_values(verdict, original, candidate, patient)
-        except CannotRun:  # the outputs alone decide; `inner_values` stays 0
-            pass
-    return verdict
+            runnable = Runnable(candidate)
+            for each in verdict.feeds:
+                results.append(runnable.run(each))
+            del runnable
+        except CannotRun as error:
+            failure = f"the new model does not run: {error}"
+            return replace(verdict, failure=failure, failing=verdict.feeds[len(results)])
 
+        try:
+            step("measuring the tolerance")
+            verdict = self._with_outputs(verdict, results)
+        except CannotRun as error:
+            raise RewriteError(f"cannot measure how far the outputs may move: {error}") from error
+        drifts = any(each.error.l2 > LOOSE for each in verdict.outputs)
+        if locate if verdict.failing is not None else drifts:
+            step("comparing inner values")
+            with suppress(CannotRun):  # the outputs alone decide; `inner_values` stays 0
+                return _with_inner_values(verdict, original, candidate, self._patient)
+        return verdict
 
-def _with_outputs(
-    verdict: Verdict,
-    original: ir.Model,
-    runs: Sequence[tuple[Feed, list[object]]],
-    results: Sequence[list[object]],
-    patient: bool,
-) -> Verdict:
-    names = [value.name or "" for value in original.graph.outputs]
-    noisy = cache(lambda: Noisy(original, verdict.promise))
-    judged = []
-    for (feed, want), got in zip(runs, results, strict=True):
-        judged.append(Yardstick(verdict.promise, noisy, feed, want).judge(names, got, patient))
-        if not all(each.matches for each in judged[-1]):
-            return replace(verdict, outputs=tuple(judged[-1]), failing=feed)
-    worst = (max(each, key=lambda d: (d.error.l2, d.excess)) for each in zip(*judged, strict=True))
-    return replace(verdict, outputs=tuple(worst))
+    def _with_outputs(self, verdict: Verdict, results: Sequence[list[object]]) -> Verdict:
+        names = [value.name or "" for value in self._original.graph.outputs]
+        judged = []
+        for yardstick, got in zip(self._yardsticks, results, strict=True):
+            judged.append(yardstick.judge(names, got, self._patient))
+            if not all(each.matches for each in judged[-1]):
+                return replace(verdict, outputs=tuple(judged[-1]), failing=yardstick.feed)
+        by_output = zip(*judged, strict=True)
+        worst = (max(each, key=lambda d: (d.error.l2, d.excess)) for each in by_output)
+        return replace(verdict, outputs=tuple(worst))
 
 
 def _with_inner_values(
@@ -127,9 +136,8 @@ def _with_inner_values(
         ignored |= others
 
 
-def _original_runs(
-    original: ir.Model, feed: Feed | None, wanted: int
-) -> list[tuple[Feed, list[object]]]:
+def _original_runs(original: ir.Model, feed: Feed | None) -> list[tuple[Feed, list[object]]]:
+    wanted = len(TRIALS) if weight_bytes(original) < LARGE_BYTES else LARGE_MODEL_TRIALS
     runs, refusals = [], []
     try:
         runnable = Runnable(original)
