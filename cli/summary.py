@@ -1,24 +1,27 @@
-"""What `rewrite apply` prints."""
+"""What `rewrite apply` says about a run: as text, as JSON and as a page."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rewrite.cli import checking
 from rewrite.cli.output import print_table, say
+from rewrite.engine.atomic import atomic_write
 
 if TYPE_CHECKING:
     from rewrite.engine.workbench.job import Outcome
 
+MAX_IDLE_RULES = 20
+
 
 def print_summary(outcome: "Outcome") -> None:
     before, after, report = outcome.before, outcome.after, outcome.report
-    ops = sorted(before.ops | after.ops, key=lambda op: (-after.ops[op], -before.ops[op], op))
-    rows = [(op, before.ops[op], after.ops[op]) for op in ops]
+    rows = outcome.ops()
     rows.append(("all ops", before.ops.total(), after.ops.total()))
     rows.append(("dispatches", before.dispatches, after.dispatches))
     print_table(("op", "before", "after"), rows)
     say()
     acted = [*report.fired.most_common(), *(+report.mechanisms).items()]
-    idle = [(name, 0) for name in _idle_rules(outcome)]
+    idle = [(name, 0) for name in outcome.idle_rules()[:MAX_IDLE_RULES]]
     if acted or idle:
         print_table(("rule", "fired"), [*acted, *idle])
     else:
@@ -37,17 +40,12 @@ def print_summary(outcome: "Outcome") -> None:
             say("check passed", "green")
 
 
-def _idle_rules(outcome: "Outcome") -> list[str]:
-    """The user's own rules that never fired."""
-    from rewrite.engine.workbench.catalogue import is_built_in
+def write_report(outcome: "Outcome", path: Path) -> None:
+    from rewrite.engine.workbench.report.page import render
 
-    return [
-        rule.name
-        for rule in outcome.job.rules.rules
-        if rule.phase != "place"
-        and not (outcome.report.fired[rule.name] or is_built_in(rule))
-        and rule.name not in outcome.job.options.disable
-    ][:20]
+    tolerance = checking.tolerance_text(outcome.verdict.promise) if outcome.verdict else ""
+    with atomic_write(path) as file:
+        file.write(render(outcome, tolerance))
 
 
 def failure(outcome: "Outcome") -> str:

@@ -66,9 +66,9 @@ def command(
     onnx_mlir: placing.OnnxMlir = None,
 ) -> None:
     """Rewrite a model with rules, and say what changed."""
-    options.check_writable(output, inputs)
-    options.check_writable(report, model, output, inputs)
     read = [model, inputs, *map(Path, rules or ())]
+    options.check_writable(output, *read[1:], pin)
+    options.check_writable(report, *read, output, pin)
     options.check_writable(save_plan, *read, output, report)
     options.check_writable(onnx_mlir, *read, output, report, save_plan, pin)
     with working("loading") as step:
@@ -89,6 +89,9 @@ def command(
             keep_journal=report is not None,
         )
         outcome = run_job(job, step)
+        if report is not None:
+            step(f"writing {report}")
+            summary.write_report(outcome, report)
         if outcome.passed:
             step(f"writing {output}")
             exports = placing.exports(outcome.plan, outcome.model, save_plan, onnx_mlir)
@@ -101,6 +104,8 @@ def command(
         placing.print_plan(outcome.plan, show_plan)
     for warning in outcome.warnings:
         complain(f"warning: {warning}", "yellow")
+    if report is not None and not json:
+        say(f"wrote {report}")
     if not outcome.passed:
         complain(f"{summary.failure(outcome)}; {output} was not written", "red")
         raise typer.Exit(options.CHECK_FAILED)

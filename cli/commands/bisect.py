@@ -71,11 +71,11 @@ def _write(reproducer: "Reproducer", path: Path, rules: list[str]) -> dict[str, 
     words = ["rewrite", "apply", str(path), "-o", str(path.with_suffix(".out.onnx"))]
     words += [word for each in rules for word in ("-r", each)]
     words += [word for each in reproducer.disable for word in ("--disable", each)]
-    arrays = None
-    if reproducer.feed:
-        save_inputs(arrays := path.with_suffix(".npz"), reproducer.feed)
-    words += ["--input", str(arrays)] if arrays else ["--check"]
-    return {"model": str(path), "input": arrays and str(arrays), "command": shlex.join(words)}
+    arrays = str(path.with_suffix(".npz")) if reproducer.feed else None
+    if arrays and reproducer.feed:
+        save_inputs(Path(arrays), reproducer.feed)
+    words += ["--input", arrays] if arrays else ["--check"]
+    return {"model": str(path), "input": arrays, "command": shlex.join(words)}
 
 
 def _print(found: "Bisection", files: dict[str, str | None] | None, generated: bool) -> None:

@@ -30,7 +30,7 @@ def command(
         loaded, errors = load_leniently(rules)
         errors += _other_sections(loaded)
         subjects = [rule for rule in loaded.rules if not is_built_in(rule)] or list(loaded.rules)
-        warnings = []
+        warnings: list[RewriteError] = []
         cycles: set[frozenset[Rule]] = set()
         for number, rule in enumerate(subjects, 1):
             step(f"{number}/{len(subjects)} {rule.name}")

@@ -27,7 +27,7 @@ def load_inputs(path: Path, model: ir.Model) -> Feed:
     return {name: _checked(path, inputs[name], array, sizes) for name, array in arrays.items()}
 
 
-def save_inputs(path: Path, feed: Feed) -> None:
+def save_inputs(path: Path, feed: Mapping[str, Array]) -> None:
     """`numpy.savez` takes names as keywords, and so refuses an input named "file"."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in feed.items():

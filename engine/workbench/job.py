@@ -10,13 +10,15 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.files import load_model
 from rewrite.engine.graph.prepare import inline_functions, without_kernels
-from rewrite.engine.language.rule import RuleSet
+from rewrite.engine.language.rule import Phase, RuleSet
 from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
 from rewrite.engine.placement.plan import Plan
 from rewrite.engine.rewriting.driver import Observer, Report
+from rewrite.engine.workbench.catalogue import is_built_in
 from rewrite.engine.workbench.census import Census, take_census
 from rewrite.engine.workbench.check.promise import PromiseKeeper
 from rewrite.engine.workbench.observers import Several, Ticker
+from rewrite.engine.workbench.report.journal import Journal
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 if TYPE_CHECKING:
@@ -45,6 +47,23 @@ class Outcome:
     verdict: "Verdict | None" = None
     warnings: list[str] = field(default_factory=list)
     plan: Plan | None = None
+    journal: Journal | None = None
+
+    def ops(self) -> list[tuple[str, int, int]]:
+        """Each op, with its counts before and after."""
+        old, new = self.before.ops, self.after.ops
+        ordered = sorted(old | new, key=lambda op: (-new[op], -old[op], op))
+        return [(op, old[op], new[op]) for op in ordered]
+
+    def idle_rules(self) -> list[str]:
+        """The user's own rules that never fired."""
+        return [
+            rule.name
+            for rule in self.job.rules.rules
+            if rule.phase != Phase.PLACE
+            and not (self.report.fired[rule.name] or is_built_in(rule))
+            and rule.name not in self.job.options.disable
+        ]
 
     @property
     def remaining(self) -> dict[str, int]:
@@ -69,10 +88,12 @@ def run_job(job: Job, step: Callable[[str], None]) -> Outcome:
 
     feed = None
     observers: list[Observer] = [Ticker(step)]
+    if journal := Journal() if job.keep_journal else None:
+        observers.append(journal)
     if job.check:
         from rewrite.engine.workbench.inputs import load_inputs
 
-        feed = job.inputs and load_inputs(job.inputs, model)
+        feed = load_inputs(job.inputs, model) if job.inputs else None
         observers.append(keeper := PromiseKeeper(model))
     step("rewriting")
     report = rewrite_model(model, job.rules, job.options, Several(observers))
@@ -87,7 +108,7 @@ def run_job(job: Job, step: Callable[[str], None]) -> Outcome:
 
         promise = keeper.promise(job.rules.rules, report)
         verdict = verify(load_model(job.source), model, promise, feed, step)
-    return Outcome(job, model, before, take_census(model), report, verdict, warnings, plan)
+    return Outcome(job, model, before, take_census(model), report, verdict, warnings, plan, journal)
 
 
 def _check_ops_exist(ops: Sequence[str], present: Collection[str]) -> None:

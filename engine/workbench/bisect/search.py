@@ -67,7 +67,7 @@ def bisect(
     if witness.seen is None:
         return Bisection(total, verdict)
     rule, nodes, excerpt = witness.seen
-    reproducer = excerpt and reproduce(excerpt, rules, rule, options.disable)
+    reproducer = reproduce(excerpt, rules, rule, options.disable) if excerpt else None
     return Bisection(total, verdict, Culprit(wrong, rule, nodes, reproducer))
 
 

@@ -180,7 +180,8 @@ class _Injector:
         """Values at the type's limits stay: most of them are saturated."""
         op, dtype = self._op, value.dtype or FLOAT
         single = self._cast(value, dtype, FLOAT)
-        inside = op("And", op("Greater", single, dtype.min), op("Less", single, dtype.max))
+        low, high = float(dtype.min), float(dtype.max)
+        inside = op("And", op("Greater", single, low), op("Less", single, high))
         step = op("Floor", op("Add", self._uniform(single, 0.5 / (1 - STEP_SHARE)), 0.5))
         return self._moved(value, single, op("Mul", step, op("Cast", inside, to=int(FLOAT))))
 

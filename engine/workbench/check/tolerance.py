@@ -75,7 +75,7 @@ class Yardstick:
         return replace(measure(want, np.where(close, want, got), covers), absolute=error.absolute)
 
     def _is_rare(self, want: Any, got: Any) -> bool:
-        return not isinstance(want, np.ndarray) or np.count_nonzero(want != got) < _FEW
+        return not isinstance(want, np.ndarray) or int(np.count_nonzero(want != got)) < _FEW
 
     def _draw(self) -> None:
         noisy = self._noisy()

@@ -52,7 +52,8 @@ def choose_nodes(model: ir.Model, exclude: Collection[str]) -> list[ir.Node]:
         if name not in known:
             hint = did_you_mean(name, known)
             raise RewriteError(f"--exclude: the folded model has no node or op '{name}'{hint}")
-    chosen, maps = [], set()
+    chosen = []
+    maps: set[ir.Value] = set()
     for node in model.graph:
         result, op = node.outputs[0], "" if node.domain else node.op_type
         if op in ("QuantizeLinear", "DynamicQuantizeLinear", "DequantizeLinear"):

@@ -1,0 +1,67 @@
+"""Fill in the page. It loads nothing, and its policy lets no script run but its own."""
+
+import base64
+import hashlib
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from rewrite.engine.placement.plan import Plan, duration
+from rewrite.engine.workbench.catalogue import contract_of, source_of
+from rewrite.engine.workbench.job import Outcome
+
+
+def render(outcome: Outcome, tolerance: str) -> bytes:
+    """`tolerance` words what the check allowed, if there was one."""
+    template, style, script = (
+        files("rewrite.engine.workbench.report").joinpath(f"page.{suffix}").read_text("utf-8")
+        for suffix in ("html", "css", "js")
+    )
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["duration"] = duration
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    page = environment.from_string(template).render(
+        outcome=outcome,
+        tolerance=tolerance,
+        ops=outcome.ops(),
+        data={"rules": _rules(outcome), "plan": _plan(outcome.plan)},
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return page.encode(errors="replace")
+
+
+def _rules(outcome: Outcome) -> list[dict[str, Any]]:
+    by_name = {rule.name: rule for rule in outcome.job.rules.rules}
+    entries = outcome.journal.entries if outcome.journal else {}
+    counts = [*outcome.report.fired.most_common(), *((name, 0) for name in outcome.idle_rules())]
+    return [
+        {
+            "name": name,
+            "fired": count,
+            "about": f"{(rule := by_name[name]).phase}, {contract_of(rule)}, {rule.span}",
+            "doc": rule.doc,
+            "source": source_of(rule.written.span),
+            "firings": entries.get(name, []),
+        }
+        for name, count in counts
+    ]
+
+
+def _plan(plan: Plan | None) -> dict[str, list[list[str]]] | None:
+    """The rows of two tables."""
+    if plan is None:
+        return None
+    devices = [device.name for device in plan.devices]
+    return {
+        "nodes": [
+            [name, op, on, *(duration(costs[d]) if d in costs else "-" for d in devices), reason]
+            for name, op, on, reason, _, costs in plan.decisions
+        ],
+        "transfers": [
+            [tensor, source, ", ".join(targets), f"{size:,}", duration(seconds)]
+            for tensor, source, targets, size, seconds in plan.transfers
+        ],
+    }
