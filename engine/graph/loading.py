@@ -32,6 +32,7 @@ class Origin:
 
     model: Path
     data: frozenset[Path]
+    locations: frozenset[str]  # of the data, as the model names them
 
 
 def load_model(source: str | os.PathLike[str] | onnx.ModelProto) -> ir.Model:
@@ -94,7 +95,7 @@ def _convert(proto: onnx.ModelProto, weights: dict[str, Array], path: Path | Non
     check_structure(model)
     if path is not None and folder.files:
         data = frozenset(file.path for file in folder.files.values())
-        model.meta[ORIGIN] = Origin(path.resolve(), data)
+        model.meta[ORIGIN] = Origin(path.resolve(), data, frozenset(folder.files))
     if model.ir_version < FIRST_IR_WITH_PRIVATE_INITIALIZERS:
         # Such a model had to list its constants as inputs; no runtime lets callers feed them.
         for graph in nested_graphs(model.graph):
