@@ -21,24 +21,39 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 
 # Whose instruction timings LLVM schedules for. Each has no feature that its users lack.
 _X86_MODELS = {"avx512f": "x86-64-v4", "avx2": "x86-64-v3"}
+_SOURCES = (".py", ".lark", ".yaml")
 _libraries: dict[str, Any] = {}  # never unloaded: plans hold bare addresses
 
 
 def load(kernel: Kernel, target: Target) -> int:
     """The address of the kernel's function."""
+    return address_of(compiled(kernel, target))
+
+
+def compiled(kernel: Kernel, target: Target) -> str:
+    """Bring the kernel into this process, and return its digest."""
     features = target.features | kernel.features
     if missing := features - target.available:
         raise RewriteError(f"this CPU lacks {', '.join(sorted(missing))}")
     digest = digest_of(kernel, target)
     with LOCK:
-        if digest not in _libraries:
-            code = disk.fetch(digest)
-            if code is None:
-                code = _machine(features).emit_object(_optimised(kernel, features))
-                disk.store(digest, code)
-            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-            _libraries[digest] = builder.export_symbol(ENTRY).link(_engine(), digest)
-        return int(_libraries[digest][ENTRY])
+        if not restore(digest):
+            code = _machine(features).emit_object(_optimised(kernel, features))
+            disk.store(digest + disk.KERNEL, [code])
+            _link(digest, code)
+    return digest
+
+
+def restore(digest: str) -> bool:
+    """Whether the kernel is in this process, or could be brought in from the cache."""
+    with LOCK:
+        if digest not in _libraries and (parts := disk.fetch(digest + disk.KERNEL)):
+            _link(digest, parts[0].tobytes())
+        return digest in _libraries
+
+
+def address_of(digest: str) -> int:
+    return int(_libraries[digest][ENTRY])
 
 
 def assembly(kernel: Kernel, target: Target) -> str:
@@ -50,12 +65,33 @@ def assembly(kernel: Kernel, target: Target) -> str:
 
 def digest_of(kernel: Kernel, target: Target) -> str:
     """A name for everything that the kernel's code depends on."""
-    text = f"{_toolchain()} {_describe(target)} {sorted(kernel.features)} {kernel.key!r}"
+    text = f"{describe(target)} {sorted(kernel.features)} {kernel.key!r}"
     return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 
+def describe(target: Target) -> str:
+    """What all kernels for `target` depend on."""
+    return f"{_toolchain()} {_described(target)}"
+
+
+def source_digest(*folders: Path) -> str:
+    """Of the code, grammars and rules below `folders`."""
+    state = hashlib.sha256()
+    for folder in folders:
+        for place, below, names in os.walk(folder):
+            below[:] = sorted(set(below) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(_SOURCES)):
+                state.update(Path(place, name).read_bytes())
+    return state.hexdigest()
+
+
+def _link(digest: str, code: bytes) -> None:
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    _libraries[digest] = builder.export_symbol(ENTRY).link(_engine(), digest)
+
+
 @lru_cache(maxsize=16)
-def _describe(target: Target) -> str:
+def _described(target: Target) -> str:
     sizes = target.vector_bytes, target.registers, target.l1, target.l2, target.threads
     return f"{target.isa} {sorted(target.features)} {sorted(target.available)} {sizes}"
 
@@ -63,12 +99,9 @@ def _describe(target: Target) -> str:
 @cache
 def _toolchain() -> str:
     """LLVM's version, the CPU, and the source of every generator."""
-    state = hashlib.sha256()
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    for path in sources + sorted(Path(rules.__file__).parent.glob("intrinsics/*.yaml")):
-        state.update(path.read_bytes())
+    sources = source_digest(Path(__file__).parent, Path(rules.__file__).parent / "intrinsics")
     host = llvm.get_process_triple(), llvm.get_host_cpu_name()
-    return f"{llvm.llvm_version_info} {host} {state.hexdigest()}"
+    return f"{llvm.llvm_version_info} {host} {sources}"
 
 
 def _optimised(kernel: Kernel, features: frozenset[str]) -> Any:

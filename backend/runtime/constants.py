@@ -18,9 +18,14 @@ class Constants:
     """Each block lasts as long as some plan holds it."""
 
     def __init__(self, expected_bytes: int) -> None:
+        self._expected_bytes = expected_bytes
         self._slab_bytes = min(_SMALLEST_SLAB + expected_bytes * 3 // 2, _LARGEST_SLAB)
         self._free = allocate(0)
         self._blocks: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+
+    def __reduce__(self) -> tuple[type["Constants"], tuple[int]]:
+        """A copy starts empty: the plans that are copied with it bring their own blocks."""
+        return Constants, (self._expected_bytes,)
 
     def packed(self, recipe: Packed) -> Array:
         key = recipe.key, *map(_token, recipe.sources)

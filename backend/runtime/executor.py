@@ -53,6 +53,10 @@ class Executor:
         for slot in read:
             self._dying[slot.last_use].append(slot)
 
+    @property
+    def plans(self) -> list[Plan]:
+        return [plan for plans in self._plans.values() for plan in plans.by_key.values()]
+
     def prepare(self, values: Mapping[Slot, Any]) -> None:
         """Plan ahead for a model whose inputs always have the shapes of `values`.
 

@@ -1,24 +1,29 @@
 """From a user's model to one that is ready to run: the rules, then the backend."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from rewrite.backend import tensorize
-from rewrite.backend.runtime.runner import Runner
+from rewrite.backend.runtime.runner import Runner, native_check
+from rewrite.backend.runtime.snapshot import Snapshot
 from rewrite.backend.target import target_for
 from rewrite.engine.graph.files import load_model
+from rewrite.engine.graph.loading import ORIGIN
 from rewrite.engine.graph.prepare import convert_opset, inline_functions, without_kernels
 from rewrite.engine.graph.walk import collector_paused
-from rewrite.engine.language.load import load_rules
+from rewrite.engine.language.load import BUILT_IN_SETS, load_rules, rule_files
 from rewrite.engine.pipeline import FOR_THE_BACKEND, optimise
+from rewrite.engine.placement.hosting import hosted_nodes
+from rewrite.engine.placement.request import Request
 from rewrite.grammar.errors import RewriteError
 
-PLACEMENTS = ("optimal", "faster", "qualifying")
 MAX_THREADS = 1024
 TRANSFORMER_OPSETS = (23, 21)  # ONNX Runtime lacks some ops, such as the random ones, after 21
 
@@ -33,24 +38,45 @@ def open_model(
     rules: RuleFiles = (),
     inspect: bool = False,
 ) -> Runner:
+    check_threads(threads)
+    request = Request(placement, native_check=native_check)
+    extra = [rules] if isinstance(rules, str | os.PathLike) else list(rules or ())
+    target = target_for(isa, threads)
+    target.require_runnable()
+    snapshot = None
+    if isinstance(source, str | os.PathLike) and not inspect:
+        snapshot = Snapshot(Path(source), _files_of(extra), target, placement)
+    with collector_paused():
+        if snapshot is not None and (runner := snapshot.restore()):
+            return runner
+        rule_set = load_rules([*FOR_THE_BACKEND, *extra])
+        target = dataclasses.replace(target, intrinsics=rule_set.intrinsics)
+        if target.intrinsics:
+            tensorize.available(target)
+        model = load_model(_parsed(source) if isinstance(source, bytes) else source)
+        if snapshot is not None and ORIGIN in model.meta:
+            snapshot.depend_on(
+                snapshot.model.parent / name for name in model.meta[ORIGIN].locations
+            )
+        inline_functions(model, keep_domain="rewrite")
+        model = _with_transformer_ops(model)
+        optimise(model, rule_set)
+        runner = Runner(model, target, hosted_nodes(model, rule_set, request), inspect)
+        if snapshot is not None:
+            snapshot.save(runner)
+        return runner
+
+
+def check_threads(threads: int) -> None:
     if not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
         raise RewriteError(
             f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
         )
-    if placement not in PLACEMENTS:
-        raise RewriteError(f"unknown placement {placement!r}; choose from {', '.join(PLACEMENTS)}")
-    extra = [rules] if isinstance(rules, str | os.PathLike) else list(rules or ())
-    rule_set = load_rules([*FOR_THE_BACKEND, *extra])
-    target = target_for(isa, threads, rule_set.intrinsics)
-    target.require_runnable()
-    if target.intrinsics:
-        tensorize.available(target)
-    with collector_paused():
-        model = load_model(_parsed(source) if isinstance(source, bytes) else source)
-        inline_functions(model, keep_domain="rewrite")
-        model = _with_transformer_ops(model)
-        optimise(model, rule_set)
-        return Runner(model, target, inspect=inspect)
+
+
+def _files_of(sources: RuleFiles) -> list[Path]:
+    own = (source for source in sources if source not in BUILT_IN_SETS)
+    return [path for source in own for path in rule_files(Path(source))]
 
 
 def _parsed(data: bytes) -> onnx.ModelProto:

@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rewrite.backend.body import Array
+from rewrite.backend.body import Array, Body
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.layout import Layout
 from rewrite.backend.runtime.program import Slot
+
+ARENA, NUMBER = -2, -1
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Step:
     float_ops: int = 0
     # Only on request, since a kernel's recipes keep the unpacked weights alive.
     kernels: tuple[Kernel, ...] = field(default=(), repr=False)
+    bodies: tuple[Body, ...] = field(default=(), repr=False)  # that the kernels were made from
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,16 @@ class Port:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """It holds no address, so another process can take it over."""
+
     end: int  # the position in the program at which it stops
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     known: dict[Slot, Array]  # outputs that were worked out while planning
-    launches: Array  # a row for each kernel: its address, its first argument's index, its tasks
+    kernels: tuple[str, ...]  # each launch's digest
+    launches: Array  # a row for each: its first argument's index, and its tasks
     arguments: Array
-    in_arena: Array  # which arguments are offsets in the arena
+    bases: Array  # what each argument is an offset in: an index in `constants`, ARENA or NUMBER
     arena_bytes: int
     scratch_bytes: int  # for each thread
     steps: tuple[Step, ...]

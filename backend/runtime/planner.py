@@ -90,8 +90,7 @@ class Planner:
         kernels = lower(body, self._schedule.layout, self._target)
         if isinstance(kernels, Unsupported):
             return False
-        for kernel in kernels:
-            self._schedule.add_kernel(kernel, calls)
+        self._schedule.add_body(body, kernels, calls)
         return True
 
 

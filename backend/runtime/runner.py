@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from rewrite.backend.runtime.executor import Executor
-from rewrite.backend.runtime.plan import Step
+from rewrite.backend.runtime.plan import Plan, Step
 from rewrite.backend.runtime.program import Reader, Slot, read_program
 from rewrite.backend.runtime.sides import Side, choose_sides
 from rewrite.backend.runtime.signature import Signature
@@ -55,6 +55,10 @@ class Runner:
         except MemoryError as error:
             raise _too_large(error) from error
         return [_result(self._program.outputs[name], values) for name in wanted]
+
+    @property
+    def plans(self) -> list[Plan]:
+        return self._executor.plans
 
     @property
     def quantizes(self) -> bool:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rewrite.backend import jit, ops
-from rewrite.backend.body import Array, Node, Value
+from rewrite.backend.body import Array, Body, Node, Value
 from rewrite.backend.kernel import SLACK, Kernel, Packed, Param, Read, Upcoming, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.runtime.arena import Buffer, assign_offsets
 from rewrite.backend.runtime.constants import Constants
 from rewrite.backend.runtime.loop import splat
-from rewrite.backend.runtime.memory import address, aligned, allocate, window
-from rewrite.backend.runtime.plan import Dispatch, Plan, Port, Step
+from rewrite.backend.runtime.memory import aligned, allocate, window
+from rewrite.backend.runtime.plan import ARENA, NUMBER, Dispatch, Plan, Port, Step
 from rewrite.backend.runtime.program import Call, Slot
 from rewrite.backend.runtime.tracing import Trace
 from rewrite.backend.runtime.views import views_of
@@ -32,7 +32,7 @@ class Place:
 @dataclass
 class _Launch:
     calls: Calls
-    function: int
+    kernel: str  # its digest
     tasks: int
     faults: tuple[str, ...]
     arguments: list[Place | Upcoming | int]
@@ -44,6 +44,7 @@ class _Tally:
     kinds: list[str] = field(default_factory=list)
     ops: list[int] = field(default_factory=lambda: [0, 0])  # float, integer
     kernels: list[Kernel] = field(default_factory=list)
+    bodies: list[Body] = field(default_factory=list)
 
 
 class Schedule:
@@ -74,7 +75,13 @@ class Schedule:
             self._places[value] = [Place(place.memory, offset, view.layout)]
             self._makers[value] = calls
 
-    def add_kernel(self, kernel: Kernel, calls: Calls) -> None:
+    def add_body(self, body: Body, kernels: Sequence[Kernel], calls: Calls) -> None:
+        for kernel in kernels:
+            self._add_kernel(kernel, calls)
+        if self._inspect and kernels:
+            self._tallies[calls].bodies.append(body)
+
+    def _add_kernel(self, kernel: Kernel, calls: Calls) -> None:
         reads = {
             arg: self._place(arg.value, arg.layout, calls)
             for arg in kernel.args
@@ -94,15 +101,15 @@ class Schedule:
                     arguments.append(self._written(arg, reads, calls))
                 case Packed():
                     blocks.append(self._constants.packed(arg))
-                    arguments.append(Place(blocks[-1], 0, Layout((), ())))
+                    arguments.append(_whole(blocks[-1]))
                 case Param():
                     arguments.append(arg.value)
                 case Upcoming():
                     arguments.append(arg)
-        function = jit.load(kernel, self._target)
+        digest = jit.compiled(kernel, self._target)
         weights = max(blocks, key=len, default=None)
         self._launches.append(
-            _Launch(calls, function, kernel.tasks, kernel.faults, arguments, weights)
+            _Launch(calls, digest, kernel.tasks, kernel.faults, arguments, weights)
         )
         self._scratch = max(self._scratch, kernel.scratch)
         tally = self._tallies.setdefault(calls, _Tally())
@@ -120,11 +127,15 @@ class Schedule:
         rows, slots = self._arguments()
         places = [(n, slot) for n, slot in enumerate(slots) if isinstance(slot, Place)]
         pointers: dict[Buffer, list[int]] = {buffer: [] for buffer in self._buffers}
+        bases = np.full(len(slots), NUMBER)
+        constants = []
         for index, place in places:
             if isinstance(place.memory, Buffer):
                 pointers[place.memory].append(index)
-        in_arena = np.zeros(len(slots), bool)
-        in_arena[[index for indices in pointers.values() for index in indices]] = True
+                bases[index] = ARENA
+            else:
+                bases[index] = len(constants)
+                constants.append(place.memory)
         inputs = []
         for value, buffer in self._inputs.items():
             lent = np.array(pointers[buffer], int) if buffer.last < len(rows) else None
@@ -139,15 +150,16 @@ class Schedule:
                 for slot, (buffer, place) in leaving.items()
             ),
             known={slot: known[value] for slot, value in exports.items() if value in known},
-            launches=np.array(rows, np.int64).reshape(-1, 3),
+            kernels=tuple(launch.kernel for launch in self._launches),
+            launches=np.array(rows, np.int64).reshape(-1, 2),
             arguments=np.array([_number(slot) for slot in slots], np.int64),
-            in_arena=in_arena,
+            bases=bases,
             arena_bytes=aligned(arena_bytes + SLACK, 4096),
             scratch_bytes=aligned(self._scratch + SLACK, 4096),
             steps=tuple(_step(calls, tally) for calls, tally in self._tallies.items()),
             step_of_launch=tuple(steps[launch.calls] for launch in self._launches),
             faults=tuple(launch.faults for launch in self._launches),
-            constants=tuple(p.memory for _, p in places if not isinstance(p.memory, Buffer)),
+            constants=tuple(constants),
         )
 
     def _place(self, value: Value, layout: Layout, calls: Calls) -> Place:
@@ -177,9 +189,9 @@ class Schedule:
         copy = Value(value.dtype, value.shape, None, value.varying)
         source, destination = Read(value, self.layout(value)), Write(copy, layout)
         if source.layout.span == 1:
-            self.add_kernel(splat(source, destination), calls)
+            self._add_kernel(splat(source, destination), calls)
         else:
-            self.add_kernel(ops.copy(source, destination, self._target), calls)
+            self._add_kernel(ops.copy(source, destination, self._target), calls)
         return self._places[copy][0]
 
     def _exported(self, value: Value) -> tuple[Buffer, Place]:
@@ -207,17 +219,17 @@ class Schedule:
         self._makers[write.value] = calls
         return self._places[write.value][0]
 
-    def _arguments(self) -> tuple[list[tuple[int, int, int]], Sequence[Place | int]]:
-        upcoming: list[dict[str, int]] = []
-        weights = {"address": 0, "bytes": 0}
+    def _arguments(self) -> tuple[list[tuple[int, int]], Sequence[Place | int]]:
+        upcoming: list[dict[str, Place | int]] = []
+        weights: dict[str, Place | int] = {"address": 0, "bytes": 0}
         for launch in reversed(self._launches):
             upcoming.append(weights)
             if launch.weights is not None:
-                weights = {"address": address(launch.weights), "bytes": launch.weights.size}
+                weights = {"address": _whole(launch.weights), "bytes": launch.weights.size}
         rows = []
         slots: list[Place | int] = []
         for launch, weights in zip(self._launches, reversed(upcoming), strict=True):
-            rows.append((launch.function, len(slots), launch.tasks))
+            rows.append((len(slots), launch.tasks))
             slots += (weights[a.part] if isinstance(a, Upcoming) else a for a in launch.arguments)
         return rows, slots
 
@@ -225,11 +237,15 @@ class Schedule:
 def _number(slot: Place | int) -> int:
     if not isinstance(slot, Place):
         return slot
-    base = slot.memory.offset if isinstance(slot.memory, Buffer) else address(slot.memory)
-    return base + slot.offset
+    return slot.offset + (slot.memory.offset if isinstance(slot.memory, Buffer) else 0)
+
+
+def _whole(block: Array) -> Place:
+    return Place(block, 0, Layout((), ()))
 
 
 def _step(calls: Calls, tally: _Tally) -> Step:
     names = tuple(call.name for call in calls)
     dispatch = Dispatch(" + ".join(names), "native", names, tuple(tally.kinds))
-    return Step(dispatch, tally.ops[True], tally.ops[False], tuple(tally.kernels))
+    counts = tally.ops[True], tally.ops[False]
+    return Step(dispatch, *counts, tuple(tally.kernels), tuple(tally.bodies))

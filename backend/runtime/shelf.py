@@ -25,6 +25,10 @@ class Shelf:
         self._owner = os.getpid()  # a forked child shares the file, so it must not add to it
         self._opened: tuple[IO[bytes], mmap.mmap] | None = None
 
+    def __reduce__(self) -> tuple[type["Shelf"], tuple[int]]:
+        """A copy is another process's, with a file of its own."""
+        return Shelf, (self._size,)
+
     def put(self, value: Value) -> Value:
         """The same constant, in pages that take no memory until something reads them."""
         array = value.constant

@@ -6,10 +6,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from rewrite.backend import jit
 from rewrite.backend.body import Array
 from rewrite.backend.kernel import SLACK
 from rewrite.backend.runtime.memory import address, allocate, window
-from rewrite.backend.runtime.plan import Plan
+from rewrite.backend.runtime.plan import ARENA, Plan
 from rewrite.backend.runtime.pool import run_launches
 from rewrite.backend.runtime.program import Slot
 from rewrite.grammar.errors import RewriteError
@@ -22,9 +23,13 @@ class _Binding:
 
     def __init__(self, plan: Plan, memory: Array) -> None:
         self.base = address(memory)
-        self.arguments = plan.arguments + plan.in_arena * self.base
-        self.launches = plan.launches.copy()
-        self.launches[:, 1] = address(self.arguments) + 8 * plan.launches[:, 1]
+        bases = np.array([*map(address, plan.constants), 0, 0], np.int64)
+        bases[ARENA] = self.base
+        self.arguments = plan.arguments + bases[plan.bases]
+        self.launches = np.empty((len(plan.kernels), 3), np.int64)  # as `loop` reads them
+        self.launches[:, 0] = [jit.address_of(kernel) for kernel in plan.kernels]
+        self.launches[:, 1] = address(self.arguments) + 8 * plan.launches[:, 0]
+        self.launches[:, 2] = plan.launches[:, 1]
         self.first_launch = address(self.launches)
         self.inputs = [(p, window(memory, p.offset, p.dtype, p.layout)) for p in plan.inputs]
         self.outputs = [(p.slot, window(memory, p.offset, p.dtype, p.layout)) for p in plan.outputs]

@@ -88,11 +88,12 @@ def test_entries_depend_on_the_target_and_the_toolchain(monkeypatch):
     assert len(digests | {jit.digest_of(kernel, target)}) == 4
 
 
-def test_an_overgrown_cache_loses_its_older_half(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_ENTRIES", 5)
+@pytest.mark.parametrize(("limit", "value"), [("MAX_ENTRIES", 6), ("MAX_BYTES", 60)])
+def test_an_overgrown_cache_loses_its_older_half(monkeypatch, limit, value):
+    monkeypatch.setattr(cache, limit, value)
     cache.folder().mkdir(parents=True)
-    for age in range(6):
-        (path := cache.folder() / f"{age}.kernel").touch()
+    for age in range(7):
+        (path := cache.folder() / f"{age}.kernel").write_bytes(bytes(10))
         os.utime(path, (0, 1000 - age))
-    cache.store("new", b"code")
+    cache.store("new.kernel", [b"code"])
     assert sorted(path.stem for path in cache.folder().iterdir()) == ["0", "1", "2", "new"]
