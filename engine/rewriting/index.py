@@ -2,83 +2,84 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence, Set
-from itertools import product
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.graph.constants import array_of
 from rewrite.engine.language import patterns as p
-from rewrite.engine.language import schemas
-from rewrite.engine.language.dtypes import FAMILIES
-from rewrite.engine.language.operators import beside
 from rewrite.engine.language.rule import Rule
-from rewrite.engine.language.values import array, kind, stored
-from rewrite.engine.rewriting.outline import heads, ops_of, outline
+from rewrite.engine.rewriting.outline import ops_of, outline
+from rewrite.engine.rewriting.signs import Demands, Probe, Surroundings, demands
 from rewrite.engine.rewriting.view import base_op, op_of
 
 _ANY_OP = ("", "")
-_MAX_SIGNS = 16
-_PRECISIONS = [stored(np.zeros((), dtype.numpy())) for dtype in FAMILIES["floating"]]
+
+_demands: WeakKeyDictionary[p.Node, Demands] = WeakKeyDictionary()
+
+
+@dataclass
+class _Sieve:
+    """Sets of root patterns, as bits: those that ask something of `probe`, and those by sign."""
+
+    probe: Probe
+    asking: int = 0
+    content: dict[Hashable, int] = field(default_factory=dict)
 
 
 class RuleIndex:
-    """Rules by their root op and by one thing that an input must be: an op's result, or a number.
+    """Rules by their root op, sifted all at once by the signs that they need near the root.
 
     Rules that need an op which is not `present` in the graph are left out.
     """
 
     def __init__(self, rules: Sequence[Rule], present: Set[p.Op]) -> None:
-        self._table: dict[p.Op, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
-        self._reads_numbers: set[p.Op] = set()
+        self._roots: dict[p.Op, list[tuple[int, p.Node]]] = defaultdict(list)
+        self._tables: dict[p.Op, tuple[list[int], list[_Sieve]]] = {}
         self.reach = 0
         for number, rule in enumerate(rules):
             shape = outline(rule)
             if any(present.isdisjoint(map(base_op, ops)) for ops in shape.needs):
                 continue
             self.reach = max(self.reach, shape.reach)
-            for op, sign in _entries(rule):
-                self._table[op][sign].append(number)
-                if isinstance(sign, float):
-                    self._reads_numbers.add(op)
+            for root in shape.roots:
+                for op in ops_of([root]) or [_ANY_OP]:
+                    self._roots[base_op(op)].append((number, root))
 
     def candidates(self, node: ir.Node) -> Iterator[int]:
         """The positions of the rules to try at `node`, some perhaps twice."""
-        for op in (op_of(node), _ANY_OP):
-            if (by_sign := self._table.get(op)) is None:
-                continue
-            yield from by_sign.get(None, ())
-            for value in filter(None, node.inputs):
-                if producer := value.producer():
-                    yield from by_sign.get(op_of(producer), ())
-                if op in self._reads_numbers and (data := array_of(value)) is not None:
-                    if data.size and kind(data.dtype):
-                        yield from by_sign.get(float(data.flat[0]), ())
+        numbers, sieves = self._table(op_of(node))
+        left = (1 << len(numbers)) - 1
+        around = Surroundings(node)
+        for sieve in sieves:
+            if left & sieve.asking and (signs := around.read(sieve.probe)) is not None:
+                passing = ~sieve.asking
+                for sign in signs:
+                    passing |= sieve.content.get(sign, 0)
+                if not (left := left & passing):
+                    return
+        while left:
+            yield numbers[position := left.bit_length() - 1]
+            left ^= 1 << position
+
+    def _table(self, op: p.Op) -> tuple[list[int], list[_Sieve]]:
+        if op not in self._tables:
+            roots = self._roots[op] + self._roots[_ANY_OP]
+            self._tables[op] = [number for number, _ in roots], _sieves([root for _, root in roots])
+        return self._tables[op]
 
 
-_known_entries: WeakKeyDictionary[Rule, set[tuple[p.Op, Hashable]]] = WeakKeyDictionary()
-
-
-def _entries(rule: Rule) -> set[tuple[p.Op, Hashable]]:
-    if rule not in _known_entries:
-        entries = _known_entries[rule] = set()
-        for root in outline(rule).roots:
-            ops = [base_op(op) for op in ops_of([root]) or [_ANY_OP]]
-            entries.update(product(ops, _signs(root, ops)))
-    return _known_entries[rule]
-
-
-def _signs(root: p.Node, own: list[p.Op]) -> Set[Hashable]:
-    """Things of which one input must be one; {None} if the pattern does not say."""
-    for wanted in root.inputs:
-        ops = ops_of(heads(wanted))
-        if ops and len(ops) <= _MAX_SIGNS:
-            return set(map(base_op, ops))
-    if not any(op == _ANY_OP or op[1] in schemas.MOVED for op in own):  # inputs may be attributes
-        for wanted in root.inputs:
-            if isinstance(wanted, p.Literal) and isinstance(number := wanted.value, int | float):
-                if abs(number) < 1e300:
-                    with np.errstate(all="ignore"):
-                        return {float(array(beside(number, each)).data) for each in _PRECISIONS}
-    return {None}
+def _sieves(roots: Sequence[p.Node]) -> list[_Sieve]:
+    """The cheapest first."""
+    sieves: dict[tuple[Probe, int], _Sieve] = {}
+    for position, root in enumerate(roots):
+        if root not in _demands:
+            _demands[root] = demands(root)
+        for probe, sets in _demands[root].items():
+            for count, signs in enumerate(sets):
+                if (sieve := sieves.get((probe, count))) is None:
+                    sieve = sieves[probe, count] = _Sieve(probe)
+                sieve.asking |= 1 << position
+                for sign in signs:
+                    sieve.content[sign] = sieve.content.get(sign, 0) | 1 << position
+    return sorted(sieves.values(), key=lambda sieve: (sieve.probe.kind.value, sieve.probe.depth))
