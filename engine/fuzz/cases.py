@@ -87,8 +87,8 @@ class _Writer:
             ir_version=10,
             functions=self.functions,
         )
-        if self.functions:
-            model.opset_import.append(helper.make_opsetid(schemas.FUSED_DOMAIN, 1))
+        for domain in sorted({node.domain for node in self.nodes} - {""}):
+            model.opset_import.append(helper.make_opsetid(domain, 1))
         shapes = tuple(tuple(value.shape()) for value in self.outputs.values())
         keys = {self.names[value]: value.data.key for value in self.inputs}
         return Case(
@@ -178,7 +178,9 @@ class _Writer:
         inputs = [self.names[v] if v and at not in moved else "" for at, v in enumerate(op.inputs)]
         while inputs and not inputs[-1]:
             inputs.pop()
-        node = helper.make_node(op.name, inputs, [self.names[value] for value in op.outputs])
+        domain, op_type = schemas.split_op(op.name)
+        outputs = [self.names[value] for value in op.outputs]
+        node = helper.make_node(op_type, inputs, outputs, domain=domain or None)
         formals = schemas.attributes_of(op.schema)
         attributes = dict(self._attributes(op))
         for at, name in moved.items():

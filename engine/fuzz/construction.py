@@ -51,6 +51,7 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
     try:
         graph = Unfolding(rule, sketch)
         sketch.opset = _opset(graph, text.opset)
+        sketch.nodes = len(graph.ops)
         _mark(graph, text.listed)
         solver.require(None, partial(_label_types, sketch))
         for op in graph.ops:

@@ -25,7 +25,7 @@ class Reader(Scope):
     """`term` gives an expression as unknowns where it merely names some; `value` computes it."""
 
     def __init__(self, rule: Rule, sketch: Sketch, names: dict[str, Any]) -> None:
-        super().__init__(names, rule.lets)
+        super().__init__(names, rule.lets, sketch.nodes)
         self.sketch = sketch
         self.supposed: dict[Value, Array] = {}
 

@@ -8,11 +8,11 @@ from onnx_ir import DataType
 
 from rewrite.engine.equivalence.oracle import CannotRun, Oracle
 from rewrite.engine.fuzz.ops import TABLE, Op
+from rewrite.engine.fuzz.ops.runtime import kernel_types, schema_at
 from rewrite.engine.fuzz.sketch import DTYPES
 from rewrite.engine.fuzz.solver import Variable
 from rewrite.engine.language import schemas
 from rewrite.engine.language.dtypes import DTYPES as NAMED_DTYPES
-from rewrite.engine.ort import ort
 
 OLDEST_OPSET = 7
 
@@ -33,7 +33,7 @@ def opsets() -> range:
 def warm_up() -> None:
     """Fill the caches once, before processes are forked."""
     opsets()
-    _kernels()
+    kernel_types("", "Add", 14)
 
 
 def as_attributes(op: Op, opset: int) -> dict[int, str]:
@@ -44,7 +44,7 @@ def as_attributes(op: Op, opset: int) -> dict[int, str]:
 
 
 def can_hold(op: Op, opset: int) -> bool:
-    schema = schemas.at_opset(("", op.name), opset)
+    schema = schema_at(op.name, opset)
     if schema is None or schema.deprecated or opset < TABLE[op.name].since:
         return False
     moved = as_attributes(op, opset)
@@ -68,7 +68,7 @@ def constrain_types(op: Op) -> None:
             is_attribute = not side and at in moved
             name, allowed = _formal(op.today if is_attribute else op.schema, side, at)
             value.dtype.within(allowed)
-            if "(" not in name:  # a type variable, not a fixed type such as tensor(int64)
+            if name:
                 value.dtype.set(ties.setdefault(name, value.dtype))
             if is_attribute:
                 value.constant.set(True)
@@ -78,32 +78,20 @@ def constrain_types(op: Op) -> None:
 
 @cache
 def _formal(schema: OpSchema, side: int, position: int) -> tuple[str, frozenset[DataType]]:
+    """The type variable of an input or output, if it has one, and the types that it can have."""
     formals = schema.outputs if side else schema.inputs
     formal = formals[min(position, len(formals) - 1)]
     allowed = _named(formal.types)
-    kernels = [
-        _named(types[formal.type_str])
-        for versions, types in _kernels().get(schema.name, [])
-        if schema.since_version in versions and formal.type_str in types
-    ]
+    implementations = kernel_types(schema.domain, schema.name, schema.since_version)
+    kernels = [_named(each[formal.type_str]) for each in implementations if formal.type_str in each]
     if kernels:
         implemented = frozenset().union(*kernels)
         # A session computes float16 in float32 where it has no kernel.
         allowed &= implemented | ({DataType.FLOAT16} if DataType.FLOAT in implemented else set())
-    return formal.type_str, allowed
+    tied = formal.is_homogeneous and not formal.type_str.startswith("tensor(")
+    return formal.type_str if tied else "", allowed
 
 
 def _named(types: set[str] | list[str]) -> frozenset[DataType]:
     names = (text.removeprefix("tensor(").removesuffix(")") for text in types)
     return frozenset(NAMED_DTYPES[name] for name in names if NAMED_DTYPES.get(name) in DTYPES)
-
-
-@cache
-def _kernels() -> dict[str, list[tuple[range, dict[str, list[str]]]]]:
-    found: dict[str, list[tuple[range, dict[str, list[str]]]]] = {}
-    for kernel in ort.capi._pybind_state.get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider" and not kernel.domain:
-            first, last = kernel.version_range
-            entry = range(first, last + 1), kernel.type_constraints
-            found.setdefault(kernel.op_name, []).append(entry)
-    return found

@@ -59,6 +59,7 @@ class Sketch:
         self.solver = Solver(choices)
         self.values: list[Value] = []
         self.opset = 0
+        self.nodes = 0
         named = {n + step for n in sizes for step in (-1, 0, 1)} - {0, -1}
         self.most_elements = max(2048, 8 * max(named, default=0))
         self._sizes = {n: (1.5 if n <= 64 else 0.4) / len(named) for n in sorted(named)} | _SIZES

@@ -1,5 +1,6 @@
 """Apply one rule, as written, to one case, and judge the result."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import onnx_ir as ir
 from rewrite.engine.equivalence.contracts import Broken, Comparison, Holds
 from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle, one_line
 from rewrite.engine.fuzz.cases import Case
+from rewrite.engine.fuzz.ops.runtime import kernel_types
 from rewrite.engine.fuzz.report import undeclared
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.files import to_proto
@@ -130,8 +132,8 @@ def _judge(
         # Without its declared outputs, an invalid result may yet show what it computes instead.
         result = Oracle(undeclared(rewritten) if fault else rewritten)
     except CannotRun as error:
-        if not fault and error.lacks_kernel and _seldom_met(original.model):
-            return Skipped(f"ONNX Runtime cannot run the result for some types: {error}", True)
+        if not fault and error.lacks_kernel and _seldom_met(original.model, error):
+            return Skipped(f"ONNX Runtime has no kernel for some of its results: {error}", True)
         reason = f"is invalid: {fault}" if fault else f"does not load in ONNX Runtime: {error}"
         return Refuted(f"the result {reason}", runs[0][0], rewritten)
     comparison = Comparison(original, result, rule.equivalence)
@@ -161,9 +163,12 @@ def _invalid(model: onnx.ModelProto) -> str:
     return ""
 
 
-def _seldom_met(model: onnx.ModelProto) -> bool:
+def _seldom_met(model: onnx.ModelProto, error: CannotRun) -> bool:
+    """Whether a missing kernel is a gap of ONNX Runtime's that few users would fall into."""
     graph = model.graph
     types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     types |= {tensor.data_type for tensor in graph.initializer}
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
-    return opset < _RECENT_OPSET or not types.isdisjoint(_RARE_TYPES)
+    named = re.search(r"(\w+)\((\d+)\)", str(error))
+    no_type_at_all = named is not None and not kernel_types("", named[1], int(named[2]))
+    return no_type_at_all or opset < _RECENT_OPSET or not types.isdisjoint(_RARE_TYPES)

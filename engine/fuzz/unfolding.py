@@ -1,4 +1,4 @@
-"""Turn a rule's pattern into one graph structure: pick among its alternatives and make its nodes."""
+"""Turn a rule's pattern into one graph structure: pick its alternatives and make its nodes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 from rewrite.engine.fuzz.choices import Key
 from rewrite.engine.fuzz.ops import TABLE, Op
+from rewrite.engine.fuzz.ops.runtime import schema_at
 from rewrite.engine.fuzz.sketch import Sketch, Value
 from rewrite.engine.fuzz.solver import check
 from rewrite.engine.language import patterns as p
@@ -54,7 +55,7 @@ class Demand:
 
 
 def in_table(op: p.Op) -> bool:
-    return not op[0] and op[1] in TABLE
+    return p.op_name(op) in TABLE
 
 
 def is_any(node: p.Node) -> bool:
@@ -177,9 +178,9 @@ class Unfolding:
 
     def _node(self, node: p.Node, frame: Frame, key: Key) -> Op:
         name = self._op_name(node, key)
-        schema = schemas.today(("", name))
+        schema = schema_at(name)
         assert schema is not None
-        needed = max(schema.min_input, TABLE[name].inputs)
+        arities = TABLE[name].inputs or range(schema.min_input, min(schema.max_input, 15) + 1)
         inputs: list[Value | None] = []
         for index, part in enumerate(node.inputs):
             later = node.inputs[index + 1 :]
@@ -187,9 +188,9 @@ class Unfolding:
                 case p.Rest():
                     fixed = len(inputs) + sum(not isinstance(each, p.Rest) for each in later)
                     last = not any(isinstance(each, p.Rest) for each in later)
-                    least = max(0, needed - fixed) if last else 0
-                    most = min(least + 2 + last, schema.max_input - fixed)
-                    inputs += self._rest(part, frame, (*key, index), range(least, most + 1))
+                    counts = [n - fixed for n in arities if n >= fixed]
+                    counts = counts[:4] if last else [n for n in range(3) if n <= max([0, *counts])]
+                    inputs += self._rest(part, frame, (*key, index), counts)
                 case p.Optional():
                     required = len(inputs) < schema.min_input
                     inputs.append(self._optional(part.pattern, frame, (*key, index), required))
@@ -222,7 +223,7 @@ class Unfolding:
             op = self.choices.choose((*key, "op"), node.ops) if node.ops[1:] else node.ops[0]
             if not in_table(op):
                 raise NotInTable(op)
-            return op[1]
+            return p.op_name(op)
         names = _fitting_any(node)
         common = [name for name in _COMMON if name in names]
         if common and not self.choices.chance((*key, "rare"), 0.75):
@@ -256,7 +257,7 @@ class Unfolding:
         self._bind(name, None, frame)
         return None
 
-    def _rest(self, rest: p.Rest, frame: Frame, key: Key, counts: range) -> list[Value]:
+    def _rest(self, rest: p.Rest, frame: Frame, key: Key, counts: list[int]) -> list[Value]:
         name = rest.tensor.name
         if rest.source:
             return self._op(rest.source, frame, key).outputs
@@ -264,7 +265,7 @@ class Unfolding:
             values: list[Value] = frame.home(name).names[name]
         else:
             check(counts)
-            weights = [(1.0, 1.0, 0.5, 0.2)[count - counts[0]] for count in counts]
+            weights = (1.0, 1.0, 0.5, 0.2)[: len(counts)]
             count = self.choices.choose((*key, "count"), counts, weights)
             values = [self.sketch.value((*key, "each", index)) for index in range(count)]
             self._bind(name, values, frame)
@@ -279,7 +280,7 @@ def _fitting_any(node: p.Node) -> list[str]:
     unbounded = any(isinstance(part, p.Rest) for part in node.inputs)
 
     def fits(name: str) -> bool:
-        if (schema := schemas.today(("", name))) is None:
+        if (schema := schema_at(name)) is None or schema.domain:
             return False
         attributes = schemas.attributes_of(schema)
         required = {key for key, formal in attributes.items() if formal.required}

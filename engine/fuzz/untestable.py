@@ -3,10 +3,10 @@
 from functools import cache
 
 from rewrite.engine.fuzz import signatures
+from rewrite.engine.fuzz.ops.runtime import schema_at
 from rewrite.engine.fuzz.sketch import DTYPES
 from rewrite.engine.fuzz.unfolding import in_table, is_any
 from rewrite.engine.language import patterns as p
-from rewrite.engine.language import schemas
 from rewrite.engine.language.rule import Rule
 
 
@@ -19,7 +19,7 @@ def untestable(rule: Rule) -> str:
                 for op in pattern.ops:
                     if not in_table(op):
                         return f"{p.op_name(op)} is not in the table of op constraints"
-                    if not schemas.at_opset(op, signatures.opsets()[-1]):
+                    if not schema_at(p.op_name(op), signatures.opsets()[-1]):
                         return f"ONNX Runtime has no opset with {p.op_name(op)}"
             case p.Tensor(dtypes=frozenset() as dtypes) if dtypes.isdisjoint(DTYPES):
                 return f"no {min(dtypes).name.lower()} tensors are generated"

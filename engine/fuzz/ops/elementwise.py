@@ -115,7 +115,10 @@ def _unary(op: Op) -> None:
     *("Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
 )
 def _broadcasting(op: Op) -> None:
-    operands = op.given()
+    broadcast_values(op, op.given())
+
+
+def broadcast_values(op: Op, operands: list[Value]) -> None:
     if len(operands) == 1 or (op.opset < 8 and op.name in ("Max", "Min", "Sum", "Mean")):
         for operand in operands:
             op.y.like(operand)

@@ -167,9 +167,13 @@ def _sum_to(op: Op, total: Variable, terms: list[Variable]) -> None:
         check(have == wanted)
 
 
+def concatenated(op: Op, parts: list[Value]) -> None:
+    _sum_to(op, *_joined(op, op.y, parts))
+
+
 @constrains("Concat", carries=range(16))
 def _concat(op: Op) -> None:
-    _sum_to(op, *_joined(op, op.y, op.given()))
+    concatenated(op, op.given())
     if op.y.listed:
         op.y.vector().set(item for part in op.given() for item in part.items())
 
@@ -314,7 +318,7 @@ def _eye_like(op: Op) -> None:
 @constrains(
     "Resize",
     lists=[1, 2, 3],
-    inputs=3,
+    inputs=(3, 4),
     since=13,
     mode={"nearest": 2.0, "linear": 2.0, "cubic": 0.5},
     coordinate_transformation_mode=(

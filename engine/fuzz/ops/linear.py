@@ -51,14 +51,17 @@ def _qlinear_matmul(op: Op) -> None:
     check(b.rank.get() == 2 or op.required(4).size() == 1)
 
 
-@constrains("Gemm", transA={0: 2.0, 1: 1.0}, transB=FLAG)
-def _gemm(op: Op) -> None:
-    a, b = op.x, op.required(1)
+def multiply_matrices(op: Op, a: Value, b: Value) -> None:
     for matrix in (a, b, op.y):
         matrix.rank.set(2)
     flip_a, flip_b = int(bool(op.get("transA"))), int(bool(op.get("transB")))
     a.dim(1 - flip_a).set(b.dim(flip_b))
     op.y.has(a.dim(flip_a), b.dim(1 - flip_b))
+
+
+@constrains("Gemm", transA={0: 2.0, 1: 1.0}, transB=FLAG)
+def _gemm(op: Op) -> None:
+    multiply_matrices(op, op.x, op.required(1))
     for addend in op.given(2):
         fits_into(op, addend, op.y.dims())
 

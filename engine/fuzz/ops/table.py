@@ -21,6 +21,7 @@ from onnx import helper
 from onnx.defs import OpSchema
 
 from rewrite.engine.fuzz.choices import Key
+from rewrite.engine.fuzz.ops import runtime
 from rewrite.engine.fuzz.sketch import ABSENT, RANKS, Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.language import schemas
@@ -37,7 +38,7 @@ class Entry:
     roles: Mapping[int, str]  # see Numbers.array
     choices: Mapping[str, Weighted]  # the values of attributes; the rest keep their defaults
     outputs: tuple[int, ...]  # how many it may have
-    inputs: int  # the fewest that it needs, where the schema asks for fewer
+    inputs: tuple[int, ...]  # how many it may have, where the schema allows counts that never run
     since: int  # the first opset that the entry describes
 
 
@@ -50,7 +51,7 @@ def constrains(
     carries: Collection[int] = (),
     roles: Mapping[int, str] | None = None,
     outputs: tuple[int, ...] = (1,),
-    inputs: int = 0,
+    inputs: tuple[int, ...] = (),
     since: int = 1,
     **choices: Weighted,
 ) -> Callable[[Constraint], Constraint]:
@@ -104,14 +105,14 @@ class Op:
 
     @property
     def today(self) -> OpSchema:
-        return self.schema_at(1 << 30)
+        return self.schema_at(runtime.NEWEST)
 
     @property
     def schema(self) -> OpSchema:
         return self.schema_at(self.opset)
 
     def schema_at(self, opset: int) -> OpSchema:
-        schema = schemas.at_opset(("", self.name), opset)
+        schema = runtime.schema_at(self.name, opset)
         assert schema is not None
         return schema
 

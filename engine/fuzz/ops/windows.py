@@ -117,7 +117,9 @@ def _conv_integer(op: Op) -> None:
 
 QLINEAR_ROLES = {
     **dict(enumerate(["quantized", "scale", "zero point"] * 2)),
-    **{6: "scale", 7: "zero point", 8: "quantized"},
+    6: "scale",
+    7: "zero point",
+    8: "quantized",
 }
 
 
@@ -163,7 +165,7 @@ def _pool(op: Op) -> None:
 
 @constrains("GlobalAveragePool", "GlobalMaxPool")
 @constrains("GlobalLpPool", p=(2, 1, 3))
-def _global_pool(op: Op) -> None:
+def pool_globally(op: Op) -> None:
     op.y.has(op.x.dim(0), op.x.dim(1), *[1] * _spatial(op))
 
 
