@@ -1,48 +1,27 @@
-"""The `rewrite` program: finds the commands and turns errors into exit codes."""
+"""The `rewrite` program. It imports nothing slow before it can catch a Ctrl-C."""
 
-import importlib
-import pkgutil
+import io
 import sys
-from typing import Annotated
 
-import typer
-
-from rewrite.cli import commands
-from rewrite.cli.output import complain, say
-from rewrite.grammar.errors import RewriteError
-
-BAD_INPUT = 2
-
-app = typer.Typer(name="rewrite", no_args_is_help=True, pretty_exceptions_enable=False)
-for _module in pkgutil.iter_modules(commands.__path__):
-    app.command(_module.name)(
-        importlib.import_module(f"{commands.__name__}.{_module.name}").command
-    )
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        say(f"rewrite {version('onnx-rewrite')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
-    """Rewrite ONNX models with declarative rules, test the rules, and run the result."""
+INTERRUPTED = 130
 
 
 def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="rewrite")
-    except RewriteError as error:
-        complain(error)
-        sys.exit(BAD_INPUT)
+        from rewrite.cli.app import run
+
+        run(arguments)
+    except (Exception, KeyboardInterrupt) as error:
+        if not _is_interrupt(error):
+            raise
+        sys.exit(INTERRUPTED)
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """Ctrl-C in a library, as it loads for one, can come out as another error."""
+    return error is not None and (
+        isinstance(error, KeyboardInterrupt) or _is_interrupt(error.__cause__ or error.__context__)
+    )

@@ -36,7 +36,7 @@ def command(
     ] = None,
     depth: Annotated[
         int, typer.Option(min=1, help="How many nodes deep the printed pattern goes.")
-    ] = 8,
+    ] = 12,
     everything: Annotated[bool, typer.Option("--all", help="Show every near miss.")] = False,
     disable: options.Disable = None,
     opset: options.Opset = None,
@@ -71,7 +71,7 @@ def command(
 
 
 def _print_explanation(explanation: "Explanation", everything: bool) -> None:
-    rule, fired, groups = explanation.rule, explanation.fired, explanation.groups
+    rule, fired, groups = explanation.rule, explanation.fired, explanation.near + explanation.far
     verb = "matches" if rule.phase == "place" else "fired"
     if fired:
         where = some(fired, len(fired) if everything else NODES_SHOWN)
@@ -80,7 +80,7 @@ def _print_explanation(explanation: "Explanation", everything: bool) -> None:
         say(f"'{rule.name}' never {verb}", "bold")
     if explanation.note:
         say(explanation.note)
-    shown = groups if everything else groups[:CAUSES_SHOWN]
+    shown = groups if everything else explanation.near[:CAUSES_SHOWN]
     for group in shown:
         say(f"\n{_count(len(group.obstacles), 'near miss', 'es')}: {group.cause}", "yellow")
         say(f"  {group.span}")
@@ -139,10 +139,10 @@ def _explain_instruction(
     from rewrite.backend.runtime.opening import open_model
     from rewrite.engine.workbench.catalogue import sets_up_to
 
-    known = (*tensorize.read_intrinsics(rules.intrinsics), *tensorize.builtin_intrinsics())
+    known = [*tensorize.read_intrinsics(rules.intrinsics), *tensorize.builtin_intrinsics()]
     intrinsic = next((each for each in known if each.name == name), None)
     if intrinsic is None:
-        hint = did_you_mean(name, (each.name for each in (*rules.rules, *known)))
+        hint = did_you_mean(name, [each.name for each in rules.rules] + [i.name for i in known])
         if home := sets_up_to(name):
             hint = f"; it is built in, so add -r {home[-1]}"
         raise RewriteError(f"no loaded rule or instruction is named '{name}'{hint}")

@@ -26,6 +26,7 @@ from rewrite.engine.workbench.check.running import Runnable, copy_of, random_nod
 FLOAT = ir.DataType.FLOAT
 # Sums are not kept in 16 bits, so such values gather fewer roundings.
 ROUNDINGS = {FLOAT: 8, ir.DataType.DOUBLE: 8, ir.DataType.FLOAT16: 2}
+TIE_MARGIN = 2.0**-19  # of a quantizer's range: 16 roundings of its largest value
 STEP_SHARE = 1 / 16  # of the quantized values, which move by one step
 
 _NEVER_ROUND = (
@@ -80,6 +81,7 @@ class _Injector:
 
     def inject(self) -> None:
         spared = _deciding_shapes(self.model.graph)
+        quantizers = [node for node in nested_nodes(self.model.graph) if _quantizes_floats(node)]
         changes: list[tuple[ir.Value, Callable[[ir.Value], ir.Value]]] = []
         for graph in nested_graphs(self.model.graph):
             varying = [value for value in graph.inputs if graph is self.model.graph]
@@ -94,6 +96,8 @@ class _Injector:
                     changes.append((value, self._stepped))
         for value, change in changes:
             self._substitute(value, change)
+        for node in quantizers if self.promise.level != "exact" else ():
+            self._tip_ties(node)
         self.model.graph.inputs.append(self.lean)
 
     def _rounds(self, value: ir.Value) -> bool:
@@ -115,6 +119,23 @@ class _Injector:
         hides = node.op_type.startswith(("QLinear", "QGemm")) and self.promise.level != "exact"
         steps = node.op_type in _QUANTIZERS and self.promise.level == "quantized"
         return dtype.bitwidth in (8, 16) and (hides or steps)
+
+    def _tip_ties(self, node: ir.Node) -> None:
+        """A right rewrite tips a near tie too seldom for random noise to be sure to show it.
+
+        So the draws that lean tip every one: all up, or all down.
+        """
+        op, self.fresh = self._op, []
+        value, *parameters = filter(None, node.inputs)
+        if parameters:
+            scale = op("Cast", parameters[0], to=int(FLOAT))
+            whole = op("Mul", op("ReduceMin", op("Abs", scale), keepdims=0), 255.0)
+        else:
+            whole = op("ReduceMax", op("Abs", value), keepdims=0)
+        node.replace_input_with(
+            0, op("Add", value, op("Mul", op("Mul", whole, TIE_MARGIN), self.lean))
+        )
+        node.prepend(self.fresh)
 
     def _substitute(self, value: ir.Value, change: Callable[[ir.Value], ir.Value]) -> None:
         uses, graph, self.fresh = value.uses(), value.graph, []
@@ -194,6 +215,11 @@ class _Injector:
         up = op("Greater", op("Add", self._uniform(single, 1.0), self.lean), 0.0)
         sign = op("Sub", op("Mul", op("Cast", up, to=int(FLOAT)), 2.0), 1.0)
         return self._moved(value, single, op("Mul", room, sign))
+
+
+def _quantizes_floats(node: ir.Node) -> bool:
+    value = node.inputs[0] if node.op_type in _QUANTIZERS else None
+    return value is not None and value.dtype == FLOAT and not value.is_initializer()
 
 
 def _roundings(value: ir.Value) -> float:

@@ -15,7 +15,7 @@ from rewrite.engine.workbench.check.promise import Promise
 SLACK = 2  # an error may be this many times the noisy copy's
 MAX_LEAN = 0.05
 # A rare event, such as a tie that falls the other way, takes more draws to show in few values.
-_DRAWS_FOR_MANY, _DRAWS_FOR_FEW, _FEW = 6, 200, 1000
+_DRAWS_FOR_MANY, _DRAWS_FOR_FEW, _PATIENT_DRAWS, _FEW = 6, 40, 200, 1000
 _ROUNDINGS = {dtype.numpy(): count for dtype, count in ROUNDINGS.items()}
 
 
@@ -50,7 +50,7 @@ class Yardstick:
         self._draws = 0
 
     def judge(self, names: Sequence[str], got: Sequence[Any], patient: bool) -> list[Difference]:
-        """With `patient`, runs are cheap enough to wait for rare events."""
+        """With `patient`, runs are cheap enough to wait long for rare events."""
         errors = [self._error(a, b) for a, b in zip(self.want, got, strict=True)]
         while True:
             found = [
@@ -60,8 +60,9 @@ class Yardstick:
                 )
             ]
             open_ = [i for i, each in enumerate(found) if not (each.matches or each.error.problem)]
-            rare = patient and any(self._is_rare(self.want[i], got[i]) for i in open_[:1])
-            if not open_ or self._draws >= (_DRAWS_FOR_FEW if rare else _DRAWS_FOR_MANY):
+            rare = all(self._is_rare(self.want[i], got[i]) for i in open_[:1])
+            most = (_PATIENT_DRAWS if patient else _DRAWS_FOR_FEW) if rare else _DRAWS_FOR_MANY
+            if not open_ or self._draws >= most:
                 return found
             self._draw()
 

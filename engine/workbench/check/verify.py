@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.equivalence.oracle import CannotRun, Feed
 from rewrite.engine.graph.annotate import ANNOTATED
 from rewrite.engine.workbench.check.inner import Divergence, InnerValues
+from rewrite.engine.workbench.check.measure import is_float
 from rewrite.engine.workbench.check.noise import Noisy
 from rewrite.engine.workbench.check.promise import Promise
 from rewrite.engine.workbench.check.running import (
@@ -148,12 +150,27 @@ def _original_runs(original: ir.Model, feed: Feed | None) -> list[tuple[Feed, li
             runs.append((each, runnable.run(each)))
         except CannotRun as error:
             refusals.append(error)
-        if len(runs) == wanted:
+        if sum(all(map(_is_finite, results)) for _, results in runs) == wanted:
             break
+    inputs = "generated inputs; give real ones with --input" if feed is None else "this input"
     if not runs:
-        inputs = "generated inputs; give real ones with --input" if feed is None else "this input"
         raise RewriteError(f"cannot compare: the original fails on {inputs}: {refusals[0]}")
+    for index, output in enumerate(original.graph.outputs if original.graph.inputs else ()):
+        if all(_is_all_nan(results[index]) for _, results in runs):  # anything would pass
+            raise RewriteError(f"cannot compare: the original's '{output.name}' is NaN on {inputs}")
     return runs
+
+
+def _is_finite(result: object) -> bool:
+    if isinstance(result, np.ndarray) and is_float(result):
+        return bool(np.isfinite(result).all())
+    return True
+
+
+def _is_all_nan(result: object) -> bool:
+    if isinstance(result, np.ndarray) and is_float(result):
+        return result.size > 0 and bool(np.isnan(result).all())
+    return False
 
 
 def _generated(model: ir.Model) -> Iterator[Feed]:

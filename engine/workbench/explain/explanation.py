@@ -35,7 +35,8 @@ class Group:
 class Explanation:
     rule: Rule
     fired: list[str]
-    groups: list[Group]  # the nearest first
+    near: list[Group]  # the nearest first
+    far: list[Group]  # where less of the pattern is there
     note: str = ""  # why there is nothing to show, if so
 
 
@@ -60,7 +61,11 @@ def explain(
             for sites in (misses, fired)
         )
     note = "" if misses or fired else _nothing_near(rule, survey.seen_ops, lineage.label)
-    return Explanation(rule, [site.root for site in fired], _grouped(misses), note)
+    # Sites with all the pattern's ops are near; if nothing else is, the most complete.
+    limit = max((0, 0), misses[0].distance[:2]) if misses and not fired else (0, 0)
+    near = [site for site in misses if site.distance[:2] <= limit]
+    roots = [site.root for site in fired]
+    return Explanation(rule, roots, _grouped(near), _grouped(misses[len(near) :]), note)
 
 
 class _Lineage(Observer):
@@ -90,14 +95,23 @@ class _Lineage(Observer):
 
 def _grouped(sites: list[Site]) -> list[Group]:
     groups: dict[tuple[str, Span, str], Group] = {}
-    nearest: dict[tuple[str, Span, str], tuple[int, int]] = {}
+    nearest: dict[tuple[str, Span, str], tuple[int, ...]] = {}
     for site in sites:
         for each in site.obstacles:
-            key = each.cause, each.span, each.mend
+            key = each.cause, _visible(each.span), each.mend
             nearest.setdefault(key, site.distance)
             groups.setdefault(key, Group(*key, [])).obstacles.append(each)
     order = sorted(groups, key=lambda key: (nearest[key], -len(groups[key].obstacles)))
     return [groups[key] for key in order]
+
+
+def _visible(span: Span) -> Span:
+    """Of a YAML block, whose first line is only `|`, the last line."""
+    if not span.text.startswith(("|", ">")):
+        return span
+    end = span.start + len(span.text.rstrip())
+    line = span.text.rstrip().rpartition("\n")[2].lstrip()
+    return Span(span.source, end - len(line), end)
 
 
 def _nothing_near(rule: Rule, present: set[p.Op], node: str) -> str:

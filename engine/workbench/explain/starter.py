@@ -18,12 +18,11 @@ from rewrite.engine.rewriting.miss import label
 from rewrite.engine.rewriting.view import View, view_of
 from rewrite.engine.rewriting.work import PRODUCT, work
 
-DEFAULT_DEPTH = 8
 MAX_NODES = 60
 _LONGEST_LITERAL = 8
 
 
-def starter_rule(editor: Editor, root: ir.Node, depth: int = DEFAULT_DEPTH) -> str:
+def starter_rule(editor: Editor, root: ir.Node, depth: int) -> str:
     """A rule file whose pattern ends at `root`, with a node a line so that lines can be deleted."""
     nodes = _cone(root, depth)
     writer = _Writer(editor)

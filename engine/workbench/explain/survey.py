@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.language import patterns as p
-from rewrite.engine.language.rule import Phase, Place, Rule
+from rewrite.engine.language.rule import Fuse, Phase, Place, Rule
 from rewrite.engine.rewriting.attempt import Firing, attempt
-from rewrite.engine.rewriting.driver import Observer
+from rewrite.engine.rewriting.driver import OPEN_PHASES, Observer
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.match import Match, failed_guard
 from rewrite.engine.rewriting.matcher import Matcher
@@ -44,8 +44,17 @@ class Site:
     other_ops: int = 0  # how many of the pattern's nodes are missing
 
     @property
-    def distance(self) -> tuple[int, int]:
-        return self.other_ops, len(self.obstacles)
+    def distance(self) -> tuple[int, int, int]:
+        """Where ops are missing, the more of the pattern is there, the nearer it is."""
+        if self.other_ops > 0:
+            return 1, -len(self.nodes), len(self.obstacles)
+        return self.other_ops, 0, len(self.obstacles)
+
+    def supersedes(self, earlier: "Site") -> bool:
+        """A later look tells more, unless other rules have since taken the match apart."""
+        if earlier.obstacles:
+            return self.other_ops <= earlier.other_ops
+        return self.nodes == earlier.nodes
 
 
 class Survey(Observer):
@@ -77,13 +86,26 @@ class Survey(Observer):
             return lambda: self._note_firing(site, keys, firing.nodes)
         if _ORDER.index(taker.phase) > _ORDER.index(self.rule.phase):
             return None
+        roots = list(filter(self._is_root, match.nodes))
+        if isinstance(taker.action, Fuse) and self.rule.phase in OPEN_PHASES:
+            for node in roots:  # they are looked at again when the fused node is opened
+                self._sites.pop(self._key(node), None)
+            return None
         matcher = Matcher(firing.editor, self.rule)
-        for node in filter(self._is_root, match.nodes):
+        for node in roots:
             key = self._key(node)
             if key not in self._sites or self._sites[key].obstacles:
                 if ready := next(filter(_passes, matcher.matches(node)), None):
                     self._sites[key] = Site(label(node), frozenset(ready.nodes))
-        return lambda: self._takers.update(dict.fromkeys(match.nodes, taker))
+        return lambda: self._note_rival(firing, roots)
+
+    def _note_rival(self, firing: Firing, roots: list[ir.Node]) -> None:
+        """A new node of the same op carries on the site of one that has gone."""
+        self._takers.update(dict.fromkeys(firing.match.nodes, firing.match.rule))
+        gone = {op_of(node): node for node in roots if not firing.editor.alive(node)}
+        for node in firing.nodes:
+            if forebear := gone.pop(op_of(node), None):
+                self._keys[node] = self._key(forebear)
 
     def _note_firing(self, site: Site, keys: list[Hashable], made: list[ir.Node]) -> None:
         self.fired.append(site)
@@ -98,11 +120,7 @@ class Survey(Observer):
             if key in self._settled or not (site := _site(strict, lenient, node, functions)):
                 continue
             earlier = self._sites.get(key)
-            if (
-                earlier is None
-                or (earlier.obstacles and site.other_ops <= earlier.other_ops)
-                or (not earlier.obstacles and site.nodes == earlier.nodes)
-            ):
+            if earlier is None or site.supersedes(earlier):
                 self._sites[key] = site
 
     def _is_root(self, node: ir.Node) -> bool:
