@@ -13,6 +13,8 @@ from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import SLACK
 
+_LINE = 64
+
 
 @dataclass(frozen=True)
 class Row:
@@ -83,10 +85,22 @@ class Emitter:
                 returned += self._batch(group[start : start + size], lanes)
         return returned
 
+    def prefetch(self, coordinates: Sequence[Index], count: int) -> None:
+        """Ask for `count` elements of a row in every tensor. The row need not exist."""
+        steps = self.program.steps
+        read = [(n, s.data) for n, s in enumerate(steps) if isinstance(s.data, Place)]
+        for number, place in (*read, *self.program.stored):
+            type = steps[number].type
+            if place.walk.step == 1:
+                address = self._address(place, Spot(coordinates, 1), type)
+                for line in range(0, count * type.itemsize, _LINE):
+                    self.b.prefetch(address, line, level=2)
+
     def _batch(self, spots: Sequence[Spot], lanes: int) -> list[list[Value]]:
         """As many spots as make one register of bytes."""
         b, steps = self.b, self.program.steps
-        results = [self._evaluate(spot) for spot in spots]
+        with b.abreast():
+            results = [self._evaluate(spot) for spot in spots]
         for number, place in self.program.stored:
             type = steps[number].type
             if (
@@ -167,7 +181,7 @@ class Emitter:
         if place.walk.step != 1:
             step = resolve(self.slots, place.walk.step)
             return self.b.load_strided(type.x(spot.lanes), address, 0, step, left)
-        starts_inside = spot.skip == 0 or isinstance(left, int)
+        starts_inside = spot.skip == 0 or (isinstance(left, int) and left > 0)
         if starts_inside and spot.lanes * type.itemsize <= SLACK:
             left = None
         return self.b.load(type.x(spot.lanes), address, 0, left, place.steady)

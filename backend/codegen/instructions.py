@@ -1,6 +1,8 @@
 """Straight-line instructions: arithmetic, conversions, shuffles and calls."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from rewrite.backend.codegen.types import BOOL, F32, I32, I64, Type
 from rewrite.backend.codegen.values import Index, Operand, Value
@@ -28,6 +30,7 @@ _COMPARE = {
     ">=": ("fcmp oge", "icmp sge", "icmp uge"),
 }
 _COLUMN = {"float": 0, "int": 1, "uint": 2, "bool": 2, "ptr": 2}
+_REGISTER = re.compile(r"%v\d+")
 _NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1, "<<": 0, ">>": 0}
 
 
@@ -66,6 +69,24 @@ class Instructions:
         if known is None:
             known = self._known[instruction] = self.emit(type, instruction)
         return known if known.type == type else Value(self, type, known.text)
+
+    @contextmanager
+    def abreast(self) -> Iterator[None]:
+        """Interleave the independent chains of what is emitted inside, unless it stores or jumps.
+
+        One after the other, long chains fill the core's scheduler with instructions that wait.
+        """
+        start = len(self.lines)
+        yield
+        lines = self.lines[start:]
+        if not all(line.startswith("  %") for line in lines):
+            return
+        depths: dict[str, int] = {}
+        for line in lines:
+            result, *operands = _REGISTER.findall(line)
+            depths[result] = 1 + max((depths.get(name, 0) for name in operands), default=0)
+        ranked = sorted(zip(depths.values(), lines, strict=True), key=lambda pair: pair[0])
+        self.lines[start:] = [line for _, line in ranked]
 
     def call(self, name: str, result: Type, *arguments: Value, pure: bool = True) -> Value:
         """Call an intrinsic or a C function, declaring it from the arguments' types."""

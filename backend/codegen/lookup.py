@@ -36,6 +36,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     ">": np.greater,
     "select": np.where,
     "cast": np.positive,
+    "quotient": lambda x, y, _: x / y,
     "fma": lambda x, y, z: x * y + z,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "gelu": lambda x: x * (1 + _erf(x * math.sqrt(0.5))) / 2,

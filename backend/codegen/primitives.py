@@ -55,6 +55,8 @@ def emit_primitive(b: Builder, op: str, type: Type, operands: Sequence[Value]) -
             return combine(op, x, rest[0])
         case "div" | "rem":
             return _divide(b, op, x, rest[0])
+        case "quotient":
+            return _quotient(b, x, *rest)
         case "abs":
             return b.abs(x)
         case "cast":
@@ -104,6 +106,14 @@ def _divide(b: Builder, op: str, x: Value, y: Value) -> Value:
         negated = b.compare("==", y, -1)
         x, y = b.select(negated, -x, x), b.select(negated, 1, y)
     return x // y if op == "div" else x % y
+
+
+def _quotient(b: Builder, x: Value, y: Value, inverse: Value) -> Value:
+    """`x / y`, correctly rounded, from the rounded `1 / y`. NaN where it would overflow."""
+    if not b.x86:  # the remainder is exact only if the multiply-add is fused
+        return x / y
+    guess = x * inverse
+    return b.fma(b.fma(-guess, y, x), inverse, guess)
 
 
 def cast(b: Builder, x: Value, type: Type) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rewrite.backend.body import Array, Body, Node, Value
 from rewrite.backend.codegen.addressing import Arguments, Slot, Space, Walk
-from rewrite.backend.codegen.expressions import UNBOUNDED, Expr, Refusal, in_order, table
+from rewrite.backend.codegen.expressions import UNBOUNDED, Expr, Range, Refusal, in_order, table
 from rewrite.backend.codegen.lookup import tabulate
 from rewrite.backend.codegen.translate import (
     ELEMENTWISE,
@@ -72,11 +72,13 @@ class Formulas:
         results: Sequence[Value],
         sources: Sequence[Value] = (),
         exact: bool = False,  # whether the sources are exact copies of elements, as a maximum is
+        ranges: Mapping[Value, Range] | None = None,  # that some of the sources are known to lie in
     ) -> None:
         self._known: dict[Hashable, Expr] = {}
         for number, source in enumerate(sources):
             type = element_type(source.dtype)
             span = type.limits if type.is_integer and not exact else UNBOUNDED
+            span = (ranges or {}).get(source, span)
             self._known[source, 0] = Expr("source", type, (), number, span, not exact)
         self._body = body
         self._nodes = self._needed(results, sources)

@@ -1,8 +1,9 @@
 """QuantizeLinear and DequantizeLinear as expressions, with the arithmetic between them folded.
 
-Plain float input is divided by the scale, exactly as ONNX says. What comes from integers (an
-accumulator, a dequantized tensor) is first rewritten as `k1 * x1 + k2 * x2 + ... + c`, one FMA a
-term, which may move a result that is within a rounding of a tie by one step.
+Plain float input is divided by the scale, with just the rounding that ONNX says. What comes from
+integers (an accumulator, a dequantized tensor) is first rewritten as
+`k1 * x1 + k2 * x2 + ... + c`, one FMA a term, which may move a result that is within a rounding of
+a tie by one step.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +14,8 @@ from rewrite.backend.body import Array
 from rewrite.backend.codegen.expressions import Expr, apply, literal, table
 from rewrite.backend.codegen.types import F32, I16, I32, Type
 
+USUAL_SCALES = (1e-20, 1e20)  # with these, no step of `quotient` leaves the normal numbers
+_MOST_STEPS = 2.0**17
 _DEPTH = 8  # of the arithmetic that is folded
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
@@ -66,20 +69,31 @@ def quantize(x: Expr, scale: Expr, zero: Expr | None, type: Type) -> Expr:
     least, most = type.limits
     if zero.constant is None:
         low, high = (literal(F32, limit) - zero.to(F32) for limit in type.limits)
-        return _saturated(Unsaturated(x / scale, low, high, zero), type)
+        return _saturated(Unsaturated(_steps(x, scale), low, high, zero), type)
     full = least - zero.constant.astype(float), most - zero.constant.astype(float)
     folded = _fold(x, scale, *full)
-    scaled, lows, highs = folded or (x / scale, *full)
+    scaled, lows, highs = folded or (_steps(x, scale), *full)
     if (same := _unchanged(scaled, zero, type)) and np.array_equal((lows, highs), full):
         return same
     parts = Unsaturated(scaled, table(F32, lows), table(F32, highs), zero)
     return _saturated(parts, type, bool((lows > full[0]).any()), bool((highs < full[1]).any()))
 
 
+def _steps(x: Expr, scale: Expr) -> Expr:
+    """`x / scale`, except in how far past every limit a large result is."""
+    if scale.range[0] < USUAL_SCALES[0] or scale.range[1] > USUAL_SCALES[1]:
+        return x / scale
+    if scale.constant is None:
+        inverse, most = scale.like(1.0) / scale, scale * _MOST_STEPS
+    else:
+        inverse, most = table(F32, 1 / scale.constant), table(F32, scale.constant * _MOST_STEPS)
+    return apply("quotient", x.at_most(most), scale, inverse)
+
+
 def _saturated(parts: Unsaturated, type: Type, floor: bool = False, cap: bool = False) -> Expr:
     """The primitive `quantize(x, zero)` is `saturate(round(x) + zero)`, for x under 2^31 or NaN."""
     x = parts.scaled.at_least(parts.low) if floor else parts.scaled
-    if cap or x.range[1] > 2.0**30:
+    if cap or (x.range[1] > 2.0**30 and parts.scaled.op != "quotient"):
         x = x.at_most(parts.high)
     zero = () if _is_zero(parts.zero) else (parts.zero.to(I16 if type.bits == 8 else I32),)
     return Expr("quantize", type, (x, *zero), parts, loose=x.loose)

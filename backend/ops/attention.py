@@ -36,6 +36,7 @@ from rewrite.backend.ops.work import Layouts, Share
 from rewrite.backend.target import Target
 
 _QUERY_VECTORS = 2
+_PREFETCHED_ROWS = 2
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -54,9 +55,8 @@ class Tiles:
     def of(target: Target, depth: int, width: int) -> "Tiles":
         lanes, many = target.vector_bytes // 4, target.registers >= 32
         needed = -(-width // lanes)
-        passes = -(-needed // (4 if many else 2))
-        vectors = -(-needed // passes)
-        rows = 8 if vectors <= (3 if many else 1) else 4
+        vectors = 3 if many and needed % 3 == 0 else min(needed, 2)
+        rows = 8 if many or vectors == 1 else 4
         key_width = -(-depth // lanes) * lanes
         return Tiles(
             _QUERY_VECTORS * lanes, 8 if many else 4, key_width, needed * lanes, vectors, rows
@@ -80,7 +80,6 @@ class Attention:
     k: Program
     v: Program
     mask: Program | None
-    mask_by_query: bool
     tail: Program
     share: Share
 
@@ -119,9 +118,9 @@ class _Unit:
         self.queries = resolve(frame.args, recipe.queries)
         self.keys = resolve(frame.args, recipe.keys)
         room = (self.keys + self.tiles.block - 1) // self.tiles.block * self.tiles.block
-        starts = accumulate(_scratch_parts(self.tiles, room, recipe.mask_by_query), initial=0)
+        starts = accumulate(_scratch_parts(self.tiles, room), initial=0)
         pointers = [b.offset(frame.scratch, start, F32) for start in starts]
-        self.factors, self.q, self.k, self.v, self.scores, self.bias, _ = pointers
+        self.factors, self.q, self.k, self.v, self.scores, _ = pointers
 
     def _emitter(self, program: Program) -> Emitter:
         return Emitter(self.b, program, self.frame.args)
@@ -147,33 +146,16 @@ class _Unit:
                 spots = [Spot(where, b.lanes, width, skip) for skip in range(0, width, b.lanes)]
                 for spot, x in zip(spots, values_at(self._emitter(program), spots), strict=True):
                     b.store(padded(b, spot, x, 0.0), target, loop.index * room + spot.skip)
-        if r.mask is not None and not r.mask_by_query:
-            with b.loop(0, self.keys, b.lanes) as loop:
-                b.store(self._mask_row(0, loop.index), self.bias, loop.index)
-                b.store(b.const(self.vector, -math.inf), self.bias, loop.index + b.lanes)
-
-    def _mask_row(self, query: Index, key: Index) -> Value:
-        assert self.r.mask is not None
-        spot = Spot((self.batch, self.head, query, key), self.b.lanes, self.keys - key)
-        return padded(self.b, spot, values_at(self._emitter(self.r.mask), [spot])[0], -math.inf)
 
     def stage_queries(self) -> None:
-        b, r = self.b, self.r
-
-        def scaled(query: Index, column: Index) -> Value:
-            spot = Spot(self._at(self.head, query, column, r.depth), b.lanes)
-            return values_at(self._emitter(r.q), [spot])[0] * r.scale
-
-        self._transpose(scaled, r.depth, self.q)
-        if r.mask_by_query:
-            self._transpose(self._mask_row, self.keys, self.bias)
-
-    def _transpose(self, row: Callable[[Index, Index], Value], width: Index, target: Value) -> None:
-        b, block = self.b, self.tiles.block
-        with b.loop(0, block, b.lanes) as down, b.loop(0, width, b.lanes) as across:
-            rows = [row(self._query(down.index + n), across.index) for n in range(b.lanes)]
+        """Scale the block's queries, and turn them so that each has a lane."""
+        b, r, block = self.b, self.r, self.tiles.block
+        with b.loop(0, block, b.lanes) as down, b.loop(0, r.depth, b.lanes) as across:
+            queries = (self._query(down.index + n) for n in range(b.lanes))
+            spots = [Spot(self._at(self.head, n, across.index, r.depth), b.lanes) for n in queries]
+            rows = [x * r.scale for x in values_at(self._emitter(r.q), spots)]
             for n, column in enumerate(transpose_square(b, rows)):
-                b.store(column, target, (across.index + n) * block + down.index)
+                b.store(column, self.q, (across.index + n) * block + down.index)
 
     def score(self) -> list[Value]:
         """Fill `scores`, and give each query's greatest."""
@@ -181,19 +163,34 @@ class _Unit:
         lowest = [b.const(self.vector, -math.inf)] * len(skips)
         with b.loop(0, self.keys, tiles.keys, lowest, nonempty=True) as loop:
             rows = b.offset(self.k, loop.index * tiles.key_width, F32)
+            self._prefetch(loop.index)
             products = self._product(
                 self.r.depth,
                 lambda d: [b.load(F32, rows, d + n * tiles.key_width) for n in range(tiles.keys)],
                 lambda d: [b.load(self.vector, self.q, d * tiles.block + skip) for skip in skips],
                 tiles.keys * len(skips),
             )
-            for number, product in enumerate(products):
-                row, column = divmod(number, len(skips))
-                key, skip = loop.index + row, skips[column]
-                x = self._masked(product, key, skip)
-                b.store(x, self.scores, key * tiles.block + skip)
-                loop.carried[column] = b.maximum(x, loop.carried[column])
+            for row in range(tiles.keys):
+                key = loop.index + row
+                found = products[row * len(skips) : (row + 1) * len(skips)]
+                for column, x in enumerate(self._masked(found, key)):
+                    b.store(x, self.scores, key * tiles.block + skips[column])
+                    loop.carried[column] = b.maximum(x, loop.carried[column])
         return loop.carried
+
+    def _prefetch(self, key: Index) -> None:
+        """With each tile of scores, a few rows of this head's results and the next's inputs."""
+        r, following = self.r, self.head + 1
+        first = self.start + key // self.tiles.keys * _PREFETCHED_ROWS
+        with self.b.when(self.b.index(first) < self.start + self.tiles.block):
+            for row in (first + n for n in range(_PREFETCHED_ROWS)):
+                for program, head, width in (
+                    (r.q, following, r.depth),
+                    (r.k, following // r.group, r.depth),
+                    (r.v, following // r.group, r.width),
+                    (r.tail, self.head, r.width),
+                ):
+                    self._emitter(program).prefetch(self._at(head, row, 0, width), width)
 
     def _product(
         self,
@@ -211,21 +208,22 @@ class _Unit:
             ]
         return loop.carried
 
-    def _masked(self, x: Value, key: Index, skip: int) -> Value:
-        b, r = self.b, self.r
+    def _masked(self, scores: list[Value], key: Index) -> list[Value]:
+        """One key's scores. Those of queries past the end are never used."""
+        b, r, skips = self.b, self.r, range(0, self.tiles.block, self.b.lanes)
+        key = b.minimum(b.index(key), self.keys - 1)
         if r.softcap:
-            x = functions.tanh(x / r.softcap) * r.softcap
-        if r.mask_by_query:
-            x = x + b.load(self.vector, self.bias, key * self.tiles.block + skip)
-        elif r.mask is not None:
-            x = x + b.load(F32, self.bias, key)
+            scores = [functions.tanh(x / r.softcap) * r.softcap for x in scores]
+        if r.mask is not None:
+            where, count = (self.batch, self.head, key, self.start), self.queries - self.start
+            spots = [Spot(where, b.lanes, count, skip) for skip in skips]
+            biases = values_at(self._emitter(r.mask), spots)
+            scores = [x + bias for x, bias in zip(scores, biases, strict=True)]
         if r.causal:
-            queries = b.vector(I32, range(skip, skip + b.lanes)) + b.convert(
-                b.index(self.start), I32
-            )
-            queries = b.minimum(queries, b.convert(b.index(self.queries - 1), I32))
-            x = b.select(queries < b.convert(b.index(key), I32), -math.inf, x)
-        return x
+            seen_from = b.convert(key - self.start, I32)
+            hidden = (b.vector(I32, range(skip, skip + b.lanes)) < seen_from for skip in skips)
+            scores = [b.select(flag, -math.inf, x) for flag, x in zip(hidden, scores, strict=True)]
+        return scores
 
     def exponentiate(self, tops: list[Value]) -> None:
         """A query that may see no key gets zeros, as in ONNX Runtime."""
@@ -245,8 +243,8 @@ class _Unit:
     def weigh(self) -> None:
         b, tiles = self.b, self.tiles
         count = b.minimum(b.index(self.queries - self.start), tiles.block)
-        with b.loop(0, count, tiles.rows, nonempty=True) as loop:
-            for first in range(0, self.r.width, tiles.vectors * b.lanes):
+        for first in range(0, self.r.width, tiles.vectors * b.lanes):
+            with b.loop(0, count, tiles.rows, nonempty=True) as loop:
                 self._results(loop.index, first)
 
     def _results(self, query: Index, first: int) -> None:
@@ -260,7 +258,7 @@ class _Unit:
             tiles.rows * len(skips),
         )
         rows = []
-        for n in range(tiles.rows):
+        for n in reversed(range(tiles.rows)):  # so that the last query overwrites those past it
             factor = b.load(F32, self.factors, query + n)
             vectors = [x * factor for x in sums[n * len(skips) : (n + 1) * len(skips)]]
             where = self._at(self.head, self._query(query + n), first, r.width)
@@ -268,12 +266,10 @@ class _Unit:
         self._emitter(r.tail).store(rows)
 
 
-def _scratch_parts(tiles: Tiles, keys: Index, mask_by_query: bool) -> list[Index]:
-    """The floats for 1 / sum, Q, K, V, the scores and the mask."""
-    block = tiles.block
-    mask = keys * block if mask_by_query else keys + block
-    widths = tiles.key_width, tiles.value_width, block
-    return [block, tiles.key_width * block, *(keys * width for width in widths), mask]
+def _scratch_parts(tiles: Tiles, keys: Index) -> list[Index]:
+    """The floats for 1 / sum, Q, K, V and the scores."""
+    widths = tiles.key_width, tiles.value_width, tiles.block
+    return [tiles.block, tiles.key_width * tiles.block, *(keys * width for width in widths)]
 
 
 def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
@@ -305,7 +301,6 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
 
     planner = Planner(body, layouts, target)
     groups = [[axis] for axis in range(q.rank)]
-    by_query = mask is not None and any(each.strides[2] for each in planner.operands(bias))
     order = [axis for axis in planner.order(q) if axis != q.rank - 1] + [q.rank - 1]
     tiles = Tiles.of(target, depth, width)
     rows, columns = planner.sizes(bias, [2], [3])
@@ -325,12 +320,11 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
         planner.prologue(q, *groups),
         planner.prologue(k, *groups),
         planner.prologue(v, *groups),
-        planner.prologue(bias, [0], [1], [2], [3]) if mask else None,
-        by_query,
+        planner.prologue(bias, [0], [1], [3], [2]) if mask else None,
         planner.tail(y, *groups, order=order),
     )
     room = -(-keys // tiles.block) * tiles.block
-    scratch = 4 * sum(_scratch_parts(tiles, room, by_query))
+    scratch = 4 * sum(_scratch_parts(tiles, room))
     ops = 2 * bias.size * (depth + width)
     units = batch * heads * -(-queries // tiles.block)
     return planner.kernel("attention", units, ops // 4, recipe, scratch=scratch, ops=ops)

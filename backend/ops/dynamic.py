@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -14,6 +14,7 @@ from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
 from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.program import Formulas, Program
+from rewrite.backend.codegen.quantized import USUAL_SCALES
 from rewrite.backend.codegen.types import F32, U8
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel, Read, Write
@@ -87,7 +88,14 @@ class Quantization:
             for slot, value in zip(self.results, (scale, zero), strict=True):
                 if slot is not None:
                     b.store(value, frame.args[slot.index])
-        self.mapping.emit(b, frame, [scale, zero])
+        program = self.mapping.program
+        steps = tuple(replace(s, op="div") if s.op == "quotient" else s for s in program.steps)
+        dividing = replace(self.mapping, program=replace(program, steps=steps))
+        b.choose(
+            (scale >= USUAL_SCALES[0]) & (scale <= USUAL_SCALES[1]),
+            lambda: self.mapping.emit(b, frame, [scale, zero]),
+            lambda: dividing.emit(b, frame, [scale, zero]),
+        )
 
     def __str__(self) -> str:
         return f"find the scale and the zero point\n{self.mapping}"
@@ -104,7 +112,7 @@ def lower_dynamic_quantization(
     order = planner.order(x)
     layout = Layout.dense(x.shape, order)
     body = replacing(body, node, Node("QuantizeLinear", (x, *scalars), (y,)))
-    formulas = Formulas(body, stored, scalars, exact=True)
+    formulas = Formulas(body, stored, scalars, exact=True, ranges={scalars[0]: USUAL_SCALES})
     space = flat_space(x, order, [layout, *formulas.layouts(x.shape, layouts)])
     *outer, width = space.extents
     units = math.prod(outer) * -(-width // PIECE)

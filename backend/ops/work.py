@@ -98,4 +98,4 @@ def lanes_for(target: Target, *programs: Program) -> int:
 def unroll_for(program: Program) -> int:
     """Four vectors fill a packed store, and hide a short program's loop overhead."""
     packs = any(program.steps[number].op in ("quantize", "lookup") for number, _ in program.stored)
-    return 4 if packs or len(program.steps) <= 8 else 1
+    return 4 if packs or len(program.steps) <= 24 else 1

@@ -160,7 +160,10 @@ def test_dynamic_quantization(isa, shape, rng, shift):
 
 
 @every_isa
-@pytest.mark.parametrize("x", [[0, 0], [np.nan, 2], [np.inf, 1], [-np.inf, 1]])
+@pytest.mark.parametrize(
+    "x",
+    [[0, 0], [np.nan, 2], [np.inf, 1], [-np.inf, 1], [3e-38, -1e-38], [3e38, -1e37], [3e38, -3e38]],
+)
 def test_dynamic_quantization_of_odd_ranges(isa, x):
     check("y, s, z = DynamicQuantizeLinear(x)", {"x": np.float32(x)}, outputs="y s z", isa=isa)
 

@@ -104,6 +104,19 @@ def test_quantizing_floats_is_exact_on_ties(isa, dtype, zero):
 
 
 @every_isa
+@pytest.mark.parametrize("powers", [(-60, 60), (-149, 120)])
+def test_quantizing_rounds_as_a_division_does_around_every_tie(isa, powers):
+    rng = np.random.default_rng(0)
+    significands = np.float32([1, 2 - 2**-23, 2 - 2**-22, 1 + 2**-23, *rng.uniform(1, 2, 1000)])
+    scales = np.ldexp(significands, rng.integers(*powers, significands.size))
+    ties = np.float32(scales[:, None] * (np.arange(-128, 128) + 0.5)).view("i4")
+    near = [(ties + ulps * (ties << 1 != 0)).astype("i4").view("f4") for ulps in (-1, 0, 1)]
+    x = np.hstack([*near, np.tile(np.float32([*EDGES, 3e38, -3e38]), (scales.size, 1))])
+    constants = {"s": scales, "z": np.zeros(scales.size, "i1")}
+    check("y = QuantizeLinear<axis=0>(x, s, z)", {"x": x}, constants, isa=isa)
+
+
+@every_isa
 @settings(max_examples=6)
 @given(shape=shapes.filter(len), rng=seeds)
 def test_quantizing_along_an_axis(isa, shape, rng):
