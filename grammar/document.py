@@ -19,6 +19,8 @@ MAX_DEPTH = 32
 MAX_ALIASED = 4 << 20  # characters that aliases may add to a file
 
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
+# Pasted from a web page, where YAML needs a space: in the indentation, or after a key.
+_ODD_SPACE = re.compile(r"(?m)^[ -]*(?:[\w-]+:)?([^\S\x00-\x7f])")
 _KEY_THEN_BRACKET = re.compile(r"\s*(-\s+|[\w-]+:\s+)+\[")
 
 
@@ -108,6 +110,10 @@ def as_mapping(node: Node, what: str) -> Mapping:
 
 
 def read_document(path: Path) -> Node:
+    return parse_document(read_source(path))
+
+
+def read_source(path: Path) -> Source:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise RewriteError(f"{path}: the file is over the limit of {MAX_BYTES >> 20} MB")
@@ -117,7 +123,7 @@ def read_document(path: Path) -> Node:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise RewriteError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from error
-    return parse_document(Source(str(path), text))
+    return Source(str(path), text)
 
 
 def parse_document(source: Source) -> Node:
@@ -161,6 +167,9 @@ class _Composer:
             hint = "; indent with spaces, not tabs"
         elif _KEY_THEN_BRACKET.match(line):
             hint = "; text that starts with '[' needs quotes"
+        elif odd := _ODD_SPACE.search(self.source.text, 0, at + 1):
+            message = f"not YAML: U+{ord(odd[1]):04X} is no plain space; type one in its place"
+            return RewriteError(message, Span(self.source, *odd.span(1)))
         elif error.context:
             hint = f" ({error.context})"
         return RewriteError(f"not YAML: {error.problem}{hint}", Span(self.source, at, at + 1))

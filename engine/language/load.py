@@ -6,9 +6,9 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from rewrite.engine.language.read import read_rules
 from rewrite.engine.language.rule import Rule, RuleSet
-from rewrite.grammar.document import parse_document, read_document
+from rewrite.engine.language.stored import checked_rules
+from rewrite.grammar.document import read_source
 from rewrite.grammar.errors import RewriteError, Source, did_you_mean, raise_all
 
 BUILT_IN_SETS = ("fold", "fuse", "lower", "place")
@@ -27,7 +27,7 @@ def load_rules(sources: Iterable[RuleSource]) -> RuleSet:
             continue
         for path in rule_files(Path(source)):
             try:
-                loaded[path.resolve()] = read_rules(read_document(path))
+                loaded[path.resolve()] = checked_rules(read_source(path))
             except RewriteError as error:
                 errors.append(error)
     raise_all(errors)
@@ -39,7 +39,7 @@ def load_rules(sources: Iterable[RuleSource]) -> RuleSet:
 
 
 def parse_rules(text: str, name: str = "rules.yaml") -> RuleSet:
-    return _merge([read_rules(parse_document(Source(name, text)))])
+    return _merge([checked_rules(Source(name, text))])
 
 
 @cache
