@@ -11,7 +11,8 @@ from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.language.rule import Phase, Rule, RuleSet
 from rewrite.engine.placement import pins
-from rewrite.engine.placement.devices import HOST_NAME, read_devices
+from rewrite.engine.placement.devices import read_devices
+from rewrite.engine.placement.hosting import SESSION_DEVICES
 from rewrite.engine.placement.place import place
 from rewrite.engine.placement.plan import Plan
 from rewrite.engine.placement.request import Request
@@ -82,9 +83,9 @@ def place_model(model: ir.Model, rules: RuleSet, options: Options) -> Plan | Non
 
 
 def optimise(model: ir.Model, rules: RuleSet | Iterable[RuleSource] = FOR_THE_BACKEND) -> ir.Model:
-    """Rewrite `model` in place for the backend, which heeds pins to the host only; return it."""
+    """Rewrite `model` in place for the backend, dropping pins to other devices; return it."""
     loaded = rules if isinstance(rules, RuleSet) else load_rules(rules)
-    pins.recall_stored(model, [HOST_NAME])
+    pins.recall_stored(model, SESSION_DEVICES)
     run_rules(model, loaded.rules)
     return model
 

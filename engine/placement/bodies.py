@@ -6,6 +6,7 @@ from rewrite.engine.graph.annotate import ANNOTATED
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.inlining import inline_calls
 from rewrite.engine.graph.sizes import fact_of, record
+from rewrite.engine.graph.walk import nested_nodes
 
 
 def open_call(model: ir.Model, call: ir.Node) -> tuple[ir.Model, dict[ir.Value, ir.Value]]:
@@ -28,10 +29,21 @@ def open_call(model: ir.Model, call: ir.Node) -> tuple[ir.Model, dict[ir.Value, 
         initializers=[value for value in own.values() if value not in arguments],
         opset_imports=dict(model.opset_imports),
     )
-    body = ir.Model(graph, ir_version=model.ir_version, functions=list(model.functions.values()))
+    body = ir.Model(graph, ir_version=model.ir_version, functions=_called(model, call))
     inline_calls(body, set(body.functions.values()))
     body.meta[ANNOTATED] = True  # so that the inputs keep the caller's symbols
     return body, arguments
+
+
+def _called(model: ir.Model, call: ir.Node) -> list[ir.Function]:
+    found: dict[ir.OperatorIdentifier, ir.Function] = {}
+    pending = [call]
+    while pending:
+        key = pending.pop().op_identifier()
+        if key in model.functions and key not in found:
+            found[key] = model.functions[key]
+            pending += nested_nodes(found[key].graph)
+    return list(found.values())
 
 
 def _stand_in(value: ir.Value) -> ir.Value:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from rewrite.engine.language.check_expression import check_expression
+from rewrite.engine.language.load import load_rules
 from rewrite.engine.language.rule import Kind, Place, RuleSet
 from rewrite.grammar.document import Node, Scalar, as_mapping, as_scalar
 from rewrite.grammar.errors import RewriteError, Span, did_you_mean, raise_all
@@ -27,14 +28,16 @@ class Device:
 
 
 def is_built_in(span: Span) -> bool:
-    return span.source.name.startswith("rules/place/")
+    if not span.source.name.startswith("rules/place/"):
+        return False
+    return any(span.source is section.span.source for section in load_rules(["place"]).devices)
 
 
 def read_devices(rules: RuleSet) -> tuple[Device, ...]:
     """The host, then the others. A user's device replaces the built-in one of its name."""
     errors: list[RewriteError] = []
     written: dict[str, tuple[Scalar, Node]] = {}
-    for section in sorted(rules.devices, key=lambda node: not is_built_in(node.span)):
+    for section in sorted(dict.fromkeys(rules.devices), key=lambda s: not is_built_in(s.span)):
         mapping = as_mapping(section, "devices")
         for name, key in mapping.keys.items():
             if name in written and not is_built_in(first := written[name][0].span):
@@ -75,6 +78,7 @@ def _device(key: Scalar, node: Node) -> Device:
     costs = as_scalar(written.entries.get("costs", Scalar("assumed", key.span)), "costs")
     if costs.value not in ("assumed", "measured"):
         raise RewriteError(f"costs are 'assumed' or 'measured', not '{costs.value}'", costs.span)
+    basis = "assumed" if is_built_in(key.span) else costs.value  # measured on another machine
     usual = Scalar("cpu" if name == HOST_NAME else name, key.span)
     kind = as_scalar(written.entries.get("kind", usual), "kind")
     if not _KIND.fullmatch(kind.value):
@@ -84,8 +88,8 @@ def _device(key: Scalar, node: Node) -> Device:
             if way in written.keys:
                 message = f"the host charges no '{way}:'; add it to the other devices"
                 raise RewriteError(message, written.keys[way].span)
-        return Device(name, costs.value, kind.value)
+        return Device(name, basis, kind.value)
     prices = [parse_expression(as_scalar(written.require(way, what), way)) for way in ("in", "out")]
     for price in prices:
         check_expression(price, {"t": Kind.VALUE})
-    return Device(name, costs.value, kind.value, *prices)
+    return Device(name, basis, kind.value, *prices)

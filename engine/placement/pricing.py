@@ -74,14 +74,15 @@ def price_tensors(
     """The tensors that some plan moves. A device is asked only about those that can meet it."""
     devices = [*({each.device for each in options} for options in choices), {HOST}]
     written = [price for d in survey.rulebook.devices for price in (d.enter, d.leave) if price]
-    alike = asks_only_shapes(written, {"t"}, set())
+    alike = asks_only_shapes(written, {"t"}, {"t"}, ["op"])
     known: dict[Hashable, tuple[tuple[float, ...], tuple[float, ...]]] = {}
     tensors = {}
-    for value, producer, readers in _flows(survey):
+    for value, producer, readers in flows(survey):
         sources = frozenset(devices[producer])
         targets = frozenset().union(*[devices[node] for node in readers])
         if len(sources | targets) > 1:
-            like = (value.dtype, sizes.shape(value)) if alike else value
+            op = None if producer == OUTSIDE else survey.nodes[producer].op_identifier()
+            like = (value.dtype, sizes.shape(value), op) if alike else value
             if (key := (like, sources, targets)) not in known:
                 near = survey.nodes[readers[0] if producer == OUTSIDE else producer]
                 known[key] = (
@@ -111,7 +112,8 @@ def _prices(
     )
 
 
-def _flows(survey: Survey) -> Iterator[tuple[ir.Value, int, tuple[int, ...]]]:
+def flows(survey: Survey) -> Iterator[tuple[ir.Value, int, tuple[int, ...]]]:
+    """Each tensor that is no constant, with the numbers of its producer and its readers."""
     readers: defaultdict[ir.Value, list[int]] = defaultdict(list)
     for number, node in enumerate(survey.nodes):
         for value in effort.reads(node):

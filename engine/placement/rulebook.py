@@ -1,12 +1,14 @@
 """The devices and the placement rules of one run, sorted by what their answers depend on."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache, partial
 
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Kind, Place, Rule, RuleSet
 from rewrite.engine.placement.devices import is_built_in, read_devices
 from rewrite.engine.placement.scope import NODE_FUNCTIONS
-from rewrite.engine.rewriting.outline import outline
+from rewrite.engine.rewriting.index import RuleIndex
+from rewrite.engine.rewriting.outline import heads, outline
 from rewrite.grammar import syntax as s
 
 _ASK_FOR_SHAPES = ("shape", "rank", "size", "bytes", "dtype", "present", "static", "len")
@@ -22,6 +24,7 @@ class Rulebook:
         self.blind = all(map(_is_blind, self.rules))
         # What these say of a node, they say of every node with its op, attributes and shapes.
         self.local = {rule for rule in self.rules if is_single(rule) and _is_blind(rule)}
+        self.index = cache(partial(RuleIndex, self.rules))  # by the ops that a graph has
         self.asks_native = any(
             isinstance(part, s.Call) and part.callee.text == "native"
             for rule in self.rules
@@ -44,15 +47,20 @@ def is_single(rule: Rule) -> bool:
     return not rule.others and not any(isinstance(each, p.Node) for each in p.walk(*inputs))
 
 
-def asks_only_shapes(trees: Iterable[s.Syntax], values: set[str], results: set[str]) -> bool:
-    """Whether `values` are only measured, so that neither contents nor neighbours matter."""
+def asks_only_shapes(
+    trees: Iterable[s.Syntax], values: set[str], results: set[str], allowed: Collection[str]
+) -> bool:
+    """Whether `values` are only measured, so that neither contents nor neighbours matter.
+
+    Those that are `results` may also be given to the `allowed` functions.
+    """
     parts = [part for tree in trees for part in s.walk(tree)]
     harmless: set[s.Syntax] = set()
     values = set(values)
     for part in parts:
         match part:
             case s.Call(callee=callee, arguments=(s.Name() as name,)):
-                own = callee.text in NODE_FUNCTIONS and name.text in results
+                own = callee.text in allowed and name.text in results
                 if own or callee.text in _ASK_FOR_SHAPES:
                     harmless.add(name)
             case s.Clause(targets=(s.Name() as target,), source=s.Name() as source):
@@ -67,9 +75,14 @@ def _is_blind(rule: Rule) -> bool:
     patterns = list(p.walk(rule.pattern, *rule.others))
     tensors = (Kind.VALUE, Kind.CONSTANT, Kind.VALUES)
     values = {name for name, variable in rule.variables.items() if variable.kind in tensors}
-    results = {each.tensor.name or "" for each in patterns if isinstance(each, p.Named)}
+    results = {
+        each.tensor.name or ""
+        for each in patterns
+        if isinstance(each, p.Named) and all(isinstance(head, p.Node) for head in heads(each))
+    }
     literal = any(isinstance(each, p.Literal) for each in patterns)
-    return not literal and asks_only_shapes(_expressions(rule), values, results)
+    allowed = [*NODE_FUNCTIONS, "op"]
+    return not literal and asks_only_shapes(_expressions(rule), values, results, allowed)
 
 
 def _expressions(rule: Rule) -> Iterator[s.Syntax]:

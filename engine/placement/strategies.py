@@ -9,7 +9,8 @@ from rewrite.engine.placement.formulation import Formulation
 from rewrite.engine.placement.problem import HOST, Chosen, Problem
 
 _BATCH = 1000  # variables; small parts share one call of the solver
-_MIN_CUT_FROM = 200  # variables left
+# A cut takes the whole graph. In a large one with only small tangles, HiGHS is quicker on those.
+_LARGE_GRAPH, _SMALL_TANGLE = 5000, 200
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def _search(problem: Problem, ceiling: float, end: float) -> tuple[Chosen | None
         from rewrite.engine.placement import cut  # SciPy is slow to import, and seldom needed
 
         narrowed = Problem(formulation.choices, problem.tensors)
-        if ceiling < math.inf and max(map(len, parts)) >= _MIN_CUT_FROM and cut.is_cut(narrowed):
+        worth = len(problem.choices) < _LARGE_GRAPH or max(map(len, parts)) > _SMALL_TANGLE
+        if ceiling < math.inf and worth and cut.is_cut(narrowed):
             return cut.cheapest(narrowed, ceiling), None
     for batch in _batches(parts):
         from rewrite.engine.placement import integer

@@ -19,7 +19,6 @@ from rewrite.engine.placement.problem import HOST, Infeasible, Option, Problem
 from rewrite.engine.placement.rulebook import Rulebook
 from rewrite.engine.placement.scope import PlaceScope
 from rewrite.engine.placement.sizes import Sizes
-from rewrite.engine.rewriting.index import RuleIndex
 from rewrite.engine.rewriting.match import Match, failed_guard
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Miss
@@ -58,7 +57,7 @@ class Survey:
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
         self._bodies: dict[Hashable, Survey | None] = {}
         self._matchers: dict[Rule, Matcher] = {}
-        self._index = RuleIndex(rulebook.rules, set(map(op_of, self.nodes)))
+        self._index = rulebook.index(frozenset(map(op_of, self.nodes)))
         first: dict[Hashable, ir.Node] = {}
         # For each node, the first that is like it.
         self.likeness = [first.setdefault(self._signature(node), node) for node in self.nodes]

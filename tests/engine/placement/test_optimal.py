@@ -168,7 +168,7 @@ def test_the_cut_tells_nanoseconds_apart_beside_hours():
 
 def test_the_cut_and_the_integer_program_agree_on_a_tangled_graph(monkeypatch):
     problem = random_problem(1, 300, 2)
-    assert max(map(len, Formulation(problem).network.shrink())) > strategies._MIN_CUT_FROM
+    assert max(map(len, Formulation(problem).network.shrink())) > strategies._SMALL_TANGLE
     with monkeypatch.context() as patch:
         patch.delattr(integer, "label")
         by_cut = solve(problem)
