@@ -34,6 +34,29 @@ rules:
     rewrite: QuantizeLinear(GlobalAveragePool(DequantizeLinear(x, sx, zx)), sy, zy)
     equivalence: quantized
 
+  - name: qlinear-average-pool
+    doc: Spell out ONNX Runtime's QLinearAveragePool on channels-first data.
+    match: |
+      com.microsoft.QLinearAveragePool(x, const float[] sx, const zx, const float[] sy, const zy,
+                                       channels_last=last, kernel_shape=kernel, ceil_mode=up,
+                                       count_include_pad=whole, **attrs)
+    where:
+      - default(last, 0) == 0 and sy > 0
+      # It also counts the part of a window that overhangs the padding, so none may.
+      - not default(whole, 0) or (not default(up, 0) and all(n >= k for n, k in zip(shape(x)[2:], kernel)))
+    rewrite: |
+      mean = AveragePool(DequantizeLinear(x, sx, zx), kernel_shape=kernel, ceil_mode=up,
+                         count_include_pad=whole, **attrs)
+      QuantizeLinear(mean, sy, zy)
+    equivalence: quantized
+
+  - name: qlinear-softmax
+    doc: Spell out ONNX Runtime's QLinearSoftmax at the scale of 1/256 that its quantizer gives it.
+    match: com.microsoft.QLinearSoftmax(x, const float[] sx, const zx, const float[] sy, const zy, axis=a, opset=_)
+    where: sy == 0.00390625 and default(a, -1) in [-1, rank(x) - 1]
+    rewrite: QuantizeLinear(Softmax(DequantizeLinear(x, sx, zx), axis=-1), sy, zy)
+    equivalence: quantized
+
   - name: qlinear-concat
     doc: Spell out ONNX Runtime's QLinearConcat, whose inputs come as (data, scale, zero point).
     match: com.microsoft.QLinearConcat(const float[] sy, const zy, *parts, axis=a)

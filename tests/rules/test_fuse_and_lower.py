@@ -11,7 +11,7 @@ from tests.support import parse
 HEADER = '<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>'
 CONSTANTS = """<
   float s = {0.05}, uint8 z = {120}, float t = {0.11}, uint8 zt = {7}, float half = {0.5},
-  float odd = {0.7317},
+  float odd = {0.7317}, float step = {0.00390625},
   int8[2,2,1,1] w = {-57, 72, 116, 100}, int8[2,2] m = {3, -90, 41, 127}, int8 zw = {0},
   float[2] sw = {0.01, 0.02}, int8[2] zws = {0, 0}, int8[2] apart = {3, -2},
   int32[2] b = {250, -180}, float[2] sb = {0.0005, 0.001},
@@ -151,6 +151,18 @@ FUSE = [
         BYTES,
         "y = com.microsoft.QLinearGlobalAveragePool<channels_last = 0>(x, s, z, t, z)",
         "PoolTail(DQ GlobalAveragePool Q)",
+    ),
+    (
+        "qlinear-average-pool",
+        BYTES,
+        "y = com.microsoft.QLinearAveragePool<kernel_shape = [2, 1]>(x, s, z, odd, z)",
+        "PoolTail(DQ AveragePool Q)",
+    ),
+    (
+        "qlinear-softmax",
+        ROWS,
+        "y = com.microsoft.QLinearSoftmax<axis = 1, opset = 13>(x, s, z, step, zt)",
+        "NormaliseTail(DQ Softmax Q)",
     ),
     (
         "qlinear-concat",
