@@ -49,6 +49,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("# nothing\n", "f.yaml: the file is empty"),
         ("a: 1\na: 2", "f.yaml:2:1: duplicate key 'a'; the first is on line 1"),
         ("a:\n\tb: 1", "f.yaml:2:1: .*not tabs"),
+        ("a:\xa01\nb:\n  c: 2", "f.yaml:1:3: .*U.00A0 is no plain space"),
         ("a: [N, 3] x", "f.yaml:1:11: .*starts with '\\[' needs quotes"),
         ("a: 1\n---\nb: 2", "f.yaml:3:1: a file holds one YAML document"),
         ("a: !x", "write 'not'"),
