@@ -109,6 +109,10 @@ def _syntax_error(scalar: Scalar, text: str, error: lark.UnexpectedInput) -> Rew
     hint = f"; expected {' or '.join(expected)}" if 0 < len(expected) <= 4 else ""
     if error.token in (")", "]") and "$END" in (error.accepts or ()):
         hint = "; it closes nothing"
+    elif error.token == "is":
+        hint = "; to ask whether an optional input is there, write present(b)"
+    elif expected == ["'('"] and (dotted := re.search(r"\b(\w+)\.(\w+)\s*$", text[:start])):
+        hint = f"; values have no fields, so write {dotted[2]}({dotted[1]})"
     elif error.token == "=":
         hint = "; to compare, write '=='"
     found = _SPELLING["_BREAK"][2:] if error.token.type == "_BREAK" else repr(str(error.token))

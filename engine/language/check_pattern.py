@@ -310,6 +310,9 @@ class _Checker:
             known = [*self.vocabulary.patterns, *self.vocabulary.ops, *schemas.standard_ops()]
             hint = did_you_mean(callee, known)
             raise RewriteError(f"unknown op or pattern '{callee}'{hint}", call.callee.span)
+        if callee == "Constant":
+            message = "a constant is no node to a rule; match it as 'const c', or by its value"
+            raise RewriteError(message, call.callee.span)
         node = p.Node(call.span, () if callee == "Any" else ops, (), {}, {}, None)
         inputs = []
         for tree in call.arguments:

@@ -1,5 +1,6 @@
 """Evaluate a `rewrite:` into new nodes and constants, which are not yet part of the graph."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,19 +16,12 @@ from rewrite.engine.language.patterns import Op
 from rewrite.engine.language.rule import Kind, Rewrite
 from rewrite.engine.language.values import Array, Overflow, Ref, Unknown
 from rewrite.engine.rewriting.emit import emit
+from rewrite.engine.rewriting.literals import role, sharing_type, type_for
 from rewrite.engine.rewriting.match import Match
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
 
 MAX_INPUTS = 10_000  # of a new node, unless the matched ones had as many
-
-_WHOLE_TYPES = (ir.DataType.INT64, ir.DataType.UINT8, ir.DataType.INT32)
-_LAST_RESORT = {
-    "f": ir.DataType.FLOAT,
-    "i": ir.DataType.FLOAT,
-    "b": ir.DataType.BOOL,
-    "": ir.DataType.STRING,
-}
 
 
 @dataclass(frozen=True)
@@ -45,10 +39,18 @@ class Builder(Scope):
         self.replacements: dict[ir.Value, ir.Value] = {}
         self.branch: ir.Graph | None = None  # the subgraph that takes the root's place, if so
         self._outputs: dict[s.Syntax, int] = {}
+        # A value such as `Where(c, 1, 0)` has its type from literals alone. Like them, it takes the
+        # type of what it meets: this makes it again.
+        self._untyped: dict[ir.Value, Callable[[ir.DataType], Ref]] = {}
 
     def build(self, action: Rewrite) -> None:
         for line in action.lines:
             self._line(line)
+        for value in reversed(self._untyped):
+            node = value.producer()
+            if node and not value.uses() and value not in self.replacements.values():
+                self.nodes.remove(node)
+                self.editor.discard([node])
 
     def _line(self, line: s.Line) -> None:
         names = [target_name(target) for target in line.targets]
@@ -107,7 +109,8 @@ class Builder(Scope):
 
     def _result(self, value: Any, old: ir.Value, line: s.Line) -> ir.Value:
         if isinstance(value, Ref):
-            return value.value
+            typed: Ref = self._as(value, old.dtype)
+            return typed.value
         if old.dtype is None:
             raise Unknown(f"the type of '{old.name}' is unknown")
         try:
@@ -131,18 +134,48 @@ class Builder(Scope):
         ):
             message = f"'{self.match.rule.name}' grows a node past {MAX_INPUTS} inputs"
             raise RewriteError(message, tree.span)
-        count = self._outputs.get(tree, 1)
-        node = emit(self.editor, op, self._inputs(op, arguments), keywords, count, self.match.root)
-        self.nodes.append(node)
-        outputs = [Ref(value, self.editor) for value in node.outputs]
-        return outputs[0] if count == 1 else outputs
-
-    def _inputs(self, op: Op, arguments: list[Any]) -> list[ir.Value | None]:
-        """The arguments as values: what was computed becomes a constant of the type `op` needs."""
         given = [x if x is None or isinstance(x, Ref) else v.array(x) for x in arguments]
+        outputs = self._node(op, given, keywords, self._outputs.get(tree, 1))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _node(self, op: Op, given: list[Any], keywords: dict[str, Any], count: int) -> list[Ref]:
+        node = emit(self.editor, op, self._inputs(op, given), keywords, count, self.match.root)
+        self.nodes.append(node)
+        sources = sharing_type(op, None, given)
+        fill = keywords.get("value") if op == ("", "ConstantOfShape") else None
+        deciding = [given[at] for at in sources] if fill is None else [v.array(fill)]
+
+        def again(dtype: ir.DataType) -> Ref:
+            inputs = [self._as(x, dtype) if at in sources else x for at, x in enumerate(given)]
+            value = {} if fill is None else {"value": self._as(deciding[0], dtype)}
+            return self._node(op, inputs, keywords | value, 1)[0]
+
+        if count == 1 and deciding and all(map(self._is_untyped, deciding)):
+            self._untyped[node.outputs[0]] = again
+        return [Ref(value, self.editor) for value in node.outputs]
+
+    def _is_untyped(self, value: Ref | Array) -> bool:
+        return value.value in self._untyped if isinstance(value, Ref) else value.dtype is None
+
+    def _as(self, value: Any, dtype: ir.DataType | None) -> Any:
+        """An untyped value in the type `dtype`; any other as it is."""
+        if dtype is None or not self._is_untyped(value):
+            return value
+        if isinstance(value, Array):
+            return Array(value.data, dtype.numpy())
+        return value if value.value.dtype == dtype else self._untyped[value.value](dtype)
+
+    def _inputs(self, op: Op, given: list[Any]) -> list[ir.Value | None]:
+        """The arguments as values: what was computed becomes a constant of the type `op` needs."""
+        given = list(given)
+        for position, each in enumerate(given):
+            if isinstance(each, Ref) and self._is_untyped(each):
+                peers = (given[at] for at in sharing_type(op, position, given))
+                typed = [x for x in peers if isinstance(x, Ref) and not self._is_untyped(x)]
+                given[position] = self._as(each, typed[0].value.dtype if typed else None)
         stem = self.match.value.name or "c"
         return [
-            self._constant(each, _type_for(op, position, given), f"{stem}.{_role(op, position)}")
+            self._constant(each, type_for(op, position, given), f"{stem}.{role(op, position)}")
             if isinstance(each, Array)
             else (each.value if each else None)
             for position, each in enumerate(given)
@@ -170,38 +203,3 @@ class Builder(Scope):
             or (isinstance(each, Ref) and self.editor.is_constant(each.value))
         ]
         return any(v.kind(x.dtype) == "f" and not np.isfinite(x).all() for x in constants)
-
-
-def _role(op: Op, position: int) -> str:
-    schema = schemas.today(op)
-    return schemas.input_name(schema, position) if schema else str(position)
-
-
-def _type_for(op: Op, position: int, given: list[Any]) -> ir.DataType:
-    """The dtype of a computed input: that of the inputs which share its type, or its own."""
-    schema, constant = schemas.today(op), given[position]
-    variable, allowed = (
-        schemas.formal_input(schema, position) if schema else ("", frozenset(ir.DataType))
-    )
-    if len(allowed) == 1:
-        return next(iter(allowed))
-    peers = [
-        each
-        for at, each in enumerate(given)
-        if schema and each is not None and schemas.formal_input(schema, at)[0] == variable
-    ]
-    values = [each.value for each in peers if isinstance(each, Ref)]
-    if values:
-        if known := next((value.dtype for value in values if value.dtype is not None), None):
-            return known
-        if constant.dtype is None:
-            raise Unknown(f"the type of '{values[0].name}' is unknown")
-    arrays = [each for each in (*peers, constant) if isinstance(each, Array)]
-    choices = [ir.DataType.from_numpy(each.dtype) for each in arrays if each.dtype is not None]
-    kind = "f" if any(v.kind(x.data.dtype) == "f" for x in arrays) else v.kind(constant.data.dtype)
-    choices += _WHOLE_TYPES if kind == "i" else ()
-    first = given[0].value.dtype if isinstance(given[0], Ref) else None
-    if kind in ("f", "i") and first is not None and first.is_floating_point():
-        choices.append(first)
-    choices.append(_LAST_RESORT[kind])
-    return next((each for each in choices if each in allowed), min(allowed, default=choices[0]))

@@ -197,3 +197,18 @@ def test_a_long_run_that_makes_progress_is_no_cycle(monkeypatch):
     )
     loaded = rules(rule("Sum(a, b, *rest)", "Sum(Add(a, b), *rest) if len(rest) else Add(a, b)"))
     assert run(graph, loaded)[1].fired == {"r": 99}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float", "double", "int32"])
+@pytest.mark.parametrize(
+    ("new", "nodes"),
+    [
+        ("Expand(0, Shape(x))", ["Shape", "Expand"]),
+        ("ConstantOfShape(Shape(x), value=0)", ["Shape", "ConstantOfShape"]),
+        ("Mul(x, Expand(Identity(0), Shape(x)))", ["Shape", "Expand", "Mul"]),
+    ],
+)
+def test_a_node_of_literals_takes_the_type_of_what_it_meets(dtype, new, nodes):
+    graph = f"g ({dtype}[N] x) => ({dtype}[N] y) {{ y = Sub(x, x) }}"
+    model, _ = run(graph, rules(rule("Sub(x, x)", new)))
+    assert ops(model) == nodes
