@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.prepare import inline_functions
+from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
 from rewrite.engine.placement.pin_file import read_pins
@@ -47,7 +48,10 @@ def apply(
     request = Request(placement, pins, assume_shapes or {}, native_check=native_check)
     disabled = [disable] if isinstance(disable, str) else disable
     options = Options(disabled, opset, input_shapes or {}, placement=request)
-    graph = prepare_model(load_model(model), options)
+    graph = load_model(model)
+    if inline:  # first too: inside a function, the weights that it is given are no constants
+        inline_functions(graph, keep_domain=FUSED_DOMAIN)
+    graph = prepare_model(graph, options)
     report = rewrite_model(graph, loaded, options)
     plan = place_model(graph, loaded, options)
     if inline:
