@@ -112,6 +112,19 @@ def _recurrent(steps: int, width: int) -> Built:
     return net, net.node("LSTM", net.x, *weights, hidden_size=width)
 
 
+def _masked(rows: int, width: int) -> Built:
+    """Hand-overs as whole models have them: many, and with other work flushing the caches."""
+    net = Network(rows, width)
+    x = net.x
+    for _ in range(12):
+        y = net.dense(x, width, width)
+        places = net.node(
+            "Transpose", net.node("NonZero", net.node("ReduceMax", y, [1], keepdims=0))
+        )
+        x = net.node("ScatterND", net.node("Neg", x), places, net.node("Tanh", y))
+    return net, x
+
+
 def _stack(layer: Layer, rows: int, columns: int) -> Built:
     net = Network(1, rows, columns)
     x = net.x
@@ -179,6 +192,7 @@ _FLOAT: dict[Callable[..., Built], list[tuple[int, ...]]] = {
     _waveform: [(16, 16, 3), (160, 96, 5), (96, 2000, 3), (48, 12000, 7)],
     _upsampling: [(16, 8, 2), (192, 200, 8), (48, 8000, 4)],
     _attention: [(2, 8, 16), (4, 48, 64), (8, 96, 32), (6, 256, 64)],
+    _masked: [(4, 32), (4, 192), (16, 192), (48, 256)],
     _recurrent: [(2, 16), (24, 96), (64, 192)],
 }
 

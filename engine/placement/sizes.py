@@ -4,8 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
 import onnx_ir as ir
 
+from rewrite.engine.graph.constants import Array
+from rewrite.engine.graph.evaluate import MOVES, evaluate
 from rewrite.engine.graph.inference import Inference, Scope
 from rewrite.engine.graph.op_inference import Draft
 from rewrite.engine.graph.schemas import InvalidNode
@@ -15,6 +18,8 @@ from rewrite.engine.placement.request import ASSUMED_SIZE
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 Shape = tuple[int, ...]
+
+_MAX_TABLE = 64  # elements
 
 
 class Sizes:
@@ -109,6 +114,7 @@ class AssumedSizes(Sizes):
         if not self._arguments:
             scope.facts.update(self._inputs(graph))
         inference = Inference(self._model)
+        tables: dict[ir.Value, Array] = {}
         for node in graph:
             try:
                 drafts = inference.node(node, scope)
@@ -116,6 +122,7 @@ class AssumedSizes(Sizes):
                 drafts = [Draft()] * len(node.outputs)
             for value, draft in zip(node.outputs, drafts, strict=True):
                 scope.facts[value] = self._completed(value, draft, scope)
+            _follow_table(node, scope, tables)
         return scope.facts
 
     def _inputs(self, graph: ir.Graph) -> Iterator[tuple[ir.Value, Fact]]:
@@ -164,6 +171,35 @@ class AssumedSizes(Sizes):
         for symbol, size in zip(known.shape or (), sizes, strict=False):
             if isinstance(symbol, Symbol):
                 self._symbols.setdefault(symbol, size)
+
+
+def _follow_table(node: ir.Node, scope: Scope, tables: dict[ir.Value, Array]) -> None:
+    """Inference follows sizes only through vectors, and exporters arrange pads in a matrix."""
+    if node.domain or node.op_type not in MOVES or len(node.outputs) != 1:
+        return
+    fact = scope.fact(node.outputs[0])
+    shape = _static(fact)
+    if fact.type != ir.DataType.INT64 or shape is None or math.prod(shape) > _MAX_TABLE:
+        return
+    if _contents(node.outputs[0], scope, tables) is not None:
+        return
+    inputs = {value: _contents(value, scope, tables) for value in node.inputs if value is not None}
+    if any(each is None for each in inputs.values()):
+        return
+    arrays = [None if value is None else inputs[value] for value in node.inputs]
+    if results := evaluate(node, scope.opsets[""], arrays, shape):
+        tables[node.outputs[0]] = results[0]
+        if len(shape) <= 1:
+            scope.facts[node.outputs[0]] = fact._replace(elements=tuple(map(int, results[0].flat)))
+
+
+def _contents(value: ir.Value, scope: Scope, tables: Mapping[ir.Value, Array]) -> Array | None:
+    fact = scope.fact(value)
+    if fact.type != ir.DataType.INT64:
+        return None
+    if fact.elements is not None and all(isinstance(each, int) for each in fact.elements):
+        return np.array(fact.elements, np.int64).reshape(_static(fact) or ())
+    return tables.get(value)
 
 
 def _static(fact: Fact) -> Shape | None:
