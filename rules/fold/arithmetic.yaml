@@ -28,15 +28,29 @@ rules:
     rewrite: Add(x, first + second)
     equivalence: rounding
 
+  - name: add-negated
+    doc: Subtract in place of adding a negated value, and the other way round.
+    match: y = Add(a, Neg(b)) | Sub(a, Neg(b))
+    rewrite: Sub(a, b) if op(y) == "Add" else Add(a, b)
+
+  - name: where-scale
+    doc: Fold a scale into the two numbers that a Where chooses between.
+    match: Mul(chosen = Where(c, const floating a, const b), const any[] k)
+    where: size(a) == 1 and size(b) == 1 and readers(chosen) == 1
+    rewrite: Where(c, a * k, b * k)
+
   - name: batchnorm-scale
     doc: Fold a scale of the channels into the inference batch norm before it.
     match: |
       n = BatchNormalization(x, const gamma, const beta, mean, var, epsilon=eps, momentum=_)
       y = scaled(n, const c)
-    where: fits(c, [1, len(gamma)] + [1] * (rank(x) - 2)) and fits(c, x) and readers(n) == 1
+    where:
+      - fits(c, [1, len(gamma)] + [1] * (rank(x) - 2)) and fits(c, x) and readers(n) == 1
+      - not underflows(gamma, weights)
     let:
       k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
-    rewrite: BatchNormalization(x, gamma * k, beta * k, mean, var, epsilon=eps)
+      weights: gamma * k
+    rewrite: BatchNormalization(x, weights, beta * k, mean, var, epsilon=eps)
     equivalence: rounding
 
   - name: batchnorm-shift

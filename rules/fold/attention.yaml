@@ -1,49 +1,84 @@
-# ONNX Runtime's Attention has no double kernel, needs a scale above zero and a mask whose last two
-# axes are whole, and takes the lowest float for "never", where the plain ops take it for a number.
+# ONNX Runtime's Attention has no double kernel, and in float16 is less exact than the plain ops. It
+# needs a scale above zero and a mask whose last two axes are whole. It takes the lowest float for
+# "never", where the plain ops take it for a number, so one rounding lifts that to the next float
+# and keeps the order of all the mask's values.
 version: 1
 patterns:
-  single(x): float x | float16 x
   scalar(c): any[] c | any[1] c
   heads(x): Transpose(x, perm=[0, 2, 1, 3])
   # PyTorch zeroes the rows that are masked everywhere, as Attention does.
   guarded(p): p | Where(IsNaN(p), 0, p)
+  products: MatMul(_, _) | Mul(MatMul(_, _), const _) | Div(MatMul(_, _), const _)
 rules:
   - name: attention
-    doc: Recognise scaled dot-product attention, with a mask that is added or without one.
+    doc: >-
+      Recognise scaled dot-product attention, with a mask that is added or without one.
+      ONNX Runtime's Attention refuses a batch or length of 0: disable this rule to feed those.
     match: |
-      keys = Transpose(k, perm=p)
-      product = MatMul(single(any[B, H, S, _] q), any[B, H, _, T] keys)
+      product = MatMul(float[B, H, S, _] q, any[B, G, _, T] keys)
       scores = product | Mul(product, scalar(const m)) | Div(product, scalar(const d))
-      y = MatMul(guarded(Softmax(scores | Add(scores, mask), axis=-1)), any[B, H, _, _] v)
+      weights = guarded(Softmax(scores | Add(scores, mask), axis=-1))
+      y = MatMul(weights, any[B, G, _, _] v)
     let:
       scale: float(default(m, 1) / default(d, 1))
       whole: rank(mask) >= 2 and same(shape(mask)[-2:], [S, T])
     where:
       - scale > 0
-      - shape(y)[:-1] == [B, H, S]
-    # One rounding lifts the lowest float to the next, and keeps the order of all the mask's values.
+      - shape(y)[:-1] == [B, H, S] and (shape(v)[2] == T or shape(weights)[-1] == T)
+      - not any(same(n, 0) for n in shape(q) + shape(v))
     rewrite: |
-      lifted = Mul(mask, 1 - roundoff(dtype(q))) if present(mask) else none
+      lifted = Mul(mask, 1 - roundoff(float)) if present(mask) else none
       bias = (lifted if not present(mask) or whole else
               Expand(lifted, Concat(Shape(q, start=2, end=3), Shape(v, start=2, end=3), axis=0)))
-      Attention(q, Transpose(k, perm=[p[0], p[1], p[3], p[2]]), v, bias, scale=scale)
+      Attention(q, Transpose(keys, perm=[0, 1, 3, 2]), v, bias, scale=scale)
+    equivalence: rounding
+
+  - name: attention-one-head
+    doc: >-
+      Recognise attention with one head, or with its heads folded into the batch.
+      ONNX Runtime's Attention refuses a batch or length of 0: disable this rule to feed those.
+    match: |
+      product = MatMul(float[B, S, _] q, any[B, _, T] keys)
+      scores = product | Mul(product, scalar(const m)) | Div(product, scalar(const d))
+      y = MatMul(guarded(Softmax(scores | Add(scores, any[S, T] mask | any[_, S, T] mask), axis=-1)), any[B, T, _] v)
+    let:
+      scale: float(default(m, 1) / default(d, 1))
+    where:
+      - scale > 0
+      - shape(y)[:-1] == [B, S]
+      - not any(same(n, 0) for n in shape(q) + shape(v))
+    rewrite: |
+      bias = Unsqueeze(Mul(mask, 1 - roundoff(float)), [-3]) if present(mask) else none
+      Attention(q, Transpose(keys, perm=[0, 2, 1]), v, bias, q_num_heads=1, kv_num_heads=1, scale=scale)
+    equivalence: rounding
+
+  - name: softmax-two-masks
+    doc: Add a position bias and a mask to each other first, so that attention has one mask.
+    match: Softmax(Add(inner = Add(scores = products(), bias), mask), axis=-1)
+    where:
+      - readers(inner) == 1
+      # Were either of them scores too, the result would match again.
+      - all(op(x) != "MatMul" for x in [bias, mask, *inputs(bias), *inputs(mask)])
+    rewrite: Softmax(Add(scores, Add(bias, mask)))
     equivalence: rounding
 
   - name: softmax-masked-fill
     doc: Add a mask before a softmax in place of filling with a huge negative number.
     match: |
-      scores = MatMul(_, _) | Mul(MatMul(_, _), const _) | Div(MatMul(_, _), const _)
-      hidden = Where(c, const float[] fill, scores)
-      shown = Where(c, scores, const float[] fill)
-      Softmax(hidden | shown, axis=-1)
+      scores = products()
+      hidden = Where(c, scalar(const float fill), scores)
+      filled = hidden | Where(c, scores, scalar(const float fill))
+      Softmax(filled | Add(filled, mask), axis=-1)
     where: opset(c) >= 23 and fill < -1e30
-    rewrite: Softmax(Add(scores, Where(c, fill, 0) if present(hidden) else Where(c, 0, fill)))
+    rewrite: |
+      added = Add(scores, Where(c, fill, 0) if present(hidden) else Where(c, 0, fill))
+      Softmax(Add(added, mask) if present(mask) else added)
     equivalence: rounding
 
   - name: attention-query-scale
     doc: Fold a scale of the query into Attention's own.
     match: |
-      scaled = Mul(q, scalar(const c)) | Div(q, scalar(const c))
+      scaled = Mul(float q, scalar(const c)) | Div(float q, scalar(const c))
       Attention(scaled | Transpose(scaled, perm=p), k, v, mask?, scale=s, **attrs)
     where: c > 0 and present(s)
     let:
@@ -54,7 +89,7 @@ rules:
   - name: attention-key-scale
     doc: Fold a scale of the keys into Attention's own.
     match: |
-      scaled = Mul(k, scalar(const c)) | Div(k, scalar(const c))
+      scaled = Mul(float k, scalar(const c)) | Div(float k, scalar(const c))
       Attention(q, scaled | Transpose(scaled, perm=p), v, mask?, scale=s, **attrs)
     where: c > 0 and present(s)
     let:
@@ -67,10 +102,22 @@ rules:
     match: |
       inner = Attention(heads(any[_, _, H, D] q), heads(any[_, _, G, D] k), heads(any[_, _, G, E] v), mask?, scale=s, is_causal=causal)
       heads(inner)
+    where: not any(same(n, 0) for n in shape(q) + shape(v))
     rewrite: |
       joined = Attention(Reshape(q, [0, 0, H * D]), Reshape(k, [0, 0, G * D]), Reshape(v, [0, 0, G * E]), mask,
                          q_num_heads=H, kv_num_heads=G, scale=s, is_causal=causal)
       Reshape(joined, [0, 0, H, E])
+    equivalence: rounding
+
+  - name: attention-shared-heads
+    doc: Let Attention share each head of keys and values among queries, in place of copying it.
+    match: |
+      ks = Expand(Unsqueeze(any[B, G, T, D] k, [2]), _)
+      vs = Expand(Unsqueeze(any[B, G, T, E] v, [2]), _)
+      keys = Reshape(any[B, G, R, T, D] ks, _, allowzero=_)
+      values = Reshape(any[B, G, R, T, E] vs, _, allowzero=_)
+      Attention(q, any[B, H, T, D] keys, any[B, H, T, E] values, mask?, **attrs)
+    rewrite: Attention(q, k, v, mask, **attrs)
     equivalence: rounding
 
   - name: attention-zero-mask
@@ -78,6 +125,10 @@ rules:
     match: |
       mask = 0 | Expand(0, _) | ConstantOfShape(_, value=0)
       Attention(q, k, v, floating mask, **attrs)
-    where: opset(q) < 24 or shape(mask)[-1] == shape(k)[-2]  # later, a short mask hides the other keys
+    let:
+      count: shape(q)[1] if rank(q) == 4 else attrs["q_num_heads"]
+    where:
+      - fits(mask, [shape(q)[0], count, shape(q)[-2], shape(k)[-2]])
+      - opset(q) < 24 or shape(mask)[-1] == shape(k)[-2]  # later, a short mask hides the other keys
     rewrite: Attention(q, k, v, **attrs)
     equivalence: rounding

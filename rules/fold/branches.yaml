@@ -21,3 +21,9 @@ rules:
     doc: Swap the operands of a Where in place of negating its condition.
     match: Where(Not(c), a, b)
     rewrite: Where(c, b, a)
+
+  - name: where-same
+    doc: Remove a Where between a value and itself.
+    match: Where(c, x, x)
+    where: fits(c, x)
+    rewrite: x

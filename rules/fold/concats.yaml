@@ -2,8 +2,8 @@ version: 1
 rules:
   - name: concat-chain
     doc: Merge a Concat into the Concat along the same axis that alone reads it.
-    match: Concat(*before, inner = Concat(*parts, axis=a), *after, axis=a)
-    where: readers(inner) == 1
+    match: Concat(*before, inner = Concat(*parts, axis=a), *after, axis=b)
+    where: readers(inner) == 1 and (a == b or abs(a - b) == rank(inner))
     rewrite: Concat(*before, *parts, *after, axis=a)
 
   - name: concat-empty
@@ -40,3 +40,11 @@ rules:
       Concat(*before, left, right, *after, axis=0)
     where: len(before + after) == 0 or readers(left) == 1 or readers(right) == 1
     rewrite: Concat(*before, Gather(x, [*i, *j]), *after, axis=0)
+
+  - name: where-joined-sizes
+    doc: Join the sizes that a Where would choose, as when PyTorch replaces each -1 of a shape by 1.
+    match: Where(const any[N] c, const int64[N] chosen, joined = Concat(*parts, axis=0))
+    where: shape(joined) == [N] and readers(joined) == 1
+    let:
+      entries: "[x if len(x) == 1 else x[i:i + 1] for x in parts for i in range(len(x))]"
+    rewrite: Concat(*[chosen[i:i + 1] if c[i] else entries[i] for i in range(N)], axis=0)

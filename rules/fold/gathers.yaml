@@ -29,3 +29,11 @@ rules:
       - size(i) == 1
       - offset <= i < offset + shape(x)[a]
     rewrite: Gather(x, i - offset, axis=a)
+
+  - name: gather-joined-sizes
+    doc: Join single sizes and constants in the order in which a Gather would pick them.
+    match: Gather(joined = Concat(*parts, axis=0), const any[_] indices)
+    where: rank(joined) == 1 and readers(joined) == 1 and dtype(joined) == int64 and len(indices) > 1
+    let:
+      entries: "[x if len(x) == 1 else x[i:i + 1] for x in parts for i in range(len(x))]"
+    rewrite: Concat(*[entries[i] for i in indices], axis=0)

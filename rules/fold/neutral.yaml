@@ -1,5 +1,7 @@
 # Ops that leave their input as it is.
 version: 1
+ops:
+  Reduce: [ReduceMean, ReduceSum, ReduceMax, ReduceMin, ReduceProd]
 rules:
   - name: identity
     doc: Remove an Identity.
@@ -47,7 +49,23 @@ rules:
     rewrite: x
 
   - name: pool-of-one
-    doc: Remove an average pool whose window is one element.
-    match: AveragePool(x, kernel_shape=window, ceil_mode=_, count_include_pad=_)
+    doc: Remove a pool whose window is one element.
+    match: |
+      (AveragePool(x, kernel_shape=window, ceil_mode=_, count_include_pad=_)
+       | MaxPool(x, kernel_shape=window, ceil_mode=_))
     where: prod(window) == 1
+    rewrite: x
+
+  - name: reduce-nothing
+    doc: Remove a reduction that keeps its axes, all of which have size 1.
+    match: y = Reduce(floating x, _?, noop_with_empty_axes=_) | GlobalAveragePool(x)
+    where: shape(y) == shape(x)
+    rewrite: x
+
+  - name: resize-nothing
+    doc: Remove a Resize that keeps every size.
+    match: |
+      y = Resize(x, _?, scales?, sizes?, axes=_, mode="nearest" | "linear", nearest_mode=_, cubic_coeff_a=_,
+                 coordinate_transformation_mode="half_pixel" | "pytorch_half_pixel" | "asymmetric" | "align_corners")
+    where: shape(y) == shape(x) and (present(sizes) or all(scales == 1))
     rewrite: x

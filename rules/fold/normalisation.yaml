@@ -1,18 +1,23 @@
 # The standard ops compute their statistics in single precision, so doubles are left alone.
 version: 1
+ops:
+  Norm: [LayerNormalization, RMSNormalization]
 patterns:
   single(x): float x | float16 x
   square(x): Pow(x, 2) | Mul(x, x)
-  inverse(x): Reciprocal(x) | Div(1, x)
-  over(x, root): Div(x, root) | Mul(x, inverse(root))
+  root(x): Sqrt(x) | Pow(x, 0.5)
+  inverse_root(x): Reciprocal(root(x)) | Div(1, root(x)) | Pow(x, -0.5)
+  over_root(x, variance): Div(x, root(variance)) | Mul(x, inverse_root(variance))
 rules:
   - name: layer-norm
     doc: Recognise a layer normalisation over the last axes.
     match: |
       centred = Sub(single(x), ReduceMean(x, const axes))
-      y = over(centred, Sqrt(Add(ReduceMean(square(centred), axes), const eps)))
+      y = over_root(centred, Add(ReduceMean(square(centred), const again), const eps))
+    let:
+      last: range(rank(x) - len(axes), rank(x))
     where:
-      - len(axes) > 0 and sorted([axis % rank(x) - rank(x) for axis in axes]) == range(-len(axes), 0)
+      - len(axes) > 0 and sorted(axes % rank(x)) == last and sorted(again % rank(x)) == last
       - size(eps) == 1 and eps >= 0
       - shape(y) == shape(x)
     rewrite: LayerNormalization(x, expand(1, shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(eps))
@@ -23,7 +28,7 @@ rules:
     match: |
       mean = ReduceMean(single(any[..., N] x), const any[1] axes)
       variance = ReduceMean(square(Sub(x, mean)), axes)
-      k = Mul(inverse(Sqrt(Add(variance, const any[] eps))), any[N] gamma)
+      k = Mul(inverse_root(Add(variance, const any[] eps)), any[N] gamma)
       y = Add(Mul(x, k), Sub(any[N] beta, Mul(mean, k)))
     where:
       - int(axes) in [-1, rank(x) - 1] and eps >= 0
@@ -33,9 +38,9 @@ rules:
 
   - name: rms-norm
     doc: Recognise a root-mean-square normalisation over the last axes.
-    match: y = over(single(x), Sqrt(Add(ReduceMean(square(x), const axes), const eps)))
+    match: y = over_root(single(x), Add(ReduceMean(square(x), const axes), const eps))
     where:
-      - len(axes) > 0 and sorted([axis % rank(x) - rank(x) for axis in axes]) == range(-len(axes), 0)
+      - len(axes) > 0 and sorted(axes % rank(x)) == range(rank(x) - len(axes), rank(x))
       - size(eps) == 1 and eps >= 0
       - shape(y) == shape(x)
     rewrite: RMSNormalization(x, expand(1, shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(eps))
@@ -70,4 +75,18 @@ rules:
       - fits(c, [1] * (rank(x) - rank(gamma)) + shape(gamma))
       - readers(n) == 1
     rewrite: RMSNormalization(x, gamma * reshape(c, shape(c)[-rank(gamma):]), **attrs)
+    equivalence: rounding
+
+  - name: norm-weights
+    doc: Give a normalisation without weights those that follow it, though they are no constant.
+    match: Mul(n = Norm(any[..., N] x, 1, axis=-1, **attrs), any[N] gamma)
+    where: readers(n) == 1
+    rewrite: Norm(x, gamma, **attrs)
+    equivalence: rounding
+
+  - name: layer-norm-bias
+    doc: Give a layer normalisation without a bias the one that follows it, though it is no constant.
+    match: Add(n = LayerNormalization(any[..., N] x, gamma, axis=-1, **attrs), any[N] beta)
+    where: readers(n) == 1
+    rewrite: LayerNormalization(x, gamma, beta, **attrs)
     equivalence: rounding

@@ -64,6 +64,30 @@ rules:
       Conv(DequantizeLinear(x, scale, zero), w, b, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)
     equivalence: rounding
 
+  - name: pad-conv-integer
+    doc: Fold a Pad with the zero point into the integer convolution after it.
+    match: |
+      padded = Pad(x, const p, const value?)
+      ConvInteger(padded, w, const any[] zero?, w_zero?, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
+    let:
+      r: len(p) // 2
+    where:
+      - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
+      - default(value, 0) == default(zero, 0)
+    rewrite: ConvInteger(x, w, zero, w_zero, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)
+
+  - name: pad-qlinear-conv
+    doc: Fold a Pad with the zero point into the quantized convolution after it.
+    match: |
+      padded = Pad(x, const p, const value?)
+      QLinearConv(padded, scale, const zero, *others, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
+    let:
+      r: len(p) // 2
+    where:
+      - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
+      - default(value, 0) == zero
+    rewrite: QLinearConv(x, scale, zero, *others, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)
+
   - name: pad-average-pool
     doc: Fold a Pad with zeros into the average pool after it, which then counts its padding.
     match: |
@@ -82,7 +106,7 @@ rules:
   - name: pad-max-pool
     doc: Fold a Pad that can never win into the max pool after it, such as zeros after a Relu.
     match: |
-      x = Relu(_) | _
+      x = (rectified = Relu(_) | Clip(_, 0, 6)) | _
       padded = Pad(x, const p, const value?)
       MaxPool(padded, kernel_shape=window, strides=s, pads=q, auto_pad="NOTSET" | "VALID")
     let:
@@ -90,7 +114,16 @@ rules:
       total: concat([p[2:r], p[r + 2:]]) + q
     where:
       - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
-      - default(value, 0) <= (0 if op(x) == "Relu" else lowest(dtype(x)))
+      - default(value, 0) <= (0 if present(rectified) else lowest(dtype(x)))
       - all(total < window + window)
     rewrite: MaxPool(x, kernel_shape=window, strides=s, pads=total)
     equivalence: rounding
+
+  - name: pads-of-pytorch
+    doc: Pick a Pad's dynamic pads with one Gather, in place of the four ops that PyTorch reorders them by.
+    match: |
+      pairs = Reshape(int64[N] pads, [-1, 2], allowzero=_)
+      backwards = Slice(pairs, [-1], const any[1] end, [0], [-1])
+      Reshape(Transpose(backwards, perm=[1, 0]), [-1], allowzero=_)
+    where: end < -N
+    rewrite: Gather(pads, [i + side for side in [0, 1] for i in range(N - 2, -1, -2)])

@@ -7,9 +7,18 @@ patterns:
 rules:
   - name: matmul-to-gemm
     doc: Turn a matrix times constant weights, plus a constant, into a Gemm.
-    match: Add(product = MatMul(floating[_, _] x, const any[_, _] w), const c)
+    match: y = shifted(product = MatMul(floating[_, _] x, const any[_, _] w), const c)
     where: fits(c, product)
-    rewrite: Gemm(x, w, c)
+    rewrite: Gemm(x, w, c if op(y) == "Add" else -c)
+    equivalence: rounding
+
+  - name: gemm-between-reshapes
+    doc: Multiply along the last axis directly, in place of flattening the others and restoring them.
+    match: |
+      rows = Reshape(floating[*batch, K] x, _, allowzero=_)
+      y = Reshape(Gemm(any[_, K] rows, const any[K, N] w, const any[N] b?), _, allowzero=_)
+    where: len(batch) > 1 and shape(y) == batch + [N]
+    rewrite: Add(MatMul(x, w), b) if present(b) else MatMul(x, w)
     equivalence: rounding
 
   - name: matmul-batchnorm
@@ -17,9 +26,11 @@ rules:
     match: |
       c = MatMul(any[_, _] x, const any[_, _] w)
       BatchNormalization(c, const gamma, const beta, const mean, const var, epsilon=eps, momentum=_)
+    where: not underflows(w, weights)
     let:
       k: gamma / sqrt(var + eps)
-    rewrite: Gemm(x, w * k, beta - mean * k)
+      weights: w * k
+    rewrite: Gemm(x, weights, beta - mean * k)
     equivalence: rounding
 
   - name: matmul-scale
@@ -30,9 +41,11 @@ rules:
     where:
       - fits(c, [1] * (rank(c) - 1) + [N]) and fits(c, product)
       - not present(b) or fits(b, product)
+      - not underflows(w, weights)
     let:
       k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
-    rewrite: Add(MatMul(x, w * k), b * k) if present(b) else MatMul(x, w * k)
+      weights: w * k
+    rewrite: Add(MatMul(x, weights), b * k) if present(b) else MatMul(x, weights)
     equivalence: rounding
 
   - name: scale-before-reshape
@@ -57,16 +70,20 @@ rules:
     match: |
       c = Gemm(x, const w, const b?, beta=weight, transB=flipped, **attrs)
       BatchNormalization(c, const gamma, const beta, const mean, const var, epsilon=eps, momentum=_)
+    where: not underflows(w, weights)
     let:
       k: gamma / sqrt(var + eps)
       bias: (default(b, 0) * weight - mean) * k + beta
-    rewrite: Gemm(x, w * along(k, 0 if flipped else 1, 2), bias, transB=flipped, **attrs)
+      weights: w * along(k, 0 if flipped else 1, 2)
+    rewrite: Gemm(x, weights, bias, transB=flipped, **attrs)
     equivalence: rounding
 
   - name: gemm-scale
     doc: Fold a scale of the columns into the Gemm before it.
     match: y = scaled(Gemm(floating x, const w, const b?, transB=flipped, **attrs), const c)
-    where: fits(c, [1, shape(w)[0 if flipped else 1]])
+    where:
+      - fits(c, [1, shape(w)[0 if flipped else 1]])
+      - not underflows(w, weights)
     let:
       k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
       weights: w * along(k, 0 if flipped else 1, 2)
@@ -90,4 +107,90 @@ rules:
       Gemm(left, b, c?, transA=ta, transB=tb, **attrs) | Gemm(a, right, c?, transA=ta, transB=tb, **attrs)
     rewrite: |
       Gemm(a, b, c, transA=int(present(left) != (ta != 0)), transB=int(present(right) != (tb != 0)), **attrs)
+    equivalence: rounding
+
+  - name: matmul-transposed
+    doc: Turn a product of two matrices, one of them transposed first, into a Gemm.
+    match: |
+      left = Transpose(a, perm=[1, 0])
+      MatMul(left, float[_, _] b) | MatMul(float[_, _] a, Transpose(b, perm=[1, 0]))
+    where: op(a) != "DequantizeLinear" and op(b) != "DequantizeLinear"  # runtimes look for that MatMul
+    rewrite: Gemm(a, b, transA=int(present(left)), transB=int(not present(left)))
+    equivalence: rounding
+
+  - name: transpose-into-weights
+    doc: Reorder the rows of constant weights in place of transposing what is flattened for them.
+    match: |
+      t = Transpose(any[B, ...] x, perm=p)
+      rows = Reshape(t, _, allowzero=_) | Flatten(t, axis=_)
+      y = MatMul(any[B, K] rows, const floating[_, _] w) | Gemm(any[B, K] rows, const floating w, c?, transA=0, transB=flipped, **attrs)
+    where: p[0] == 0 and readers(t) == 1 and readers(rows) == 1 and K == prod(shape(t)[1:])
+    let:
+      columns: w if default(flipped, 0) else transpose(w)
+      reordered: reshape(transpose(reshape(columns, [-1] + shape(t)[1:]), argsort(p)), [-1, K])
+      weights: reordered if default(flipped, 0) else transpose(reordered)
+    rewrite: |
+      flat = Flatten(x)
+      MatMul(flat, weights) if op(y) == "MatMul" else Gemm(flat, weights, c, transB=flipped, **attrs)
+    equivalence: rounding
+
+  # A spelt-out GELU or normalisation ends in a scale or a shift, which runtimes look for.
+  - name: scale-product
+    doc: Fold a scale of the input's columns into the weights of the MatMul or Gemm after it.
+    match: |
+      s = scaled(x, const c)
+      y = MatMul(s, const floating[_, _] w) | Gemm(s, const floating w, b?, transA=0, transB=flipped, **attrs)
+    let:
+      axis: 1 if default(flipped, 0) else 0
+      weights: w * along(reshape(c if op(s) == "Mul" else 1 / c, [-1]), axis, 2)
+    where:
+      - fits(c, [1] * (rank(c) - 1) + [shape(w)[axis]]) and fits(c, x)
+      - readers(s) == 1 and readers(w) == 1
+      - op(x) not in ["Mul", "Div"]
+      - not underflows(w, weights)
+    rewrite: MatMul(x, weights) if op(y) == "MatMul" else Gemm(x, weights, b, transB=flipped, **attrs)
+    equivalence: rounding
+
+  - name: shift-matmul
+    doc: Fold a shift of the input's columns into the bias of the MatMul after it.
+    match: |
+      s = shifted(x, const c)
+      product = MatMul(s, const floating[K, _] w)
+      product | Add(product, const any[_] b)
+    where:
+      - fits(c, [1] * (rank(c) - 1) + [K]) and fits(c, x)
+      - present(b) or rank(x) == 2
+      - readers(s) == 1 and not any(op(each) == "Div" for each in inputs(x))
+    let:
+      shift: expand(reshape(c if op(s) == "Add" else -c, [-1]), [K])
+    rewrite: Add(MatMul(x, w), default(b, 0) + shift @ w)
+    equivalence: rounding
+
+  - name: shift-gemm
+    doc: Fold a shift of the input's columns into the Gemm after it.
+    match: |
+      s = shifted(floating[_, K] x, const c)
+      Gemm(s, const w, const b?, alpha=alpha, beta=weight, transB=flipped)
+    where:
+      - fits(c, [1, K])
+      - readers(s) == 1 and not any(op(each) == "Div" for each in inputs(x))
+    let:
+      shift: expand(reshape(c if op(s) == "Add" else -c, [-1]), [K])
+      bias: default(b, 0) * weight + (w @ shift if flipped else shift @ w) * alpha
+    rewrite: Gemm(x, w, bias, alpha=alpha, transB=flipped)
+    equivalence: rounding
+
+  - name: batchnorm-product
+    doc: Fold an inference batch norm into the product of two matrices after it.
+    match: |
+      n = BatchNormalization(any[_, _] x, const gamma, const beta, const mean, const var, epsilon=eps, momentum=_)
+      MatMul(n, const any[_, _] w) | Gemm(n, const w, const b?, alpha=alpha, beta=weight, transB=flipped)
+    where:
+      - readers(n) == 1
+      - not underflows(w if default(flipped, 0) else transpose(w), weights)
+    let:
+      k: gamma / sqrt(var + eps)
+      columns: (w if default(flipped, 0) else transpose(w)) * default(alpha, 1)
+      weights: columns * k
+    rewrite: Gemm(x, weights, default(b, 0) * default(weight, 1) + columns @ (beta - mean * k), transB=1)
     equivalence: rounding

@@ -2,6 +2,8 @@
 version: 1
 ops:
   Reduce: [ReduceMean, ReduceSum, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2]
+  Unary: [Abs, Cast, Elu, Erf, Exp, Gelu, HardSigmoid, HardSwish, LeakyRelu, Log, Neg, Not, Relu,
+          Sigmoid, Softplus, Sqrt, Tanh]
 patterns:
   reshaped(x): Reshape(x, _, allowzero=_) | Flatten(x, axis=_) | Squeeze(x, _?) | Unsqueeze(x, _)
 rules:
@@ -16,11 +18,29 @@ rules:
     match: y = reshaped(reshaped(x))
     rewrite: x if same(shape(y), shape(x)) else Reshape(x, reshaping(x, y))
 
+  - name: reshape-overrides
+    doc: Skip a reshaping op before a Reshape that copies no size from it.
+    match: Reshape(reshaped(x), s, allowzero=literal)
+    where: literal or all(s != 0)
+    rewrite: Reshape(x, s, allowzero=literal)
+
+  - name: reshape-around-unary
+    doc: Apply an elementwise op directly, in place of reshaping there and back.
+    match: y = reshaped(Unary(reshaped(x), **attrs))
+    where: shape(y) == shape(x)
+    rewrite: Unary(x, **attrs)
+
   - name: reshape-constant-shape
     doc: Give a Reshape a constant in place of a computed shape, with 0 or -1 for dynamic sizes.
     match: y = Reshape(x, s, allowzero=_)
     where: not static(s)
     rewrite: Reshape(x, reshaping(x, y))
+
+  - name: squeeze-undone
+    doc: Remove an Unsqueeze and a Squeeze of the same axes, even where the shape is unknown.
+    match: Squeeze(Unsqueeze(x, const axes), axes) | Unsqueeze(Squeeze(x, const axes), axes)
+    where: size(axes) > 0
+    rewrite: x
 
   - name: unsqueeze-chain
     doc: Merge two Unsqueezes.

@@ -1,13 +1,15 @@
-# Transposes only ever move towards the outputs, where they meet, merge and cancel.
+# Transposes move towards the outputs, where they meet, merge and cancel.
 version: 1
 ops:
   Unary: [Abs, Cast, Ceil, Cos, Elu, Erf, Exp, Floor, Gelu, HardSigmoid, HardSwish, LeakyRelu, Log,
           Mish, Neg, Not, Reciprocal, Relu, Round, Selu, Sigmoid, Sign, Sin, Softplus, Softsign,
           Sqrt, Tanh]
   Gate: [Sigmoid, HardSigmoid]
-  Binary: [Add, Sub, Mul, Div, Pow, Max, Min, PRelu]
+  Binary: [Add, Sub, Mul, Div, Pow, Max, Min, Sum, PRelu, And, Or, Equal, Less, Greater]
   Reduce: [ReduceMean, ReduceSum, ReduceMax, ReduceMin, ReduceL1, ReduceL2]
   Normalise: [Softmax, LogSoftmax]
+patterns:
+  reshaped(x): Reshape(x, _, allowzero=_) | Flatten(x, axis=_) | Squeeze(x, _?) | Unsqueeze(x, _)
 rules:
   - name: transpose-nothing
     doc: Remove a Transpose that keeps the order of the axes.
@@ -24,8 +26,7 @@ rules:
 
   - name: transpose-reshaped
     doc: Merge a Reshape with a Transpose beside it that moves only axes of size 1.
-    match: |
-      y = Reshape(Transpose(t = any x, perm=p), _, allowzero=_) | Transpose(t = Reshape(x, _, allowzero=_), perm=p)
+    match: y = reshaped(Transpose(t = any x, perm=p)) | Transpose(t = reshaped(x), perm=p)
     let:
       moved: "[axis for axis in p if not same(shape(t)[axis], 1)]"
     where: moved == sorted(moved)
@@ -55,6 +56,16 @@ rules:
       t = Transpose(x, perm=p)
       Mul(t, Gate(t, **attrs))
     rewrite: Transpose(Mul(x, Gate(x, **attrs)), perm=p)
+
+  - name: transpose-past-gelu
+    doc: Move a Transpose past the part of a spelt-out GELU that reads its input twice.
+    match: |
+      t = Transpose(x, perm=p)
+      inner = Div(t, const any[] a) | Mul(t, const any[] a)
+      Mul(t | Mul(t, const any[] half), Add(Erf(inner), const any[] one))
+    rewrite: |
+      curve = Add(Erf(Div(x, a) if op(inner) == "Div" else Mul(x, a)), one)
+      Transpose(Mul(Mul(x, half) if present(half) else x, curve), perm=p)
 
   - name: transpose-past-constant
     doc: Move a Transpose past an elementwise op with a constant, which is transposed back.
@@ -89,6 +100,26 @@ rules:
       padded = Pad(x, [pads[side + axis] for side in [0, len(p)] for axis in back], value, mode=mode)
       Transpose(padded, perm=p)
 
+  - name: transpose-past-slice
+    doc: Move a Transpose past a Slice, which leaves it less to move.
+    match: Slice(Transpose(x, perm=p), const starts, const ends, const axes?, const steps?)
+    let:
+      moved: "[p[axis] for axis in default(axes, range(len(starts)))]"
+    rewrite: Transpose(Slice(x, list(starts), list(ends), moved, list(default(steps, [1] * len(starts)))), perm=p)
+
+  - name: transpose-past-resize
+    doc: Move a Transpose past a Resize, if that then works on the last two axes.
+    match: |
+      Resize(Transpose(x, perm=p), _?, const any[4] scales, mode=mode, nearest_mode=rounding, cubic_coeff_a=_,
+             coordinate_transformation_mode=mapping)
+    let:
+      moved: scales[argsort(p)]
+    where: all(moved[:2] == 1) and mode != "cubic" and mapping != "tf_crop_and_resize" and opset(x) >= 13
+    rewrite: |
+      resized = Resize(x, none, moved, mode=mode, nearest_mode=rounding, coordinate_transformation_mode=mapping)
+      Transpose(resized, perm=p)
+    equivalence: rounding
+
   - name: transpose-past-reduce
     doc: Move a Transpose past a reduction, which leaves it less to move.
     match: Reduce(Transpose(x, perm=p), const axes, keepdims=keep)
@@ -107,3 +138,38 @@ rules:
     where: q == argsort(p)
     rewrite: Normalise(x, axis=p[a])
     equivalence: rounding
+
+  # These also cancel a Transpose that has other readers, and so cannot move.
+  - name: transpose-around-unary
+    doc: Apply an elementwise op directly, in place of transposing there and back.
+    match: Transpose(Unary(Transpose(x, perm=p), **attrs), perm=q)
+    where: q == argsort(p)
+    rewrite: Unary(x, **attrs)
+
+  - name: transpose-around-binary
+    doc: Transpose one operand of an elementwise op, in place of the other operand and the result.
+    match: |
+      left = Transpose(x, perm=p)
+      inner = Binary(left, z) | Binary(z, Transpose(x, perm=p))
+      Transpose(inner, perm=q)
+    where: q == argsort(p) and rank(z) == len(p) and readers(inner) == 1
+    rewrite: Binary(x, Transpose(z, perm=q)) if present(left) else Binary(Transpose(z, perm=q), x)
+
+  - name: transpose-around-unsqueeze
+    doc: Merge two Transposes with an Unsqueeze between them.
+    match: Transpose(inner = Unsqueeze(Transpose(x, perm=p), const axes), perm=q)
+    let:
+      added: "[axis % len(q) for axis in axes]"
+      kept: "[axis for axis in range(len(q)) if axis not in added]"
+      both: "[axis if axis in added else kept[p[index(kept, axis)]] for axis in q]"
+    where: readers(inner) == 1
+    rewrite: Transpose(Unsqueeze(x, axes), perm=both)
+
+  - name: transpose-around-squeeze
+    doc: Merge two Transposes with a Squeeze between them.
+    match: Transpose(inner = Squeeze(Transpose(x, perm=p), const axes), perm=q)
+    let:
+      dropped: "[p[axis] for axis in axes]"
+      kept: argsort(argsort([axis for axis in p if axis not in dropped]))
+    where: size(axes) > 0 and readers(inner) == 1
+    rewrite: Transpose(Squeeze(x, sorted(dropped)), perm=[kept[axis] for axis in q])

@@ -93,6 +93,12 @@ def op(x: Any) -> str:
 
 
 @function
+def inputs(x: Any) -> list[Ref]:
+    producer = (ref := _in_graph(x)).value.producer()
+    return [Ref(value, ref.editor) for value in (producer.inputs if producer else ()) if value]
+
+
+@function
 def readers(x: Any) -> int:
     value = _in_graph(x).value
     return len(value.consumers()) + value.is_graph_output()

@@ -51,6 +51,18 @@ def holds(wide: Any, narrow: Any) -> bool:
     return False
 
 
+@function
+def underflows(old: Any, new: Any) -> bool:
+    """Whether float16 weights lose over 3 bits when scaled from `old` to `new`.
+
+    Wider types underflow only far below the sizes that `rounding` covers.
+    """
+    if (before := v.array(old)).dtype != np.float16:
+        return False
+    was, now = (np.abs(each.wide()).ravel() for each in (before, v.array(new)))
+    return bool(((now > 0) & (8 * now < np.minimum(was, np.finfo(np.float16).tiny))).any())
+
+
 def _numeric(name: Any) -> ir.DataType:
     if v.kind((dtype := as_type(name)).numpy()) not in ("f", "i"):
         raise v.Unknown(f"{v.describe(dtype)} is no type of real numbers")

@@ -36,6 +36,7 @@ def test_the_manual_lists_every_function_with_its_arguments():
     [
         "elements(s) == shape(t) and bytes(m) == 16 and matched() == 1",
         "op(r) == 'Relu' and op(m) == '' and opset(r) == 18",
+        "[op(x) for x in inputs(t)] == ['Relu'] and inputs(m) == []",
         "readers(r) == 2 and readers(s) == 2 and readers(m) == 1",
         "broadcast(shape(r), [3, 1]) == shape(r) and broadcast([2, 1], [5]) == [2, 5]",
         "fits([3, 1], r) and not fits([2], r) and not fits([1, 1, 1, 1], r)",
@@ -53,6 +54,8 @@ def test_the_manual_lists_every_function_with_its_arguments():
         "shape(expand(m, [3, 1, 1])) == [3, 2, 2] and reshape(m, [-1])[2] == 3",
         "cast(m, int8)[0, 1] == -2 and dtype(cast(m, float16)) == float16",
         "lowest(int8) == -128 and highest(float16) == 65504 and roundoff(float) == 2 ** -24",
+        "underflows(cast(m, float16), m * 1e-6) and not underflows(cast(m, float16), m * 1e-4)",
+        "not underflows(m, m * 1e-6) and not underflows(cast(m, float16), m * 0)",
         "holds(float, int16) and holds(int16, uint8) and holds(float, bfloat16)",
         "not holds(float, int32) and not holds(uint16, int8) and not holds(bfloat16, float16)",
     ],
