@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+from collections.abc import Hashable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,12 @@ def assembly(kernel: Kernel, target: Target) -> str:
 
 def digest_of(kernel: Kernel, target: Target) -> str:
     """A name for everything that the kernel's code depends on."""
-    text = f"{describe(target)} {sorted(kernel.features)} {kernel.key!r}"
+    return _digest(describe(target), kernel.features, kernel.hoisted, kernel.key)
+
+
+@lru_cache(maxsize=4096)
+def _digest(target: str, features: frozenset[str], hoisted: bool, key: Hashable) -> str:
+    text = f"{target} {sorted(features)} {hoisted} {key!r}"
     return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 
@@ -115,8 +121,20 @@ def _optimised(kernel: Kernel, features: frozenset[str]) -> Any:
     tuning.loop_unrolling = tuning.loop_interleaving = False
     tuning.loop_vectorization = tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    (_few_passes() if kernel.hoisted else passes.getModulePassManager()).run(module, passes)
     return module
+
+
+def _few_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_new_gvn_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 @cache

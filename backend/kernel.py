@@ -84,6 +84,7 @@ class Kernel:
     name: str  # a short label, such as "conv 3x3 int8"
     # With the target, it must determine the IR. Its repr() names the entry in the kernel cache, so
     # build it of numbers, strings, tuples and frozen dataclasses of those: no sets, no arrays.
+    # Keys that are equal, as 1 and 1.0 are, may share their code.
     key: Hashable
     generate: Callable[[], object]  # an llvmlite module or IR text; not called if the cache has it
     args: tuple[Arg, ...]
@@ -94,6 +95,9 @@ class Kernel:
     integer: bool = False  # whether `ops` count against the int8 peak rather than the float one
     faults: tuple[str, ...] = ()  # such as "an index is out of range"
     features: frozenset[str] = frozenset()  # of `Target.available`, needed beyond the target's own
+    # Its inner loops hold nothing for LLVM to hoist, so it gets a few passes and not all of -O2,
+    # which halves its compile time.
+    hoisted: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from rewrite.backend.body import Shape
 
@@ -21,12 +22,7 @@ class Layout:
     @staticmethod
     def dense(shape: Sequence[int], order: Sequence[int] | None = None) -> "Layout":
         """No gaps. `order` lists the axes from outermost to innermost; row-major by default."""
-        strides = [0] * len(shape)
-        step = 1
-        for axis in reversed(range(len(shape)) if order is None else order):
-            strides[axis] = step
-            step *= shape[axis]
-        return Layout(tuple(shape), tuple(strides))
+        return _dense(tuple(shape), None if order is None else tuple(order))
 
     @staticmethod
     def channels_last(shape: Sequence[int]) -> "Layout":
@@ -55,10 +51,10 @@ class Layout:
         return self.same(Layout.dense(self.shape))
 
     def same(self, other: "Layout") -> bool:
-        return self.shape == other.shape and all(
-            n == 1 or ours == theirs
-            for n, ours, theirs in zip(self.shape, self.strides, other.strides, strict=True)
-        )
+        if self.shape != other.shape:
+            return False
+        steps = zip(self.shape, self.strides, other.strides, strict=True)
+        return self.strides == other.strides or all(n == 1 or a == b for n, a, b in steps)
 
     def transposed(self, perm: Sequence[int]) -> "Layout":
         return Layout(tuple(self.shape[a] for a in perm), tuple(self.strides[a] for a in perm))
@@ -89,3 +85,13 @@ class Layout:
             strides.append(step)
             left, step = left // n, step * n
         return Layout(tuple(shape), tuple(reversed(strides)))
+
+
+@lru_cache(maxsize=1024)
+def _dense(shape: Shape, order: tuple[int, ...] | None) -> Layout:
+    strides = [0] * len(shape)
+    step = 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= shape[axis]
+    return Layout(shape, tuple(strides))

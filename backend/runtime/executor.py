@@ -19,6 +19,7 @@ from rewrite.backend.runtime.sides import Side, choose_sides, host_run_end, next
 from rewrite.backend.runtime.tracing import Trace
 from rewrite.backend.runtime.workspace import Workspace, new_times, step_seconds
 from rewrite.backend.target import Target
+from rewrite.engine.graph.walk import collector_paused
 
 MAX_PLANS = 64  # for each place in the program at which one starts
 
@@ -99,7 +100,7 @@ class Executor:
         plans = self._plans[start]
         plan = plans.by_key.get(plans.key(values))
         if plan is None:
-            with jit.LOCK:
+            with jit.LOCK, collector_paused():
                 plans = self._plans[start]
                 plan = plans.by_key.get(plans.key(values)) or self._plan(start, values)
         if plan.end > start:

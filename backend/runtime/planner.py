@@ -63,7 +63,10 @@ class Planner:
 
     def _add(self, body: Body, calls: Calls) -> Node | None:
         """Schedule a body in as few pieces as it takes. Returns the first node with no kernel."""
-        nodes = list(body.nodes)
+        nodes = self._without_leading_views(list(body.nodes), calls)
+        if not nodes or (not is_view(nodes[-1]) and self._offer(body.part(nodes), calls)):
+            return None
+        nodes = self._dequantized_late(body, nodes)
         while nodes := self._without_leading_views(nodes, calls):
             for length in _prefix_lengths(len(nodes)):
                 if is_view(nodes[length - 1]):
@@ -72,8 +75,24 @@ class Planner:
                     del nodes[:length]
                     break
             else:
+                for earlier in body.nodes[: body.nodes.index(nodes[0])]:
+                    if earlier in nodes:
+                        self._offer(body.part([earlier]), calls)
                 return nodes[0]
         return None
+
+    def _dequantized_late(self, body: Body, nodes: list[Node]) -> list[Node]:
+        """Move each operand's DequantizeLinear up to its reader, so that no cut parts the two."""
+        waiting: dict[Value | None, Node] = {}
+        ordered = []
+        for node in nodes:
+            if node.op == "DequantizeLinear" and not any(map(body.producer, node.inputs)):
+                alone = lower(body.part([node]), self._schedule.layout, self._target)
+                if not isinstance(alone, Unsupported):
+                    waiting[node.output] = node
+                    continue
+            ordered += [*(waiting.pop(value) for value in node.inputs if value in waiting), node]
+        return [*ordered, *waiting.values()]
 
     def _without_leading_views(self, nodes: list[Node], calls: Calls) -> list[Node]:
         pending: set[Value] = set()
