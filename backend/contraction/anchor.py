@@ -7,11 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from rewrite.backend.body import Body, Node, Value
-from rewrite.backend.contraction.form import Batch, Contraction, Form, Window
+from rewrite.backend.contraction.form import (
+    Batch,
+    Contraction,
+    Form,
+    Window,
+    window_axes,
+    windows_of,
+)
+from rewrite.backend.contraction.transposed import tap_products
 from rewrite.backend.kernel import Unsupported
 from rewrite.backend.layout import Layout
 
-OPS = frozenset({"Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger"})
+OPS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger"})
 MAX_PLANAR_CHANNELS = 4  # up to here, an image is read as it comes, one plane a channel
 
 
@@ -24,6 +32,10 @@ def find_contraction(body: Body, layouts: Mapping[Value, Layout]) -> Contraction
         return Unsupported(f"an operand of {node.op} is computed in the same body")
     if not node.op.endswith("Integer") and node.output.dtype != np.float32:
         return Unsupported(f"no instruction sums {node.output.dtype}")
+    if node.op.startswith("Conv") and node.output.rank not in (3, 4):
+        return Unsupported("only 1-D and 2-D convolutions have kernels")
+    if node.op == "ConvTranspose":
+        return tap_products(node)
     if node.op == "Gemm":
         body, node = _without_gemm_scaling(body, node)
     given = layouts.get(node.operand(0)) or Layout.dense(node.operand(0).shape)
@@ -57,24 +69,18 @@ def _without_gemm_scaling(body: Body, node: Node) -> tuple[Body, Node]:
 def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsupported:
     data, weights, result = node.operand(0), node.operand(1), node.output
     bias = node.input(2) if node.op == "Conv" else None
-    if data.rank not in (3, 4):
-        return Unsupported("only 1-D and 2-D convolutions have kernels")
     if weights.constant is None or (bias is not None and bias.constant is None):
         return Unsupported("the weights of the convolution are not constant")
     spatial, groups = data.rank - 2, node.attrs["group"]
-    names = ("kernel_shape", "strides", "dilations")
-    pads = node.attrs["pads"][:spatial], node.attrs["pads"][spatial:]
-    listed = data.shape[2:], result.shape[2:], *(node.attrs[name] for name in names), *pads
-    windows = [Window(*numbers) for numbers in zip(*listed, strict=True)]
-    rows, columns = [Window(), *windows][-2:]
+    windows = rows, columns = windows_of(node, data.shape, result.shape)
     label = "depthwise" if weights.shape[:2] == (groups, 1) and groups > 1 else "conv"
-    label += " " + "x".join(str(window.taps) for window in windows)
+    label += " " + "x".join(str(window.taps) for window in windows[-spatial:])
 
     layout = Layout.channels_last(data.shape)
     channels, outputs = data.shape[1], weights.shape[0] // groups
     form = Form(groups, weights.shape[1], outputs, rows, columns, channels, batch_axes=1)
     batches: tuple[Batch, ...] = (Batch(data.shape[0], layout.strides[0]),)
-    axes: tuple[tuple[int, ...], ...] = ((0,), (2,) if spatial == 2 else (), (spatial + 1,), (1,))
+    axes = window_axes(data.rank)
     if all(each.taps == each.stride == 1 and not each.padded for each in windows):
         pixels = (0, *range(2, data.rank))
         count = data.size // channels

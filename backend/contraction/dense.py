@@ -9,9 +9,9 @@ from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import packed_ones
-from rewrite.backend.contraction.prefetching import Stream, choose_stream
+from rewrite.backend.contraction.prefetching import TILES_AHEAD, Stream, choose_stream, fetch_tile
 from rewrite.backend.contraction.products import Products
-from rewrite.backend.contraction.schedule import Schedule
+from rewrite.backend.contraction.schedule import Schedule, band_at_run_time
 from rewrite.backend.contraction.staging import Converter, data_zero_arg, greatest, least, within
 from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
@@ -23,8 +23,11 @@ def dense_kernel(
 ) -> Kernel:
     batches = [(each.size, each.data_stride, each.weight_stride) for each in found.batches]
     images = math.prod(batch.size for batch in found.batches)
-    tasks = images * plan.bands(found.columns.out) * plan.groups * plan.blocks
-    numbers = [found.columns.size, found.columns.out, tasks, *(n for each in batches for n in each)]
+    band = band_at_run_time(plan, found.columns.out, target)
+    bands = math.ceil(plan.form.rows.out / plan.band_rows) * math.ceil(found.columns.out / band)
+    tasks = images * bands * plan.groups * plan.blocks
+    numbers = [found.columns.size, found.columns.out, band, tasks]
+    numbers += (number for each in batches for number in each)
     args = (
         Read(found.data, found.data_layout),
         weights,
@@ -49,13 +52,13 @@ def dense_kernel(
         ("dense", plan, has_zero, tail.key),
         generate,
         args,
-        partial(describe, found, plan, tail),
+        partial(describe, found, plan, tail, bands, band),
         tasks=tasks,
         scratch=plan.scratch_bytes,
     )
 
 
-def describe(found: Contraction, plan: Schedule, tail: Tail) -> str:
+def describe(found: Contraction, plan: Schedule, tail: Tail, bands: int, band: int) -> str:
     form, match, tile = plan.form, plan.match, plan.tile
     outer, middle, run = plan.levels
     names = ("input channel", "row tap") if form.planar else ("row tap", "column tap")
@@ -63,8 +66,8 @@ def describe(found: Contraction, plan: Schedule, tail: Tail) -> str:
     skipping = "  # not those in the padding" * plan.skips
     lines = [
         *(f"parallel for batch in {batch.size}:" for batch in found.batches),
-        f"parallel for band in {plan.bands(found.columns.out)}:  # {plan.band_rows} rows x "
-        f"{plan.band_columns} columns{', staged in scratch memory' * plan.staged}",
+        f"parallel for band in {bands}:  # {plan.band_rows} rows x "
+        f"{band} columns{', staged in scratch memory' * plan.staged}",
         f"parallel for group in {plan.groups}, block in {plan.blocks}:",
         f"for tile in band:  # {' or '.join(map(str, tile.widths))} columns x {tile.vectors} "
         "vectors, in registers",
@@ -93,9 +96,10 @@ class _Task:
         self.data, self.weights, zero, self.ones, self.next_weights, self.next_bytes = args[:6]
         self.in_columns: Index = self.form.columns.size or args[6]
         self.out_columns: Index = self.form.columns.out or args[7]
-        self.tasks = args[8]
-        end = 9 + 3 * self.form.batch_axes
-        self.batches = [args[at : at + 3] for at in range(9, end, 3)]
+        self.band_columns: Index = plan.band_columns if self.form.columns.out else args[8]
+        self.tasks = args[9]
+        end = 10 + 3 * self.form.batch_axes
+        self.batches = [args[at : at + 3] for at in range(10, end, 3)]
         self.out = tail.bind(b, args[end:])
         point = b.load(self.match.data.source, zero) if has_zero else None
         self.convert = Converter(b, self.match.data, point)
@@ -103,12 +107,12 @@ class _Task:
     def emit(self, task: Index, share: tuple[Value, Value]) -> None:
         b, plan, form = self.b, self.plan, self.form
         row_bands = math.ceil(form.rows.out / plan.band_rows)
-        column_bands = (self.out_columns + (plan.band_columns - 1)) // plan.band_columns
+        column_bands = (self.out_columns + (self.band_columns - 1)) // self.band_columns
         sizes = [size for size, _, _ in self.batches]
         grid = [1, *sizes, row_bands, column_bands, plan.groups, plan.blocks]
         _, *self.batch, row_band, column_band, group, block = b.unravel(task, grid)
         self.rows = self._band(row_band, plan.band_rows, form.rows.out)
-        self.columns = self._band(column_band, plan.band_columns, self.out_columns)
+        self.columns = self._band(column_band, self.band_columns, self.out_columns)
         placed = list(zip(self.batch, self.batches, strict=True))
         image = b.offset(self.data, sum(at * s[1] for at, s in placed), self.match.data.source)
         weight_set = sum(at * strides[2] for at, strides in placed)
@@ -146,8 +150,8 @@ class _Task:
         else:
             b.choose(b.index(block) < plan.blocks - 1, partial(sweep, width), partial(sweep, last))
 
-    def _band(self, number: Index, size: int, total: Index) -> tuple[Index, Index]:
-        if isinstance(total, int) and total <= size:
+    def _band(self, number: Index, size: Index, total: Index) -> tuple[Index, Index]:
+        if isinstance(total, int) and isinstance(size, int) and total <= size:
             return 0, total
         return number * size, least(self.b, (number + 1) * size, total)
 
@@ -164,10 +168,10 @@ class _Task:
         pixel = form.columns.stride * form.column_stride * size
         line = form.row_stride * size
         if plan.band_columns >= form.columns.out > 0:
-            part = plan.band_rows * form.rows.stride * line // blocks
+            part: Index = plan.band_rows * form.rows.stride * line // blocks
             start = (bottom * form.rows.stride + form.rows.reach(0) - form.rows.before) * line
         else:
-            part = plan.band_columns * pixel // blocks
+            part = self.band_columns * pixel // blocks
             start = (top * form.rows.stride + form.rows.reach(1) - 1 - form.rows.before) * line
             start += right * pixel
         # The next layer's threads share out its weights only if they can't stay in the cache.
@@ -272,6 +276,10 @@ class _Task:
             first = plan.header_rows.index(name) * pitch
             return [b.load(vector, block, (first + n) * vector.lanes) for n in vectors]
 
+        later = column + TILES_AHEAD * width
+        fetch_tile(
+            self.out, [(*self.batch, row, later + n, channel) for n in range(width)], channels
+        )
         start = header("start")
         if "sums" in plan.header_rows:
             zero = self.convert.wide_zero

@@ -19,6 +19,7 @@ from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction, Form, Window
 from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
 from rewrite.backend.contraction.schedule import DataZero, data_zero_of
+from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.staging import (
     Converter,
     data_zero_arg,
@@ -137,8 +138,8 @@ def _plan(form: Form, match: Match, data_zero: DataZero, target: Target) -> Stri
     column = len(_lines(rows, height)) * columns.stride * form.groups * match.data.target.itemsize
     count = max(1, target.l1 // 2 // column // tile.width)
     if columns.out:
-        total = math.ceil(columns.out / tile.width)
-        count = math.ceil(total / math.ceil(total / count))
+        strips = math.ceil(rows.out / height)
+        count = band_size(math.ceil(columns.out / tile.width), count, strips, target.threads)
     return Strips(form, match, data_zero, height, tile, count * tile.width)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rewrite.backend.body import Array, Body, Value
+from rewrite.backend.body import Array, Body, Node, Shape, Value
 from rewrite.backend.codegen.types import type_of
 from rewrite.backend.layout import Layout
 from rewrite.backend.tensorize.nest import Access, Loop, Nest
@@ -33,6 +33,20 @@ class Window:
 
     def inside(self, output: int, tap: int) -> bool:
         return 0 <= output * self.stride + tap * self.dilation - self.before < self.size
+
+
+def windows_of(node: Node, covered: Shape, places: Shape) -> tuple[Window, Window]:
+    """Along the rows and the columns, for a kernel that takes `places` on a tensor."""
+    spatial, pads = len(covered) - 2, node.attrs["pads"]
+    attrs = (node.attrs[name] for name in ("kernel_shape", "strides", "dilations"))
+    listed = covered[2:], places[2:], *attrs, pads[:spatial], pads[spatial:]
+    *_, rows, columns = Window(), *(Window(*numbers) for numbers in zip(*listed, strict=True))
+    return rows, columns
+
+
+def window_axes(rank: int) -> tuple[tuple[int, ...], ...]:
+    """Of a convolution's result, for the loops over batch, row, column and channel."""
+    return (0,), (2,) if rank == 4 else (), (rank - 1,), (1,)
 
 
 @dataclass(frozen=True)

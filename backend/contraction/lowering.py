@@ -8,10 +8,11 @@ from rewrite.backend.codegen.tail import plan_tail
 from rewrite.backend.contraction.anchor import find_contraction
 from rewrite.backend.contraction.dense import dense_kernel
 from rewrite.backend.contraction.depthwise import Strips, depthwise_kernel, plan_strips
-from rewrite.backend.contraction.form import Contraction
+from rewrite.backend.contraction.form import Contraction, window_axes
 from rewrite.backend.contraction.packing import packed_blocks
 from rewrite.backend.contraction.repacking import repacking_kernel
 from rewrite.backend.contraction.schedule import Schedule, plan_schedule
+from rewrite.backend.contraction.transposed import overlap_kernel
 from rewrite.backend.contraction.winograd import Patches, plan_winograd, winograd_kernel
 from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write
 from rewrite.backend.layout import Layout
@@ -37,6 +38,20 @@ def lower(
     found = find_contraction(body, layouts)
     if isinstance(found, Unsupported):
         return found
+    kernels = _contraction_kernels(found, layouts, target)
+    node = next((node for node in body.nodes if node.op == "ConvTranspose"), None)
+    if node is None or isinstance(kernels, Unsupported):
+        return kernels
+    layout, axes = Layout.channels_last(node.output.shape), window_axes(node.output.rank)
+    tail = plan_tail(body, node.output, layout, layouts, axes)
+    if isinstance(tail, Unsupported):
+        return tail
+    return [*kernels, overlap_kernel(node, found.source, tail, target)]
+
+
+def _contraction_kernels(
+    found: Contraction, layouts: Mapping[Value, Layout], target: Target
+) -> Sequence[Kernel] | Unsupported:
     tail = plan_tail(found.body, found.source, found.result_layout, layouts, found.axes)
     if isinstance(tail, Unsupported):
         return tail

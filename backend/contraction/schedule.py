@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from rewrite.backend.contraction.form import Contraction, Form
+from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.tiles import (
     LINE,
     SMALLEST,
@@ -19,6 +20,7 @@ from rewrite.backend.tensorize.unify import Match
 
 MAX_SKIPPING_LOOPS = 9  # copies of the inner loop that leaving out padded taps may take
 MIN_SKIPPING_CHANNELS = 8
+MIN_PIXELS_A_THREAD = 32
 
 # Known to be 0; a constant, whose effect is packed with the weights; or known at run time.
 DataZero = Literal["none", "constant", "varying"]
@@ -173,10 +175,6 @@ class Schedule:
         sums = self.band_rows * self.band_columns * self.match.intrinsic.vector_bytes
         return self.staged_bytes + sums * self.match.row_sums
 
-    def bands(self, columns: int) -> int:
-        rows = math.ceil(self.form.rows.out / self.band_rows)
-        return rows * math.ceil(columns / self.band_columns)
-
 
 def data_zero_of(found: Contraction, match: Match) -> DataZero:
     zero = found.data_zero
@@ -238,15 +236,27 @@ def _with_bands(plan: Schedule, result_size: int, target: Target) -> Schedule:
     else:
         budget = target.l2 // 2
     pixels = max(tile.width, budget // pixel)
+    blocks = _shared_blocks(plan, rows.out * columns.out, target)
     if rows.out > 1 and pixels * 4 >= columns.out:
-        most = max(1, pixels // columns.out)
-        return replace(plan, band_rows=_even(rows.out, most), band_columns=columns.out)
+        height = band_size(rows.out, max(1, pixels // columns.out), blocks, target.threads)
+        return replace(plan, band_rows=height, band_columns=columns.out)
     tiles = pixels // tile.width
     if columns.out:
-        tiles = _even(math.ceil(columns.out / tile.width), tiles)
+        across = math.ceil(columns.out / tile.width)
+        tiles = band_size(across, tiles, rows.out * blocks, target.threads)
     return replace(plan, band_columns=tiles * tile.width)
 
 
-def _even(total: int, most: int) -> int:
-    """The size of equal parts, as few as have at most `most` each."""
-    return math.ceil(total / math.ceil(total / most))
+def band_at_run_time(plan: Schedule, columns: int, target: Target) -> int:
+    """The columns of a band, at most `plan.band_columns`, once the length is known."""
+    if plan.form.columns.out:
+        return plan.band_columns
+    width, blocks = plan.tile.width, _shared_blocks(plan, columns, target)
+    tiles = math.ceil(columns / width)
+    return width * band_size(tiles, plan.band_columns // width, blocks, target.threads)
+
+
+def _shared_blocks(plan: Schedule, pixels: int, target: Target) -> int:
+    """Threads that have whole bands find their data in their own caches, layer after layer.
+    Only with too few pixels to pay for reading all weights do they share out a band's blocks."""
+    return 1 if pixels >= MIN_PIXELS_A_THREAD * target.threads else plan.groups * plan.blocks

@@ -6,7 +6,7 @@ point of the transform is one matrix product, and the sums are transformed back 
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -20,6 +20,7 @@ from rewrite.backend.contraction.form import Contraction, Form, Window
 from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
 from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.schedule import Schedule
+from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.staging import Converter, data_zero_arg, least, within
 from rewrite.backend.contraction.tiles import LINE, MULTIPLIERS, Work, choose_tile
 from rewrite.backend.contraction.transforms import F2, F4, Filter
@@ -31,6 +32,7 @@ MIN_CHANNELS = 32
 MEMORY_BYTES_PER_CYCLE = 8  # transformed weights are too large to stay in any cache
 TRANSFORM_CYCLES = 2.5  # for each point of one vector
 PREFETCH_DISTANCE = 16 << 10
+PATCHES_A_VECTOR = 2  # of output channels, for a thread to have bands of its own
 MARGIN = 0.85  # of the direct kernel's cycles, to be worth the memory
 
 
@@ -163,14 +165,20 @@ def _plan(form: Form, filter: Filter, match: Match, target: Target) -> Patches:
     flat = Form(1, form.inputs, form.outputs, Window(), Window(count, count), pitch)
     bare, intrinsic = Schedule(flat, match, "none"), match.intrinsic
     sizes = pitch * size, bare.weight_bytes, intrinsic.vector_bytes
-    work = Work(count, 1, bare.vectors, bare.steps, *sizes, intrinsic.cost, intrinsic.temporaries)
-    tile = choose_tile(work, target)
     weights = filter.points**2 * bare.steps * bare.vectors * bare.weight_bytes
+    # Threads that share a band each transform it. Those that do not each read all the weights.
+    apart = count >= target.threads * bare.vectors * PATCHES_A_VECTOR
+    own = math.ceil(count / target.threads) if apart else count
+    work = Work(own, 1, bare.vectors, bare.steps, *sizes, intrinsic.cost, intrinsic.temporaries)
+    tile = choose_tile(work, target)
+    rest = count % tile.width
+    tile = replace(tile, widths=(tile.width, rest) if rest else (tile.width,))
     patch = filter.points**2 * (pitch * size + tile.vectors * intrinsic.vector_bytes)
     budget = target.l2 // 4 if weights <= target.l2 * 2 // 3 else target.l2 * 3 // 4
-    tiles = math.ceil(count / tile.width)
-    bands = math.ceil(tiles / max(1, budget // patch // tile.width))
-    band = min(count, math.ceil(tiles / bands) * tile.width)
+    blocks = 1 if apart else math.ceil(bare.vectors / tile.vectors)
+    most = max(1, budget // patch // tile.width)
+    tiles = band_size(math.ceil(count / tile.width), most, blocks, target.threads)
+    band = min(count, tiles * tile.width)
     return Patches(form, filter, Schedule(flat, match, "none", tile, 1, band))
 
 

@@ -1,5 +1,7 @@
 """Models of one contraction, and what they give in exact arithmetic."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import strategies as st
@@ -15,6 +17,9 @@ EVERY_ISA = [
     )
     for isa in ISAS
 ]
+# Every example compiles a kernel. Set CONTRACTION_EXAMPLES for a longer search.
+EXAMPLES = int(os.environ.get("CONTRACTION_EXAMPLES", "12"))
+SEEDS = st.integers(0, 2**32)
 BYTES = st.sampled_from([np.uint8, np.int8])
 
 

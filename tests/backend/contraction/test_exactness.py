@@ -1,6 +1,5 @@
 """Random contractions against exact arithmetic, between guard pages, on every instruction set."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,8 @@ from rewrite.backend.target import target_for
 from tests.backend.contraction.cases import (
     BYTES,
     EVERY_ISA,
+    EXAMPLES,
+    SEEDS,
     convolutions,
     convolve,
     full_range,
@@ -20,10 +21,6 @@ from tests.backend.contraction.cases import (
     run,
     whole_floats,
 )
-
-# Every example compiles a kernel. Set CONTRACTION_EXAMPLES for a longer search.
-EXAMPLES = int(os.environ.get("CONTRACTION_EXAMPLES", "12"))
-SEEDS = st.integers(0, 2**32)
 
 
 def draw_target(data, isa):
