@@ -37,9 +37,8 @@ def run(arguments: list[str] | None) -> None:
     markup: typer.core.MarkupMode = "rich" if sys.stdout.isatty() else None
     app = typer.Typer(callback=_options, no_args_is_help=True, rich_markup_mode=markup)
     for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name)(
-            importlib.import_module(f"{commands.__name__}.{module.name}").command
-        )
+        function = importlib.import_module(f"{commands.__name__}.{module.name}").command
+        app.command(module.name, short_help=function.__doc__.partition("\n")[0])(function)
     program = typer.main.get_command(app)
     assert isinstance(program, TyperGroup)
     for command in program.commands.values():

@@ -1,5 +1,7 @@
 """The `rewrite` program. It imports nothing slow before it can catch a Ctrl-C."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -7,6 +9,9 @@ INTERRUPTED = 130
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # a process of its own, in which most objects live to the end
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

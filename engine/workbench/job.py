@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.files import load_model
 from rewrite.engine.graph.prepare import inline_functions, without_kernels
+from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language.rule import Phase, RuleSet
 from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
 from rewrite.engine.placement.plan import Plan
@@ -84,6 +85,13 @@ def run_job(job: Job, step: Callable[[str], None]) -> Outcome:
     if job.options.opset and (lacking := without_kernels(model, job.options.opset)):
         names = ", ".join(sorted(lacking))
         warnings.append(f"ONNX Runtime cannot run {names} at opset {job.options.opset}")
+    if count := sum(value.is_initializer() for value in model.graph.inputs):
+        warnings.append(
+            f"callers may override {count} of the initializers, so no rule takes those for "
+            "constants; remove them from the graph's inputs to have them folded"
+        )
+    if job.inline:  # first too, so that rules see the weights that functions take as arguments
+        inline_functions(model, keep_domain=FUSED_DOMAIN)
     model = prepare_model(model, job.options)
 
     feed = None

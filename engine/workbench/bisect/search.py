@@ -1,5 +1,6 @@
 """Halve a run of rewrites until one is left that turns a right model into a wrong one."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,6 +40,7 @@ def bisect(
     source: Path, rules: RuleSet, options: Options, inputs: Path | None, step: Step
 ) -> Bisection:
     def rewritten(count: int, observer: Observer | None = None) -> ir.Model:
+        gc.collect()  # a graph has cycles, so the last one still holds its weights
         model = prepare_model(load_model(source), options)
         rewrite_model(model, rules, replace(options, stop_after=count), observer)
         return model
@@ -49,6 +51,7 @@ def bisect(
     report = rewrite_model(model, rules, options, keeper := PromiseKeeper(model))
     verifier = Verifier(load_model(source), keeper.promise(rules.rules, report), feed)
     total, verdict = report.fired.total(), verifier.verify(model, step, locate=False)
+    del model
     if verdict.matches:
         return Bisection(total, verdict)
 

@@ -1,0 +1,94 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from rewrite.engine.ort import plain_session
+from tests.support import ops
+
+
+def test_it_folds_checks_and_says_what_changed(desk):
+    lines = [line.split() for line in desk.run("apply net.onnx -o o.onnx --check").out.splitlines()]
+    assert ["BatchNormalization", "6", "0"] in lines and ["conv-batchnorm", "6"] in lines
+    assert ["check", "passed"] in lines
+    assert "BatchNormalization" not in ops(onnx.load("o.onnx"))
+
+
+def test_fused_output_is_valid_and_runs_in_onnx_runtime(desk):
+    summary = desk.json("apply net.onnx -o o.onnx -r fold -r fuse --input net.npz")
+    onnx.checker.check_model("o.onnx", full_check=True)
+    feed = dict(np.load("net.npz"))
+    want, got = (plain_session(path).run(None, feed)[0] for path in ("net.onnx", "o.onnx"))
+    np.testing.assert_allclose(got, want, atol=1e-5)
+    assert summary["nodes"] == {"before": 27, "after": len(onnx.load("o.onnx").graph.node)}
+    assert summary["check"]["passed"] and summary["check"]["inputs"] == 1
+
+
+def test_new_nodes_keep_their_origin(desk):
+    desk.run("apply net.onnx -o o.onnx -r fold -r fuse")
+    notes = {each.key: each.value for each in onnx.load("o.onnx").graph.node[0].metadata_props}
+    assert notes["rewrite.origin"].split() == ["stem", "stem.norm", "stem.relu"]
+    assert notes["rewrite.rules"].split() == ["conv-batchnorm", "fuse-conv"]
+
+
+def test_weights_that_callers_may_override_get_a_warning(desk):
+    desk.model("g (float[1] x, float[1] w) => (float[1] y) <float[1] w = {1}> { y = Mul(x, w) }")
+    assert "may override 1 of the initializers" in desk.run("apply m.onnx -o o.onnx --check").err
+    assert ops(onnx.load("o.onnx")) == ["Mul"]
+
+
+def test_inline_lets_rules_see_the_constants_that_a_function_takes(desk):
+    desk.model("""<ir_version: 10, opset_import: ["" : 18, "my" : 1]>
+        g (float[2] x) => (float[2] y) <float one = {1}> { y = my.Scaled(x, one) }
+        <domain: "my", opset_import: ["" : 18]>
+        Scaled (a, k) => (b) { t = Mul(a, k)  b = Relu(t) }""")
+    desk.run("apply m.onnx -o o.onnx --inline --check")
+    assert ops(onnx.load("o.onnx")) == ["Relu"]
+
+
+def test_inline_leaves_no_function(desk):
+    desk.run("apply net.onnx -o o.onnx -r fuse --inline")
+    assert not onnx.load("o.onnx").functions
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_stop_after(desk, count):
+    summary = desk.json(f"apply net.onnx -o o.onnx --stop-after {count} --check")
+    assert sum(summary["fired"].values()) == count
+
+
+def test_a_forbidden_op_fails_the_run_even_inside_a_fused_node(desk):
+    desk.run("apply net.onnx -o o.onnx --forbid BatchNormalization")
+    outcome = desk.run("apply net.onnx -o bad.onnx -r fold -r fuse --forbid Relu", code=1)
+    assert "5 Relu remain" in outcome.err and not Path("bad.onnx").exists()
+
+
+def test_a_rule_that_never_fires_is_named(desk):
+    desk.rule("Tanh(x)", "x", name="idle")
+    assert "--rule idle" in desk.run("apply net.onnx -o o.onnx -r r.yaml").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("cut.onnx", "cut.onnx: not an ONNX model, or truncated"),
+        ("missing.onnx", "missing.onnx: cannot read"),
+        ("net.onnx -r typo.yaml", "typo.yaml:3:12: "),
+        ("net.onnx -r flod", "did you mean 'fold'"),
+        ("net.onnx --disable conv-batchnrom", "did you mean 'conv-batchnorm'"),
+        ("net.onnx --forbid Rleu", "did you mean 'Relu'"),
+        ("net.onnx --input-shape x:1,a", "takes NAME:1,3,224,224"),
+        ("net.onnx --input net.onnx", "not an .npz file"),
+        ("net.onnx --input net.calib.npz", "must have the shape [1, 3, 32, 32]"),
+        ("net.onnx --report net.onnx", "already uses that file"),
+        ("net.onnx --report nowhere/r.html", "there is no folder"),
+    ],
+)
+def test_bad_input_gives_one_error_and_keeps_the_output(desk, arguments, message):
+    Path("cut.onnx").write_bytes(Path("net.onnx").read_bytes()[:40_000])
+    Path("typo.yaml").write_text("rules:\n  - name: r\n    match: Rleu(x)\n    rewrite: x\n")
+    Path("o.onnx").write_text("kept")
+    outcome = desk.run(f"apply {arguments} -o o.onnx --json", code=2)
+    assert message in outcome.err.splitlines()[0] and not outcome.out
+    assert Path("o.onnx").read_text() == "kept"

@@ -1,0 +1,50 @@
+"""Write docs/rules.md from the built-in rule files: python -m tools.catalogue"""
+
+from itertools import groupby
+from pathlib import Path
+
+from rewrite.engine.language.load import load_rules
+from rewrite.engine.language.rule import Rule
+from rewrite.engine.workbench.catalogue import contract_of
+
+PAGE = Path(__file__).parent.parent / "docs/rules.md"
+
+HEAD = """\
+# The built-in rules
+
+`python -m tools.catalogue` writes this page from the rule files. [Fuzzing](fuzzing.md) tells what
+each equivalence promises. The rules of the set `place` are costs: see [placement](placement.md).
+
+```sh
+rewrite rules fold                    # this list, for one set
+rewrite rules --rule conv-batchnorm   # one rule, as it is written
+rewrite apply examples/net.onnx -o out.onnx --disable conv-batchnorm
+```
+
+To change a rule, copy it into a file of your own. It replaces the built-in one of its name.
+"""
+SETS = {
+    "fold": "The default of `rewrite apply`. Standard ops become fewer standard ops.",
+    "fuse": "Ops that can run as one dispatch become one model-local function.",
+    "lower": "Quantized ops become integer ops, for the native backend.",
+}
+
+
+def row(rule: Rule) -> str:
+    doc = " ".join(rule.doc.split()).translate({ord(c): f"\\{c}" for c in "|*<"})
+    return f"| `{rule.name}` | {contract_of(rule)} | {doc} |"
+
+
+def page() -> str:
+    lines = [HEAD]
+    for name, about in SETS.items():
+        lines += [f"## {name}", "", about, ""]
+        for file, rules in groupby(load_rules([name]).rules, lambda rule: rule.span.source.name):
+            lines += [f"### [{Path(file).stem}](../{file})", ""]
+            lines += ["| Rule | Equivalence | What it does |", "| --- | --- | --- |"]
+            lines += [*map(row, rules), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
