@@ -11,9 +11,9 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from rewrite import rules
-from rewrite.backend import cache as disk
 from rewrite.backend.kernel import ENTRY, Kernel
 from rewrite.backend.target import Target, is_x86
+from rewrite.engine import cache as disk
 from rewrite.grammar.errors import RewriteError
 
 # Held while planning or compiling, and across a fork, so that no child inherits half a change.

@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from rewrite.backend import cache
 from rewrite.backend.body import Value
 from rewrite.backend.runtime.memory import aligned
+from rewrite.engine import cache
 
 SMALLEST = 256 << 10  # bytes; less is not worth the trip
 

@@ -17,12 +17,12 @@ import onnx
 import onnx_ir as ir
 
 from rewrite import engine, grammar, rules
-from rewrite.backend import cache as disk
 from rewrite.backend import jit
 from rewrite.backend.body import Array
 from rewrite.backend.runtime.memory import address, aligned, allocate
 from rewrite.backend.runtime.runner import Runner
 from rewrite.backend.target import Target
+from rewrite.engine import cache as disk
 from rewrite.engine.ort import ort
 
 

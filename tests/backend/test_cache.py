@@ -7,9 +7,10 @@ import os
 
 import pytest
 
-from rewrite.backend import cache, jit
+from rewrite.backend import jit
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.target import target_for
+from rewrite.engine import cache
 
 _serial = itertools.count()
 

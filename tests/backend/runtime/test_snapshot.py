@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 import rewrite
-from rewrite.backend import cache
 from rewrite.backend.runtime import opening
+from rewrite.engine import cache
 from tests.backend.runtime.agreement import floats
 from tests.support import ROOT, parse
 
