@@ -33,15 +33,15 @@ TOLERANCE = {False: 1e-3, True: 0.1}  # relative; by whether the model is quanti
 
 
 def chain():
-    """Twelve times a Hardmax, which has no kernel, and then two cheap ops that have."""
-    lines = [
-        f"m{n} = Hardmax(v{n}) a{n} = Add(m{n}, v{n}) v{n + 1} = Softmax(a{n})" for n in range(12)
-    ]
+    """Twelve times a ReverseSequence, which has no kernel, and then two cheap ops that have."""
+    layer = "r{0} = ReverseSequence(v{0}, n) a{0} = Add(r{0}, v{0}) v{1} = Softmax(a{0})"
+    body = " ".join(layer.format(n, n + 1) for n in range(12))
     model = onnx.parser.parse_model(
         '<ir_version: 10, opset_import: ["" : 18]>'
-        f"chain (float[8, 64] v0) => (float[8, 64] v12) {{ {' '.join(lines)} }}"
+        "chain (float[8, 4, 256] v0) => (float[8, 4, 256] v12) <int64[4] n = {8, 6, 4, 2}>"
+        f"{{ {body} }}"
     )
-    return model, {"v0": np.random.default_rng(0).random((8, 64), np.float32)}
+    return model, {"v0": np.random.default_rng(0).random((8, 4, 256), np.float32)}
 
 
 def piper_durations():

@@ -112,16 +112,14 @@ def _recurrent(steps: int, width: int) -> Built:
     return net, net.node("LSTM", net.x, *weights, hidden_size=width)
 
 
-def _masked(rows: int, width: int) -> Built:
+def _scattered(rows: int, width: int) -> Built:
     """Hand-overs as whole models have them: many, and with other work flushing the caches."""
     net = Network(rows, width)
     x = net.x
+    places = np.stack(np.indices((rows, width))[:, ::-1], axis=-1)
     for _ in range(12):
-        y = net.dense(x, width, width)
-        places = net.node(
-            "Transpose", net.node("NonZero", net.node("ReduceMax", y, [1], keepdims=0))
-        )
-        x = net.node("ScatterND", net.node("Neg", x), places, net.node("Tanh", y))
+        y = net.node("Tanh", net.dense(x, width, width))
+        x = net.node("ScatterND", net.node("Neg", x), places, y)
     return net, x
 
 
@@ -154,6 +152,10 @@ def _scaled(net: Network, x: str, rows: int, columns: int) -> str:
     return net.node("Abs", net.node("Sub", net.node("Mul", x, net.noise(columns)), net.x))
 
 
+def _reversed(net: Network, x: str, rows: int, columns: int) -> str:
+    return net.node("ReverseSequence", net.node("Add", x, net.x), np.ones(rows, np.int64))
+
+
 def _picked(net: Network, x: str, rows: int, columns: int) -> str:
     order = np.argsort(net.noise(1, rows, columns))
     return net.node("GatherElements", x, order, axis=2)
@@ -168,6 +170,7 @@ _LAYERS: dict[str, Layer] = {
     "sums": lambda net, x, *_: net.node("CumSum", net.node("Tanh", x), np.int64(2)),
     "triangle": lambda net, x, *_: net.node("Trilu", net.node("Add", x, net.x)),
     "maxima": lambda net, x, *_: net.node("Hardmax", net.node("Add", x, net.x)),
+    "reversal": _reversed,
     "arithmetic": _scaled,
     "elements": _picked,
     "concat": _rotated,
@@ -192,7 +195,7 @@ _FLOAT: dict[Callable[..., Built], list[tuple[int, ...]]] = {
     _waveform: [(16, 16, 3), (160, 96, 5), (96, 2000, 3), (48, 12000, 7)],
     _upsampling: [(16, 8, 2), (192, 200, 8), (48, 8000, 4)],
     _attention: [(2, 8, 16), (4, 48, 64), (8, 96, 32), (6, 256, 64)],
-    _masked: [(4, 32), (4, 192), (16, 192), (48, 256)],
+    _scattered: [(2, 32), (2, 192), (4, 256), (16, 192)],
     _recurrent: [(2, 16), (24, 96), (64, 192)],
 }
 
