@@ -138,7 +138,11 @@ class _Step:
         session = _session(self._node, self._opsets, _signature(feed))
         if isinstance(session, str):
             raise CannotRun(session)
-        return session.run(feed)
+        try:
+            return session.run(feed)
+        except CannotRun as error:
+            error.op = self.op
+            raise
 
     def ideal(self, inputs: Inputs) -> list[Array]:
         plain = self.declared(inputs)

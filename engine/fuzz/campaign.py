@@ -8,10 +8,11 @@ from random import Random
 from rewrite.engine.equivalence.contracts import lopsided
 from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices, Decisions, Experience
-from rewrite.engine.fuzz.construction import NoInstance, construct, traits
+from rewrite.engine.fuzz.construction import NoInstance, construct
 from rewrite.engine.fuzz.report import DEFAULT_CASES, Report, counterexample
 from rewrite.engine.fuzz.samples import Sample, example_model, fires_on
 from rewrite.engine.fuzz.shrinking import Failure, Test, shrink, weight
+from rewrite.engine.fuzz.traits import traits
 from rewrite.engine.fuzz.trial import CRASHES, Checkpoint, Counted, Outcome, Refuted, Skipped, trial
 from rewrite.engine.fuzz.unfolding import NotInTable
 from rewrite.engine.fuzz.untestable import untestable
@@ -31,6 +32,7 @@ class Task:
     cases: int = DEFAULT_CASES
     seed: int = 0
     samples: Sequence[Sample] = ()  # matches from a real model
+    shrinks: bool = True
 
 
 def fuzz_rule(
@@ -57,7 +59,7 @@ class _Campaign:
         self.fresh = Counter[bool]()  # attempts that built on no earlier hit, by success
         self.stretched = False
         self.obstacles = Counter[str]()
-        self.notes: dict[str, None] = {}
+        self.notes: dict[str, str] = {}  # one of each kind
         self.drifts: dict[bool, list[Failure]] = {True: [], False: []}  # by "upwards"
 
     def run(self) -> Report:
@@ -69,8 +71,8 @@ class _Campaign:
                     return self._refutation(Failure(case, outcome, decisions), self._refutes)
                 case Skipped(reason, noteworthy):
                     self.obstacles[reason] += 1
-                    if noteworthy and not self.notes:
-                        self.notes[reason] = None
+                    if noteworthy:
+                        self.notes.setdefault(reason.partition(":")[0], reason)
                 case Counted(drift):
                     self.counted += 1
                     self.on_case(self.counted)
@@ -168,7 +170,7 @@ class _Campaign:
             return Report(name, "vacuous", 0, f"no graph was found on which it fires{obstacle}")
         if self.counted < min(self.task.cases, _FEWEST):
             return Report(name, "unsupported", self.counted, f"too few cases were found{obstacle}")
-        notes = [*self.notes]
+        notes = [*self.notes.values()]
         if not self.hits:
             notes.append("only the given examples and matches were tried, with varied values")
         return Report(name, "passed", self.counted, notes=tuple(notes))
@@ -178,7 +180,7 @@ class _Campaign:
         return outcome if isinstance(outcome, Refuted) and outcome.reason != CRASHES else None
 
     def _refutation(self, failure: Failure, test: Test, reason: str = "") -> Report:
-        if failure.refuted.reason != CRASHES:
+        if self.task.shrinks and failure.refuted.reason != CRASHES:
             failure = shrink(self.rule, failure, test, self.random, self.stretched)
         refuted = failure.refuted
         shown = counterexample(

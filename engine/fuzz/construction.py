@@ -1,11 +1,6 @@
 """Construct a graph that a rule matches: unfold its pattern, then solve for all that is open."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, partial
-
-import numpy as np
+from functools import partial
 
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Choices
@@ -15,17 +10,12 @@ from rewrite.engine.fuzz.ops import TABLE, Op
 from rewrite.engine.fuzz.sketch import Row, Sketch, Style, Value
 from rewrite.engine.fuzz.solver import Conflict, check
 from rewrite.engine.fuzz.terms import is_absent
+from rewrite.engine.fuzz.traits import Traits, traits
 from rewrite.engine.fuzz.unfolding import Unfolding
 from rewrite.engine.fuzz.values import Numbers
-from rewrite.engine.language import patterns as p
 from rewrite.engine.language import schemas
-from rewrite.engine.language import values as v
-from rewrite.engine.language.evaluate import Scope
-from rewrite.engine.language.rule import Kind, Rewrite, Rule
-from rewrite.grammar import syntax as s
-from rewrite.grammar.errors import RewriteError, Span
-
-_LARGEST_SIZE = 1 << 21
+from rewrite.engine.language.rule import Rule
+from rewrite.grammar.errors import Span
 
 
 class NoInstance(Exception):
@@ -50,7 +40,7 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
     solver = sketch.solver
     try:
         graph = Unfolding(rule, sketch)
-        sketch.opset = _opset(graph, text.opset)
+        sketch.opset = _opset(graph, text)
         sketch.nodes = len(graph.ops)
         _mark(graph, text.listed)
         solver.require(None, partial(_label_types, sketch))
@@ -72,12 +62,13 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
     return graph
 
 
-def _opset(graph: Unfolding, needed: int) -> int:
+def _opset(graph: Unfolding, text: Traits) -> int:
     """Old opsets, where ops had other forms, come up as often as the recent ones."""
-    usual = sorted(signatures.opsets(), key=lambda opset: (opset < 18, abs(opset - 18)))
+    allowed = [n for n in signatures.opsets() if all(n in bound for bound in text.opset_bounds)]
+    usual = sorted(allowed, key=lambda opset: (opset < 18, abs(opset - 18)))
     possible = [n for n in usual if all(signatures.can_hold(op, n) for op in graph.ops)]
     check(possible)
-    weights = [(2.0 if n <= 13 else 1.0) * (1.0 if n >= needed else 0.03) for n in possible]
+    weights = [(2.0 if n <= 13 else 1.0) * (1.0 if n >= text.opset else 0.03) for n in possible]
     return graph.choices.choose_value(("opset",), possible, weights)
 
 
@@ -134,82 +125,3 @@ def _label_contents(graph: Unfolding) -> None:
         for attribute in op.attributes.values():
             if isinstance(attribute, Value):
                 op.post(attribute.array)
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What the text of a rule says about the values worth trying."""
-
-    literals: tuple[float, ...]
-    sizes: tuple[int, ...]
-    listed: frozenset[str]
-    opset: int  # the first that has every op of the rewrite
-
-
-@cache
-def traits(rule: Rule) -> Traits:
-    lines = rule.action.lines if isinstance(rule.action, Rewrite) else ()
-    conditions = [part for tree in (*rule.guards, *rule.lets.values()) for part in s.walk(tree)]
-    parts = [*conditions, *(part for line in lines for part in s.walk(line))]
-    literals = {number for part in parts for number in _closed(part)}
-    sizes = {
-        int(number)
-        for part in conditions
-        if isinstance(part, s.Compare) and _reads_sizes(rule, part)
-        for inner in s.walk(part)
-        for number in _closed(inner)
-        if 4 < number <= _LARGEST_SIZE
-    }
-    for pattern in p.walk(rule.pattern, *rule.others):
-        match pattern:
-            case p.Literal():
-                literals.update(_numbers(pattern.value))
-            case p.Node():
-                literals.update(_numbers(tuple(pattern.attributes.values())))
-    written = [
-        n
-        for t in p.walk(rule.pattern, *rule.others)
-        if isinstance(t, p.Tensor)
-        for n in _numbers(t.shape or ())
-    ]
-    sizes.update(int(n) for n in written if 4 < n <= _LARGEST_SIZE)
-    calls = [part for part in parts if isinstance(part, s.Call)]
-    listed = {
-        argument.text
-        for call in calls
-        if call.callee.text == "elements" or (call.callee.text == "list" and call in conditions)
-        for argument in call.arguments
-        if isinstance(argument, s.Name)
-    }
-    histories = [schemas.history(("", call.callee.text)) for call in calls]
-    opset = max((history[0].since_version for history in histories if history), default=0)
-    return Traits(tuple(sorted(literals)), tuple(sorted(sizes)), frozenset(listed), opset)
-
-
-def _closed(tree: s.Syntax) -> Iterator[float]:
-    """The expression's value, if it is a number that depends on no name, as in sqrt(2 / pi)."""
-    if isinstance(tree, s.Number | s.Binary | s.Unary) or (
-        isinstance(tree, s.Call) and not schemas.names_an_op(tree.callee.text)
-    ):
-        with suppress(v.Unknown, RewriteError, TypeError):
-            if abs(number := v.scalar(Scope({}).value(tree))) < np.finfo(np.float64).max:
-                yield number
-
-
-def _reads_sizes(rule: Rule, tree: s.Syntax) -> bool:
-    data = {name for name, variable in rule.variables.items() if variable.kind == Kind.DATUM}
-    names = {part.text for part in s.walk(tree) if isinstance(part, s.Name)}
-    return bool(names & {"shape", "size", "bytes", "len", *data})
-
-
-def _numbers(datum: p.Datum) -> Iterator[float]:
-    match datum:
-        case int() | float():
-            yield datum
-        case p.Near():
-            yield datum.value
-        case p.OneOf():
-            yield from _numbers(datum.options)
-        case tuple():
-            for item in datum:
-                yield from _numbers(item)

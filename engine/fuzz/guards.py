@@ -15,7 +15,7 @@ from rewrite.engine.equivalence.oracle import Array
 from rewrite.engine.fuzz.reading import Reader, Undecided
 from rewrite.engine.fuzz.sketch import Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Blocked, Conflict, Options, Variable, check
-from rewrite.engine.fuzz.terms import equate, fill, same_contents, single
+from rewrite.engine.fuzz.terms import Bound, broadcasts_to, equate, fill, same_contents, single
 from rewrite.engine.language import values as v
 from rewrite.engine.language.evaluate import Locals
 from rewrite.engine.language.functions import FUNCTIONS
@@ -25,6 +25,7 @@ from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
 
 _REPAIRS = 12
+_MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _UNSETTLED = (Blocked, Conflict, Unknown, Undecided, RewriteError)
 
 
@@ -71,6 +72,10 @@ class Guards:
                 terms = [reader.term(side, local) for side in (left, right)]
                 self._constants(terms)
                 return equate(self.sketch, *terms)
+            case s.Call(callee=s.Name(text="fits"), arguments=(left, right)):
+                small, big = (reader.sizes(side, local) for side in (left, right))
+                if isinstance(small, Row | list) and isinstance(big, Row | list):
+                    return broadcasts_to(self.sketch, small, big)
             case s.Comprehension(clauses=(clause,)) if whole:
                 for inner_local in self._turns(reader, clause, local):
                     self._post(self._unless_filtered(tree.element, clause), inner_local, True)
@@ -85,7 +90,7 @@ class Guards:
                 if not whole and tree.operators[0] not in ("in", "not in"):
                     for value in self._operands(tree, local):
                         single(value)
-                if self._solved(reader, tree, local):
+                if self._bounded(reader, tree, local) or self._solved(reader, tree, local):
                     return None
         result = reader.compute(tree, local)
         return check(FUNCTIONS["all"].run(result) if whole else v.truth(result))
@@ -151,6 +156,42 @@ class Guards:
         for term in terms:
             if isinstance(term, Value):
                 term.constant.set(True)
+
+    def _bounded(self, reader: Reader, tree: s.Compare, local: Locals) -> bool:
+        """Narrow unknowns that are compared with a number, so that no time goes on the rest."""
+        (symbol,), (left, right) = tree.operators, tree.operands
+        if isinstance(left, s.Number) and symbol in _MIRRORED:
+            symbol, left, right = _MIRRORED[symbol], right, left
+        if symbol not in _MIRRORED or not isinstance(right, s.Number):
+            return False
+        if (unknowns := self._unknowns(reader, left, local)) is None:
+            return False
+        for unknown in unknowns:
+            if symbol == "==":
+                unknown.set(right.value)
+            else:
+                unknown.within(Bound(symbol, right.value))
+                self.sketch.solver.post(partial(unknown.get, reader.number_options()))
+        return True
+
+    @staticmethod
+    def _unknowns(reader: Reader, tree: s.Syntax, local: Locals) -> list[Variable] | None:
+        """The elements of `p`, `p[2:]` or `p[[0, 1]]`, where each is an unknown of its own."""
+        whole, picks = (tree.value, tree.subscripts) if isinstance(tree, s.Index) else (tree, ())
+        value = reader.term(whole, local) if isinstance(whole, s.Name) else None
+        if not isinstance(value, Value) or not value.listed or value.computed or picks[1:]:
+            return None
+        value.constant.set(True)
+        items = value.items()
+        if not picks:
+            return items
+        key = reader.compute(picks[0], local)
+        if value.rank.get() != 1 or not isinstance(key, slice | list):
+            return None
+        if isinstance(key, slice):
+            return items[key]
+        check(all(isinstance(at, int) and -len(items) <= at < len(items) for at in key))
+        return [items[at] for at in key]
 
     def _solved(self, reader: Reader, tree: s.Compare, local: Locals) -> bool:
         """Impose a comparison directly, if it has a form that allows it."""

@@ -10,6 +10,7 @@ from rewrite.engine.fuzz.solver import Options, Variable
 from rewrite.engine.fuzz.terms import is_absent
 from rewrite.engine.language import values as v
 from rewrite.engine.language.evaluate import NAMED_CONSTANTS, Locals, Scope
+from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.language.values import Unknown
 from rewrite.grammar import syntax as s
@@ -41,6 +42,11 @@ class Reader(Scope):
     def term(self, tree: s.Syntax, local: Locals) -> Any:
         term = self._structure(tree, local)
         return self._value(tree, local) if term is _NO_TERM else term
+
+    def sizes(self, tree: s.Syntax, local: Locals) -> Any:
+        """The term, or its shape if it is a tensor."""
+        term = self.term(tree, local)
+        return term.row if isinstance(term, Value) else term
 
     def elements(self, term: Any) -> list[Any]:
         match term:
@@ -91,6 +97,9 @@ class Reader(Scope):
                 sides = [self.term(side, local) for side in (tree.left, tree.right)]
                 if isinstance(sides[1], Row | list):
                     return self.elements(sides[0]) + self.elements(sides[1])
+            case s.Conditional():
+                holds = v.truth(self._value(tree.condition, local))
+                return self._structure(tree.then if holds else tree.otherwise, local)
             case s.Index(subscripts=(subscript,)):
                 return self._item(self._structure(tree.value, local), subscript, local)
             case s.Call(arguments=(first, *rest)) if not isinstance(first, s.Star | s.Keyword):
@@ -119,12 +128,15 @@ class Reader(Scope):
 
     def _fact(self, function: str, first: s.Syntax, rest: list[s.Syntax], local: Locals) -> Any:
         """What a function tells about its first argument without reading all of it."""
+        if function in _OF_SHAPES:
+            shapes = [self.concrete(self.sizes(each, local)) for each in (first, *rest)]
+            return FUNCTIONS[function].run(*shapes)
         if function not in _FACTS:
             return _NO_TERM
         match function, self._structure(first, local):
             case "static", Value() as value:
                 return value.constant
-            case "known" | "static" | "readers", _:
+            case "known" | "static" | "readers" | "earliest" | "axes_of", _:
                 raise Undecided
             case _, term if term is _NO_TERM:
                 return _NO_TERM
@@ -162,6 +174,8 @@ class Reader(Scope):
                 return value.items() if value.rank.peek() == 0 else value.vector()
             case "op":
                 return value.producer
+            case "inputs":
+                return list(value.sources)
             case "opset":
                 return self.sketch.opset
         return _NO_TERM
@@ -169,5 +183,7 @@ class Reader(Scope):
 
 _FACTS = {
     *("rank", "shape", "dtype", "size", "bytes", "len", "list", "elements"),
-    *("present", "default", "known", "static", "readers", "op", "opset"),
+    *("present", "default", "known", "static", "readers", "op", "opset", "inputs"),
+    *("earliest", "axes_of"),
 }
+_OF_SHAPES = {"fits", "reshaping"}  # they take a tensor for its shape

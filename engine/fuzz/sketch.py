@@ -122,6 +122,7 @@ class Value:
     sketch: Sketch = field(repr=False)
     key: Key
     producer: str = ""  # the op that computes it; none for an input or a constant
+    sources: tuple[Value, ...] = field(default=(), repr=False)  # what that op reads
     listed: bool = False
     role: str = ""  # see Numbers.array
     must_be_constant: bool = False

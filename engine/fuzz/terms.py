@@ -1,5 +1,7 @@
 """Equations between what a rule can name: unknowns, lists of them, tensors and plain values."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,18 @@ from rewrite.engine.fuzz.sketch import ABSENT, Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Conflict, Variable, check
 from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES
+from rewrite.engine.language.operators import compare
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The domain of the numbers n for which `n symbol limit` holds."""
+
+    symbol: str
+    limit: float
+
+    def __contains__(self, item: object) -> bool:
+        return isinstance(item, int | float) and bool(compare(self.symbol, item, self.limit))
 
 
 def is_absent(term: Any) -> bool:
@@ -84,6 +98,31 @@ def _equate_contents(value: Value, other: Any) -> None:
 def single(value: Value) -> None:
     """It has one element, at any rank."""
     value.sketch.solver.post(lambda: value.has(*[1] * value.rank.get()))
+
+
+def broadcasts_to(sketch: Sketch, small: Row | list[Any], big: Row | list[Any]) -> None:
+    """The first shape broadcasts to the second without enlarging it."""
+
+    def axis(own: Any, target: Any) -> None:
+        size, wanted = (n.peek() if isinstance(n, Variable) else n for n in (own, target))
+        if size not in (None, 1):
+            equate(sketch, target, size)
+        elif size is None:
+            if wanted is not None:
+                own.within((1, wanted))
+            own.get()
+
+    if isinstance(small, Row):
+        most = big.length.peek() if isinstance(big, Row) else len(big)
+        if most is not None:
+            small.length.within(range(most + 1))
+    owns = small.variables() if isinstance(small, Row) else small
+    if isinstance(big, Row):
+        big.length.within(Bound(">=", len(owns)))
+    targets = big.variables() if isinstance(big, Row) else big
+    check(len(owns) <= len(targets))
+    for own, target in zip(reversed(owns), reversed(targets), strict=False):
+        sketch.solver.post(partial(axis, own, target))
 
 
 def same_contents(left: Value, right: Value) -> None:

@@ -203,6 +203,8 @@ class Unfolding:
             inputs = inputs[:: -1 if self.choices.chance((*key, "swapped"), 0.3) else 1]
         free = schemas.attributes_of(schema) if node.rest else node.attributes
         op = Op(self.sketch, key, name, inputs, self._outputs(node, name, frame, key), free)
+        for output in op.outputs:
+            output.sources = tuple(op.given())
         op.fused = node.ops == _ANY_FUSED or (
             not node.ops and not node.attributes and self.choices.chance((*key, "fused"), 0.1)
         )

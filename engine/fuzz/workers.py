@@ -6,6 +6,7 @@ started again, and told to leave out the step that crashed.
 
 import ctypes
 import faulthandler
+import gc
 import multiprocessing
 import resource
 import signal
@@ -38,6 +39,7 @@ class _Worker:
     def _work(self, sender: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         faulthandler.disable()
+        gc.freeze()  # collecting the parent's objects would copy every page that holds one
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
             resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))

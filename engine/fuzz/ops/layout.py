@@ -157,7 +157,8 @@ def _sum_to(op: Op, total: Variable, terms: list[Variable]) -> None:
     open_ = [term for term, value in zip(terms, values, strict=True) if value is None]
     have = sum(value or 0 for value in values)
     if (wanted := total.peek()) is None:
-        total.set(sum(op.pick(term, {1: 3.0, 2: 2.0, 3: 0.7}) for term in terms))
+        sizes = {1: 3.0, 2: 2.0, 3: 0.7} | ({0: 2.5} if op.sketch.style.empty else {})
+        total.set(sum(op.pick(term, sizes) for term in terms))
     elif len(open_) == 1:
         open_[0].set(wanted - have)
     elif open_:
