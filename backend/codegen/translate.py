@@ -87,6 +87,8 @@ def _power(x: Expr, y: Expr) -> Expr:
     exponent = y.constant.item() if y.constant is not None and y.constant.size == 1 else None
     if exponent in (1, 2, 3):
         return reduce(Expr.__mul__, [x] * int(exponent))
+    if exponent == 0.5 and x.type.is_float:
+        return select(x.compare("==", -math.inf), x.like(math.inf), apply("sqrt", x))
     if x.type == y.type == F32:
         return apply("pow", x, y)
     return apply("pow", x.to(F64), y.to(F64)).to(x.type)

@@ -10,7 +10,7 @@ from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
 from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.program import Program
-from rewrite.backend.codegen.types import I64
+from rewrite.backend.codegen.types import I64, U64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
@@ -20,6 +20,8 @@ from rewrite.backend.ops.planner import (
 )
 from rewrite.backend.ops.work import Layouts, Share, lanes_for, unroll_for
 from rewrite.backend.target import Target
+
+_INDICES = 1024  # in one unit of work, where each gives one element
 
 
 @dataclass(frozen=True)
@@ -38,27 +40,40 @@ class Gathering:
     share: Share
 
     def emit(self, b: Builder, frame: Frame) -> None:
+        grid = [resolve(frame.args, size) for size in self.grid]
+        if self.lanes > 1:
+            with self.share.each(b, frame, grid) as at:
+                self._row(b, frame, at)
+            return
+
+        def piece(origin: Sequence[Index], count: Index) -> None:
+            with b.loop(origin[-1], origin[-1] + count, nonempty=True) as loop:
+                self._row(b, frame, [*origin[:-1], loop.index])
+
+        self.share.pieces(b, frame, grid, _INDICES, piece)
+
+    def _row(self, b: Builder, frame: Frame, at: list[Index]) -> None:
         data, tail = Emitter(b, self.data, frame.args), Emitter(b, self.tail, frame.args)
-        with self.share.each(b, frame, [resolve(frame.args, size) for size in self.grid]) as at:
-            if self.op == "Gather":
-                source = [at[0], self._index(b, frame, at[1:], 0)]
-            elif self.op == "GatherND":
-                source = at[:1]
-                source += [self._index(b, frame, [*at, n], n) for n in range(len(self.limits))]
-            else:
-                source = [*at[: self.axis], self._index(b, frame, at, 0), *at[self.axis + 1 :]]
+        if self.op == "Gather":
+            source = [at[0], self._index(b, frame, at[1:], 0)]
+        elif self.op == "GatherND":
+            source = at[:1]
+            source += [self._index(b, frame, [*at, n], n) for n in range(len(self.limits))]
+        else:
+            source = [*at[: self.axis], self._index(b, frame, at, 0), *at[self.axis + 1 :]]
 
-            def visit(spots: list[Spot], _: object) -> None:
-                store_at(tail, spots, values_at(data, moved(spots, *source)))
+        def visit(spots: list[Spot], _: object) -> None:
+            store_at(tail, spots, values_at(data, moved(spots, *source)))
 
-            width = resolve(frame.args, self.width)
-            sweep(b, (*at, 0), width, self.lanes, unroll_for(self.tail), visit)
+        width = resolve(frame.args, self.width) if self.lanes > 1 else 1
+        sweep(b, (*at, 0), width, self.lanes, unroll_for(self.tail), visit)
 
     def _index(self, b: Builder, frame: Frame, at: Sequence[Index], number: int) -> Value:
         (found,) = values_at(Emitter(b, self.indices, frame.args), [Spot((*at, 0), 1)])
         index, limit = b.convert(found, I64), resolve(frame.args, self.limits[number])
-        b.fail_if((index < -limit) | (index >= limit))
-        return b.select(index < 0, index + limit, index)
+        index = b.select(index < 0, index + limit, index)
+        b.fail_if(b.convert(index, U64) >= b.convert(b.index(limit), U64))
+        return index
 
     def __str__(self) -> str:
         steps = f"  check it: {self.indices}\n  along its row: {self.data}, {self.tail}"
@@ -95,7 +110,7 @@ def lower_gather(body: Body, node: Node, layouts: Layouts, target: Target) -> li
         Gathering,
         node.op,
         axis,
-        (0, *planner.sizes(y, *grid[1:])),
+        (planner.arguments.number(extent(y, grid[0]), True), *planner.sizes(y, *grid[1:])),
         tuple(planner.arguments.number(data.shape[each], True) for each in indexed),
         planner.sizes(y, row)[0],
         lanes_for(target, read, tail) if extent(y, row) > 1 else 1,
@@ -105,4 +120,7 @@ def lower_gather(body: Body, node: Node, layouts: Layouts, target: Target) -> li
     )
     ranges = " x ".join(f"[{-data.shape[each]}, {data.shape[each] - 1}]" for each in indexed)
     fault = f"an index of {node.op} is out of range: it must be in {ranges}"
-    return planner.kernel(node.op, y.size // extent(y, row), y.size, recipe, faults=(fault,))
+    units, line = y.size // extent(y, row), extent(y, grid[-1])
+    if extent(y, row) == 1:
+        units = units // line * -(-line // _INDICES)
+    return planner.kernel(node.op, units, y.size, recipe, faults=(fault,))

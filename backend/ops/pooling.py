@@ -1,4 +1,7 @@
-"""Max and average pooling in any number of dimensions, with channels along the vectors."""
+"""Pooling in any number of dimensions, with channels along the vectors.
+
+SumPool is no ONNX op. It has a pool's attributes, and `axes` unless they are the spatial ones.
+"""
 
 import math
 import operator
@@ -6,13 +9,12 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Literal
 
-import numpy as np
-
 from rewrite.backend.body import Body, Node
 from rewrite.backend.codegen.addressing import Number, resolve
 from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
 from rewrite.backend.codegen.expressions import Refusal
+from rewrite.backend.codegen.primitives import combine
 from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.translate import element_type
 from rewrite.backend.codegen.types import Type
@@ -21,6 +23,7 @@ from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
 from rewrite.backend.ops.planner import (
     Planner,
+    extent,
     like,
     only_first_output,
     replacing,
@@ -29,6 +32,9 @@ from rewrite.backend.ops.work import Layouts, Share, lanes_for
 from rewrite.backend.target import Target
 
 _UNROLLED_TAPS = 9
+
+Kind = Literal["max", "sum", "mean", "mean with padding"]
+_KINDS: dict[str, Kind] = {"MaxPool": "max", "SumPool": "sum", "AveragePool": "mean"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Pool:
-    kind: Literal["max", "mean", "mean with padding"]
+    kind: Kind
     type: Type
     windows: tuple[Window, ...]
     channels: Number
@@ -80,12 +86,12 @@ class Pool:
         spans = [window.span(b, frame, at)[:2] for window, at in axes]
         unrolled = self.kind == "max" and all(window.dilation == 1 for window in self.windows)
         unrolled &= math.prod(window.taps for window in self.windows) <= _UNROLLED_TAPS
-        combine = b.maximum if self.kind == "max" else operator.add
+        join = partial(combine, "max" if self.kind == "max" else "add")
 
         def fold(spots: list[Spot], at: list[Index], totals: list[Value]) -> list[Value]:
             if len(at) == len(spans):
                 found = values_at(prologue, moved(spots, pixel[0], *at))
-                return [combine(*pair) for pair in zip(totals, found, strict=True)]
+                return [join(*pair) for pair in zip(totals, found, strict=True)]
             window, (first, end) = self.windows[len(at)], spans[len(at)]
             if unrolled:  # a tap past the edge reads the edge again, which a maximum ignores
                 for tap in range(window.taps):
@@ -97,7 +103,7 @@ class Pool:
 
         def visit(spots: list[Spot], _: object) -> None:
             totals = fold(spots, [], [b.const(self.type.x(self.lanes), self._neutral)] * len(spots))
-            if self.kind != "max":
+            if "mean" in self.kind:
                 counts = (window.count(b, frame, at, self.kind != "mean") for window, at in axes)
                 count = b.convert(reduce(operator.mul, counts), self.type)
                 totals = [total / count for total in totals]
@@ -109,7 +115,7 @@ class Pool:
     def _neutral(self) -> float:
         if self.kind != "max":
             return 0
-        return float(np.finfo(self.type.dtype).min) if self.type.is_float else self.type.limits[0]
+        return -math.inf if self.type.is_float else self.type.limits[0]
 
     def __str__(self) -> str:
         taps = " x ".join(str(window.taps) for window in self.windows)
@@ -124,16 +130,16 @@ def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list
     if node.op == "MaxPool":
         body, node = _before_dequantizing(body, node)
     x, y, planner = node.operand(0), node.output, Planner(body, layouts, target)
-    groups = [(0,), *((axis,) for axis in range(2, x.rank)), (1,)]
-    windows = tuple(_window(planner, node, axis) for axis in range(2, x.rank))
+    axes = node.attrs.get("axes", range(2, x.rank))
+    across = [axis for axis in range(1, x.rank) if axis not in axes]
+    groups = [[0], *([axis] for axis in axes), across]
+    windows = tuple(_window(planner, node, number, axis) for number, axis in enumerate(axes))
     prologue = planner.prologue(x, *groups)
     tail = planner.tail(y, *groups, exact=node.op == "MaxPool")
-    (channels,) = planner.sizes(x, [1])
-    mean: Literal["mean", "mean with padding"]
-    mean = "mean with padding" if node.attrs.get("count_include_pad") else "mean"
+    (channels,) = planner.sizes(x, across)
     recipe = partial(
         Pool,
-        "max" if node.op == "MaxPool" else mean,
+        "mean with padding" if node.attrs.get("count_include_pad") else _KINDS[node.op],
         element_type(x.dtype),
         windows,
         channels,
@@ -142,15 +148,15 @@ def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list
         tail,
     )
     ops = y.size * math.prod(node.attrs["kernel_shape"])
-    return planner.kernel(node.op, y.size // y.shape[1] // y.shape[-1], ops, recipe, ops=ops)
+    return planner.kernel(node.op, extent(y, [0, *axes[:-1]]), ops, recipe, ops=ops)
 
 
-def _window(planner: Planner, node: Node, axis: int) -> Window:
+def _window(planner: Planner, node: Node, number: int, axis: int) -> Window:
     x, y, attrs = node.operand(0), node.output, node.attrs
     taps, stride, dilation = (
-        attrs[name][axis - 2] for name in ("kernel_shape", "strides", "dilations")
+        attrs[name][number] for name in ("kernel_shape", "strides", "dilations")
     )
-    before, after = attrs["pads"][axis - 2 :: x.rank - 2]
+    before, after = attrs["pads"][number :: len(attrs["strides"])]
     last_start = (y.shape[axis] - 1) * stride - before
     if max(before, after) >= taps or last_start >= x.shape[axis] or dilation > x.shape[axis]:
         raise Refusal(f"{node.op} with a window that may hold only padding")

@@ -157,7 +157,7 @@ def result_axes(node: Node, reduced: Sequence[int], kept: Sequence[int]) -> list
 
 def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     x, planner = node.operand(0), Planner(body, layouts, target)
-    type, axes = element_type(x.dtype), _axes(node)
+    type, axes = element_type(x.dtype), reduced_axes(node)
     first, joined, last = _STAGES[node.op]
     if type == BOOL or (type.is_integer and (first or last or joined == "mul")):
         raise Refusal(f"{node.op} of {x.dtype}")
@@ -182,7 +182,7 @@ def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) ->
     return planner.kernel(node.op, units, x.size, recipe, ops=x.size)
 
 
-def _axes(node: Node) -> list[int]:
+def reduced_axes(node: Node) -> list[int]:
     rank = node.operand(0).rank
     if node.op.startswith("Global"):
         return list(range(2, rank))

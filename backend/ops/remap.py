@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-import numpy as np
-
 from rewrite.backend import body as graph
 from rewrite.backend.body import Body, Node, constant_ints
 from rewrite.backend.codegen.addressing import Arguments, Number, resolve
@@ -26,15 +24,13 @@ from rewrite.backend.ops.work import Layouts, Share, lanes_for, unroll_for
 from rewrite.backend.target import Target
 
 _PADS = ("constant", "edge", "reflect", "wrap")
-_TRANSFORMS = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
-_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 
 
 @dataclass(frozen=True)
 class Mapping:
     """One axis. A pad reads from `index + start`, a slice from `index * step + start`."""
 
-    kind: str  # one of _PADS or _TRANSFORMS, or "slice"
+    kind: str  # one of _PADS, "slice", or the coordinate transformation of a resize
     start: Number = 0
     step: Number = 1  # for a resize, the bits of its float32 scale
     rounding: str = ""
@@ -50,14 +46,7 @@ class Mapping:
                 return (size - 1) - b.abs(b.abs(at) - (size - 1))
             case "constant" | "edge":
                 return b.clamp(at, 0, size - 1)
-        x, scale = b.convert(at, F32), b.index(resolve(frame.args, self.step))
-        scale = b.bitcast(b.convert(scale, I32), F32)
-        if self.kind == "align_corners":
-            x = x * b.convert(b.index(size - 1), F32) / b.convert(b.index(results - 1), F32)
-        else:
-            x = x / scale if self.kind == "asymmetric" else (x + 0.5) / scale - 0.5
-        if self.kind in ("align_corners", "pytorch_half_pixel"):
-            x = b.select(b.index(results) > 1, x, 0.0)
+        x = self.position(b, frame, index, size, results)
         below = b.intrinsic("floor", x)
         up = {
             "floor": b.const(BOOL, 0),
@@ -66,6 +55,20 @@ class Mapping:
             "round_prefer_ceil": x - below >= 0.5,
         }[self.rounding]
         return b.clamp(b.convert(below, I64) + b.convert(up, I64), 0, size - 1)
+
+    def position(
+        self, b: Builder, frame: Frame, index: Index, size: Index, results: Index
+    ) -> Value:
+        """Where a resize reads, as a float."""
+        x, scale = b.convert(b.index(index), F32), b.index(resolve(frame.args, self.step))
+        scale = b.bitcast(b.convert(scale, I32), F32)
+        if self.kind == "align_corners":
+            x = x * b.convert(b.index(size - 1), F32) / b.convert(b.index(results - 1), F32)
+        else:
+            x = x / scale if self.kind == "asymmetric" else (x + 0.5) / scale - 0.5
+        if self.kind in ("align_corners", "pytorch_half_pixel"):
+            x = b.select(b.index(results) > 1, x, 0.0)
+        return x
 
 
 @dataclass(frozen=True)
@@ -177,33 +180,17 @@ def _slice(node: Node, arguments: Arguments) -> dict[int, Mapping]:
     return found
 
 
-def _resize(node: Node, arguments: Arguments) -> dict[int, Mapping]:
-    x, y, attrs, given = node.operand(0), node.output, node.attrs, node.input(2)
-    kind, rounding = attrs["coordinate_transformation_mode"], attrs["nearest_mode"]
-    if attrs["mode"] != "nearest" or kind not in _TRANSFORMS or rounding not in _ROUNDINGS:
-        raise Refusal(f"Resize in mode {attrs['mode']} with {kind}")
-    if attrs["keep_aspect_ratio_policy"] != "stretch" or attrs["antialias"]:
-        raise Refusal("Resize that keeps the aspect ratio or is antialiased")
-    sizes = np.array(x.shape, np.float32)
-    scales = np.array(y.shape, np.float32) / sizes
-    if given is not None and given.size:
-        scales[list(attrs.get("axes", range(x.rank)))] = given.constant
-        if (sizes * scales).astype(int).tolist() != list(y.shape):
-            raise Refusal("Resize to a size that depends on how it is rounded")
-    return {
-        axis: Mapping(kind, 0, arguments.number(int(scale.view(np.int32)), True), rounding)
-        for axis, scale in enumerate(scales)
-        if scale != 1 and x.shape != y.shape
-    }
-
-
-_MAPPERS = {"Pad": _pad, "Tile": _tile, "Slice": _slice, "Resize": _resize}
+_MAPPERS = {"Pad": _pad, "Tile": _tile, "Slice": _slice}
 OPS = tuple(_MAPPERS)
 
 
 def lower_remap(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
-    x, y, planner = node.operand(0), node.output, Planner(body, layouts, target)
-    mappings = _MAPPERS[node.op](node, planner.arguments)
+    planner = Planner(body, layouts, target)
+    return remapping(planner, node, _MAPPERS[node.op](node, planner.arguments))
+
+
+def remapping(planner: Planner, node: Node, mappings: dict[int, Mapping]) -> list[Kernel]:
+    x, y = node.operand(0), node.output
     order = planner.order(x)
     groups = [[axis] for axis in order if axis in mappings or x.shape[axis] > 1] or [[]]
     fill = node.input(2) if node.op == "Pad" and node.attrs["mode"] == "constant" else None
@@ -217,7 +204,7 @@ def lower_remap(body: Body, node: Node, layouts: Layouts, target: Target) -> lis
         tuple(mappings.get(group[0]) if group else None for group in groups),
         planner.sizes(x, *groups),
         planner.sizes(y, *groups),
-        lanes_for(target, data, tail),
+        lanes_for(planner.target, data, tail),
         data,
         planner.prologue(fill, ()) if fill else None,
         tail,

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -32,7 +34,11 @@ def quantized(call):
 
 @every_isa
 @few
-@given(shape=shapes, rng=seeds, op=st.sampled_from(["Softmax", "LogSoftmax", "LpNormalization"]))
+@given(
+    shape=shapes,
+    rng=seeds,
+    op=st.sampled_from(["Softmax", "LogSoftmax", "LpNormalization", "Hardmax"]),
+)
 def test_softmax(isa, shape, rng, op):
     feeds = {"x": 10 * sample(rng, shape), "m": sample(rng, shape[-1:])}
     text = f"a = Add(x, m) s = {op}<axis={rng.integers(len(shape))}>(a) y = Mul(s, m)"
@@ -74,7 +80,9 @@ def test_instance_and_batch_normalization(isa):
 @given(
     shape=shapes,
     rng=seeds,
-    op=st.sampled_from(["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSum"]),
+    op=st.sampled_from(
+        ["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
+    ),
 )
 def test_reductions(isa, shape, rng, op):
     axes = np.flatnonzero(rng.random(len(shape)) < 0.5)
@@ -89,6 +97,42 @@ def test_reductions_of_other_types(isa, op, dtype):
     x = np.random.default_rng(0).integers(1, 4, (5, 19)).astype(dtype)
     for axis in (0, 1):
         check(f"y = Reduce{op}(x, a)", {"x": x}, {"a": [axis]}, isa=isa)
+
+
+@every_isa
+@pytest.mark.parametrize("op", ["Sum", "Mean", "Prod", "L2"])
+def test_reductions_of_int32_saturate(isa, op):
+    values = np.int32([-(2**31), 2**31 - 1, 0, 1, -7, 50_000])
+    x = np.stack(np.meshgrid(values, values), -1)
+    check(f"y = Reduce{op}(x, a)", {"x": x}, {"a": [2]}, isa=isa)
+
+
+@every_isa
+@pytest.mark.parametrize("op", ["Max", "Min"])
+def test_any_and_all(isa, op):
+    x = sample(np.random.default_rng(0), (19, 3), bool)
+    check(f"y = Reduce{op}<keepdims=0>(x, a)", {"x": x}, {"a": [1]}, isa=isa)
+
+
+@every_isa
+@pytest.mark.parametrize("keep", [0, 1])
+def test_log_sum_exp_does_not_overflow(isa, keep):
+    x = np.float32([[1e4, 1e4], [-1e4, -np.inf], [-np.inf] * 2, [np.inf, 1], [1, np.nan]])
+    model = model_of(f"y = ReduceLogSumExp<keepdims={keep}>(x, a)", {"x": x}, {"a": [1]})
+    (found,) = run_body(model, {"x": x}, ops.lower, isa=isa, guard=True)
+    np.testing.assert_allclose(found.ravel(), [1e4 + np.log(2), -1e4, -np.inf, np.inf, np.nan])
+
+
+@every_isa
+@pytest.mark.parametrize(
+    "call", ["MaxPool<kernel_shape=[1, 3]>(x)", "GlobalMaxPool(x)", "ReduceMax(x, a)"]
+)
+def test_a_maximum_passes_on_nan_wherever_it_is(isa, call):
+    """ONNX Runtime's answer depends on the place and the window, so numpy is the judge."""
+    x = np.float32([*product([np.nan, np.inf, -np.inf, 1], repeat=3)])[None, :, None]
+    model = model_of(f"y = {call}", {"x": x}, {"a": [3]})
+    (found,) = run_body(model, {"x": x}, ops.lower, isa=isa)
+    np.testing.assert_array_equal(found, x.max(3, keepdims=True))
 
 
 @pytest.mark.parametrize("shape", [(1, 3_000_001), (300_001, 3)])
@@ -112,7 +156,9 @@ def test_scans(isa, shape, rng, op):
 
 @every_isa
 @settings(max_examples=12)
-@given(rng=seeds, channels=widths, rank=st.integers(1, 3), op=st.sampled_from(["Max", "Average"]))
+@given(
+    rng=seeds, channels=widths, rank=st.integers(1, 3), op=st.sampled_from(["Max", "Average", "Lp"])
+)
 def test_pooling(isa, rng, channels, rank, op):
     taps, strides, dilations = (rng.integers(1, top, rank) for top in (5, 4, rng.choice([2, 3])))
     pads = rng.integers(0, np.tile(taps, 2))
@@ -122,6 +168,7 @@ def test_pooling(isa, rng, channels, rank, op):
         f"kernel_shape={taps.tolist()}, strides={strides.tolist()}, pads={pads.tolist()}, "
         f"dilations={dilations.tolist()}, ceil_mode={rng.integers(2)}"
     ) + f", count_include_pad={rng.integers(2)}" * (op == "Average")
+    attributes += f", p={rng.integers(1, 4)}" * (op == "Lp")
     check(f"p = {op}Pool<{attributes}>(x) y = Abs(p)", feeds, **anyhow(rng, feeds, isa), **CLOSE)
 
 
@@ -139,6 +186,33 @@ def test_pooling(isa, rng, channels, rank, op):
 def test_quantized_anchors(isa, call, scale, steps):
     feeds = {"q": sample(np.random.default_rng(0), (1, 70, 7, 7), "uint8")}
     check(quantized(call), feeds, grid("x", scale, 99) | grid("y", 0.1, 99), isa=isa, atol=steps)
+
+
+@every_isa
+@settings(max_examples=5)
+@given(
+    rng=seeds,
+    channels=widths,
+    call=st.sampled_from(["LRN<size=5, alpha=0.3>", "LRN<size=3, beta=0.4>", "GlobalLpPool"]),
+)
+def test_norms_of_neighbours(isa, rng, channels, call):
+    feeds = {"x": sample(rng, (2, channels, *rng.integers(1, 7, 2)))}
+    text = f"a = Neg(x) r = {call}(a) y = Abs(r)"
+    check(text, feeds, opset=21, **anyhow(rng, feeds, isa), **CLOSE)
+
+
+@every_isa
+@settings(max_examples=6)
+@given(
+    rng=seeds,
+    channels=widths,
+    op=st.sampled_from(["SpaceToDepth<", "DepthToSpace<", 'DepthToSpace<mode="CRD", ']),
+)
+def test_moving_blocks(isa, rng, channels, op):
+    side, rows, columns = rng.integers(1, [4, 5, 20])
+    spread = np.array([1, 1, side, side] if op[0] == "S" else [1, side * side, 1, 1])
+    feeds = {"x": sample(rng, spread * [2, channels, rows, columns])}
+    check(f"y = {op}blocksize={side}>(x)", feeds, **anyhow(rng, feeds, isa))
 
 
 def test_max_pooling_on_one_grid_stays_in_bytes():
@@ -196,7 +270,7 @@ def test_gathering(isa, shape, rng, op):
     check(text, feeds, grid("", 0.1, 3, "i1"), **anyhow(rng, feeds, isa))
 
 
-@pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])
+@pytest.mark.parametrize("index", [5, -6, 2**63 - 1, -(2**63)])
 def test_an_index_out_of_range_is_reported(index):
     feeds = {"i": np.int64([0, index])}
     model = model_of("y = Gather(x, i)", feeds, {"x": np.zeros((5, 3), "f4")})
@@ -232,14 +306,16 @@ def test_tiles_and_reversing_slices(isa, shape, rng):
     rng=seeds,
     transform=st.sampled_from(["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]),
     rounding=st.sampled_from(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
+    mode=st.sampled_from(["nearest", "linear"]),
 )
-def test_nearest_resize(isa, rng, transform, rounding):
+def test_resize(isa, rng, transform, rounding, mode):
     feeds = {"x": sample(rng, (2, 19, *rng.integers(2, 12, 2)))}
     constants = {"s": np.float32([1, 1, *rng.choice([0.5, 1, 1.5, 2, 3], 2)])}
     constants["n"] = np.int64([2, 19, *rng.integers(1, 20, 2)])
     attributes = f'coordinate_transformation_mode="{transform}", nearest_mode="{rounding}"'
+    attributes += f', mode="{mode}"'
     text = f"y = Resize<{attributes}>(x, {rng.choice([', s', ', , n'])})"
-    check(text, feeds, constants, **anyhow(rng, feeds, isa))
+    check(text, feeds, constants, **anyhow(rng, feeds, isa), **(CLOSE if mode == "linear" else {}))
 
 
 @every_isa

@@ -56,6 +56,7 @@ def test_float_pairs(isa):
     names = "Add Sub Mul Div Max Min Less LessOrEqual Greater GreaterOrEqual Equal Mod<fmod=1> Mean"
     check(**together([f"{name}(x, z)" for name in names.split()]), feeds={"x": x, "z": z}, isa=isa)
     check(**together(["Pow(x, z)", "PRelu(x, z)"]), feeds={"x": x, "z": z}, isa=isa, rtol=1e-6)
+    check("y = Pow(x, half)", {"x": FLOATS}, {"half": np.float32(0.5)}, isa=isa, rtol=1e-6)
 
 
 @every_isa
