@@ -74,6 +74,14 @@ rules:
     fuse: MatMulTail
     equivalence: rounding
 
+  - name: fuse-weighted-sum
+    doc: A quantized softmax with the product that reads it, whose sums it bounds at any length.
+    match: |
+      weights = QuantizeLinear(Softmax(operand, **_), _, _?, **_)
+      tail((m = MatMul(DequantizeLinear(weights, _, _?, **_), DequantizeLinear(_, _, _?, **_))))
+    fuse: MatMulTail
+    equivalence: rounding
+
   - name: fuse-normalise
     doc: A softmax or a layer or RMS norm, with the elementwise work before and after it.
     match: tail((n = Normalise(link, operand?, operand?, **_)))

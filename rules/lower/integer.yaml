@@ -41,6 +41,18 @@ rules:
     rewrite: Mul(Cast(MatMulInteger(a, b, reshape(default(za, 0), []), max(zero)), to=float), scale)
     equivalence: rounding
 
+  - name: lower-weighted-sum
+    doc: A quantized softmax has at most 2 / scale steps in a row, so its product fits at any length.
+    match: |
+      a = QuantizeLinear(Softmax(x, axis=axis), const float[] sa, const any[] za, **_)
+      MatMul(per_tensor(a, sa, za), DequantizeLinear(byte(b), const float[] sb, const any[] zb, axis=_))
+    where:
+      - axis == -1 or axis == rank(x) - 1
+      - sa >= 1e-6
+      - dtype(a) == uint8 or dtype(b) == int8  # ONNX Runtime has no int8 x uint8 product
+    rewrite: Mul(Cast(MatMulInteger(a, b, za, zb), to=float), sa * sb)
+    equivalence: rounding
+
   - name: lower-gemm
     doc: A Gemm of dequantized operands is an integer product; alpha scales it but not the bias.
     match: |
