@@ -73,7 +73,8 @@ def _contraction_kernels(
             before.append(packer)
             kernel = dense_kernel(found, plan, weights, tail, target)
     features = frozenset(plan.match.intrinsic.requires) - target.features
-    return [*before, replace(kernel, ops=found.ops, integer=found.is_integer, features=features)]
+    kernel = replace(kernel, ops=found.ops, integer=found.is_integer)
+    return [*before, replace(kernel, features=features, hoisted=True)]
 
 
 def _sparing(value: Value, arg: Arg) -> Arg:

@@ -67,6 +67,9 @@ class Intrinsic:
     emit: Step
     span: Span = field(repr=False, compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def lane_loop(self) -> str:
         return self.accumulator.loops[0]

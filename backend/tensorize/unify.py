@@ -147,11 +147,11 @@ def _lane_loops(intrinsic: Intrinsic, nest: Nest, lanewise: bool) -> tuple[list[
 
 def _depth_loop(intrinsic: Intrinsic, nest: Nest, interleaved: bool) -> Loop | Mismatch:
     """Broadcast data is read in place, so its products must be neighbours in memory."""
-    if interleaved:  # whole rows are interleaved, so it is the outermost, which steps over them
-        return nest.summed[0]
     loop = min(reversed(nest.summed), key=lambda loop: nest.data.strides[loop.name])
     depth, stride = intrinsic.depth, nest.data.strides[loop.name]
-    if depth > 1 and loop.extent > 1 and stride != 1:
+    if interleaved:  # whole rows are interleaved, so it is the outermost, which steps over them
+        loop = nest.summed[0]
+    elif depth > 1 and loop.extent > 1 and stride != 1:
         return Mismatch(
             f"it sums {depth} neighbouring elements, but '{loop.name}' steps over {stride} of "
             f"{nest.data.label}; a stride of 1 would fit"

@@ -120,6 +120,7 @@ UNSIGNED_WORDS = PORTABLE | {"operands": "int32[4] acc, uint16[4, 2] a, uint16[4
             {"dtype": np.float32, "channels": 7},
             "'input channel' has 7 steps.*a multiple of 2 would fit",
         ),
+        (declare(**FLOAT_PAIRS), {"dtype": np.float32, "group": 24}, "'row tap' has 3 steps"),
     ],
 )
 def test_a_misfit_is_explained(intrinsic, options, reason):
