@@ -62,7 +62,8 @@ class Sketch:
         self.nodes = 0
         named = {n + step for n in sizes for step in (-1, 0, 1)} - {0, -1}
         self.most_elements = max(2048, 8 * max(named, default=0))
-        self._sizes = {n: (1.5 if n <= 64 else 0.4) / len(named) for n in sorted(named)} | _SIZES
+        weights = {n: 1.5 if n <= 64 else 0.4 if n <= 5000 else 0.03 for n in sorted(named)}
+        self._sizes = {n: weight / len(named) for n, weight in weights.items()} | _SIZES
         if style.square:
             self._sizes[choices.random.choice([2, 2, 3])] = 40.0
         if style.empty:

@@ -1,0 +1,2 @@
+# Mutants that the fuzzer passes and should: for each rule, the change and why no result differs.
+{}
