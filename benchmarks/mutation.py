@@ -1,6 +1,6 @@
 """Does the fuzzer refute slips in the built-in rules?
 
-Usage: python -m benchmarks.mutation [--sample N] [--seed N] [--rule REGEX] [--jobs N]
+Usage: python -m benchmarks.mutation [--sample N] [--seed N] [--rule REGEX] [--kind K] [--jobs N]
 
 `--sample 0` takes every mutant. One that passes counts as missed, unless harmless_mutants.yaml
 says why it changes no result. Exits 1 if under 95% are refuted, or a "harmless" one is.
@@ -36,10 +36,11 @@ def is_harmless(mutant):
     return mutant.change in HARMLESS.get(mutant.original.name, {})
 
 
-def chosen(pattern, sample, seed):
+def chosen(pattern, kind, sample, seed):
     """Mutants that load, each with its rule."""
     rules = load_rules(["fold", "fuse", "lower"]).rules
     everything = [m for rule in rules if re.search(pattern, rule.name) for m in mutants(rule)]
+    everything = [mutant for mutant in everything if kind in (None, mutant.kind)]
     # A mutant's place depends on its own text, so a new rule leaves most of a sample as it was.
     everything.sort(key=lambda m: Random(f"{seed} {m.original.name} {m.change}").random())
     loaded = ((mutant, rule) for mutant in everything if (rule := mutant.load()))
@@ -51,9 +52,10 @@ def main():
     parser.add_argument("--sample", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rule", default="")
+    parser.add_argument("--kind", choices=KINDS)
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
-    pairs = chosen(options.rule, options.sample, options.seed)
+    pairs = chosen(options.rule, options.kind, options.sample, options.seed)
     tasks = [Task(rule, seed=options.seed, shrinks=False) for _, rule in pairs]
     counts, wrongly_excused = Counter(), False
     for (mutant, _), report in zip(pairs, fuzz_rules(tasks, options.jobs), strict=True):
