@@ -44,7 +44,7 @@ rules:
   - name: where-joined-sizes
     doc: Join the sizes that a Where would choose, as when PyTorch replaces each -1 of a shape by 1.
     match: Where(const any[N] c, const int64[N] chosen, joined = Concat(*parts, axis=0))
-    where: shape(joined) == [N] and readers(joined) == 1
+    where: shape(joined) == [N] and N > 0 and readers(joined) == 1
     let:
       entries: "[x if len(x) == 1 else x[i:i + 1] for x in parts for i in range(len(x))]"
     rewrite: Concat(*[chosen[i:i + 1] if c[i] else entries[i] for i in range(N)], axis=0)

@@ -1,4 +1,5 @@
 # The standard ops compute their statistics in single precision, so doubles are left alone.
+# ONNX Runtime refuses to normalise no elements.
 version: 1
 ops:
   Norm: [LayerNormalization, RMSNormalization]
@@ -18,7 +19,7 @@ rules:
       last: range(rank(x) - len(axes), rank(x))
     where:
       - len(axes) > 0 and sorted(axes % rank(x)) == last and sorted(again % rank(x)) == last
-      - size(eps) == 1 and eps >= 0
+      - size(eps) == 1 and eps >= 0 and prod(shape(x)[-len(axes):]) > 0
       - shape(y) == shape(x)
     rewrite: LayerNormalization(x, expand(1, shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(eps))
     equivalence: rounding
@@ -31,7 +32,7 @@ rules:
       k = Mul(inverse_root(Add(variance, const any[] eps)), any[N] gamma)
       y = Add(Mul(x, k), Sub(any[N] beta, Mul(mean, k)))
     where:
-      - int(axes) in [-1, rank(x) - 1] and eps >= 0
+      - int(axes) in [-1, rank(x) - 1] and eps >= 0 and N > 0
       - shape(y) == shape(x)
     rewrite: LayerNormalization(x, gamma, beta, epsilon=float(eps))
     equivalence: rounding
@@ -41,7 +42,7 @@ rules:
     match: y = over_root(single(x), Add(ReduceMean(square(x), const axes), const eps))
     where:
       - len(axes) > 0 and sorted(axes % rank(x)) == range(rank(x) - len(axes), rank(x))
-      - size(eps) == 1 and eps >= 0
+      - size(eps) == 1 and eps >= 0 and prod(shape(x)[-len(axes):]) > 0
       - shape(y) == shape(x)
     rewrite: RMSNormalization(x, expand(1, shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(eps))
     equivalence: rounding

@@ -99,7 +99,8 @@ rules:
     where:
       - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
       - counts or not any(q)
-      - all(total < window + window)  # runtimes refuse a window of nothing but padding
+      # Runtimes refuse an empty image, and a window of nothing but padding.
+      - prod(shape(x)[2:]) > 0 and all(total < window + window)
     rewrite: AveragePool(x, kernel_shape=window, strides=s, pads=total, count_include_pad=1)
     equivalence: rounding
 
@@ -115,7 +116,7 @@ rules:
     where:
       - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
       - default(value, 0) <= (0 if present(rectified) else lowest(dtype(x)))
-      - all(total < window + window)
+      - prod(shape(x)[2:]) > 0 and all(total < window + window)
     rewrite: MaxPool(x, kernel_shape=window, strides=s, pads=total)
     equivalence: rounding
 

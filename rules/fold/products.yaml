@@ -7,7 +7,9 @@ patterns:
 rules:
   - name: matmul-to-gemm
     doc: Turn a matrix times constant weights, plus a constant, into a Gemm.
-    match: y = shifted(product = MatMul(floating[_, _] x, const any[_, _] w), const c)
+    match: |
+      product = MatMul(floating[_, _] x, const any[_, _] w)
+      y = shifted(product, const c)
     where: fits(c, product)
     rewrite: Gemm(x, w, c if op(y) == "Add" else -c)
     equivalence: rounding
@@ -135,6 +137,7 @@ rules:
     equivalence: rounding
 
   # A spelt-out GELU or normalisation ends in a scale or a shift, which runtimes look for.
+  # A Cast that is yet to be removed may hide it.
   - name: scale-product
     doc: Fold a scale of the input's columns into the weights of the MatMul or Gemm after it.
     match: |
@@ -146,7 +149,7 @@ rules:
     where:
       - fits(c, [1] * (rank(c) - 1) + [shape(w)[axis]]) and fits(c, x)
       - readers(s) == 1 and readers(w) == 1
-      - op(x) not in ["Mul", "Div"]
+      - op(x) not in ["Mul", "Div", "Cast"]
       - not underflows(w, weights)
     rewrite: MatMul(x, weights) if op(y) == "MatMul" else Gemm(x, weights, b, transB=flipped, **attrs)
     equivalence: rounding
@@ -160,7 +163,7 @@ rules:
     where:
       - fits(c, [1] * (rank(c) - 1) + [K]) and fits(c, x)
       - present(b) or rank(x) == 2
-      - readers(s) == 1 and not any(op(each) == "Div" for each in inputs(x))
+      - readers(s) == 1 and not any(op(each) in ["Div", "Cast"] for each in inputs(x))
     let:
       shift: expand(reshape(c if op(s) == "Add" else -c, [-1]), [K])
     rewrite: Add(MatMul(x, w), default(b, 0) + shift @ w)
@@ -173,7 +176,7 @@ rules:
       Gemm(s, const w, const b?, alpha=alpha, beta=weight, transB=flipped)
     where:
       - fits(c, [1, K])
-      - readers(s) == 1 and not any(op(each) == "Div" for each in inputs(x))
+      - readers(s) == 1 and not any(op(each) in ["Div", "Cast"] for each in inputs(x))
     let:
       shift: expand(reshape(c if op(s) == "Add" else -c, [-1]), [K])
       bias: default(b, 0) * weight + (w @ shift if flipped else shift @ w) * alpha
