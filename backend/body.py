@@ -111,7 +111,7 @@ class Body:
         """Ops, attributes, dtypes and wiring, for a kernel's key. No shapes, no contents."""
         numbers = {value: n for n, value in enumerate((*self.operands, *self._producers))}
         return (
-            tuple((value.dtype.name, value.constant is None) for value in numbers),
+            tuple((value.dtype.str, value.constant is None) for value in numbers),
             tuple(
                 (
                     node.op,

@@ -12,6 +12,7 @@ from rewrite.backend.runtime.memory import aligned, allocate, window
 
 _SMALLEST_SLAB = 64 << 10
 _LARGEST_SLAB = 256 << 20
+_ALREADY = object()
 
 
 class Constants:
@@ -28,7 +29,9 @@ class Constants:
         return Constants, (self._expected_bytes,)
 
     def packed(self, recipe: Packed) -> Array:
-        key = recipe.key, *map(_token, recipe.sources)
+        if recipe.key is _ALREADY:
+            return recipe.make()
+        key = recipe.key, *map(token_of, recipe.sources)
         block = self._blocks.get(key)
         if block is None:
             array = np.asarray(recipe.make())
@@ -39,7 +42,7 @@ class Constants:
 
     def laid_out(self, value: Value, layout: Layout) -> Array:
         """A constant as it is, for a kernel that reads it like any other tensor."""
-        key = layout, _token(value)
+        key = layout, token_of(value)
         block = self._blocks.get(key)
         if block is None:
             size = layout.span * value.dtype.itemsize
@@ -54,7 +57,12 @@ class Constants:
         return block
 
 
-def _token(value: Value) -> Hashable:
+def already_packed(block: Array) -> Packed:
+    """The recipe for a block that `Constants.packed` has returned before."""
+    return Packed(_ALREADY, (), lambda: block)
+
+
+def token_of(value: Value) -> Hashable:
     """Stands for a constant without keeping its contents alive."""
     token: Hashable = value.facts.setdefault(Constants, object())
     return token

@@ -12,6 +12,7 @@ from rewrite.backend.runtime.host import HostRun
 from rewrite.backend.runtime.memory import aligned
 from rewrite.backend.runtime.plan import Dispatch, Plan, Step
 from rewrite.backend.runtime.planner import Planner
+from rewrite.backend.runtime.precedents import Precedents, Twins
 from rewrite.backend.runtime.program import Program, Slot
 from rewrite.backend.runtime.schedule import Schedule
 from rewrite.backend.runtime.shelf import Shelf
@@ -21,7 +22,8 @@ from rewrite.backend.runtime.workspace import Workspace, new_times, step_seconds
 from rewrite.backend.target import Target
 from rewrite.engine.graph.walk import collector_paused
 
-MAX_PLANS = 64  # for each place in the program at which one starts
+# For each place in the program at which plans start. A launch takes about a kilobyte.
+MAX_PLANS, MAX_LAUNCHES = 1024, 60_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Executor:
         self._sides = choose_sides(program.operations)
         self._plans: defaultdict[int, _Plans] = defaultdict(_Plans)
         self._host_runs: dict[tuple[int, bool], tuple[int, HostRun, tuple[Step, ...]]] = {}
+        self._precedents: Precedents = {}
         self._idle: list[Workspace] = []
         read = {slot for operation in program.operations for slot in operation.reads}
         weights = (slot.constant for slot in read if slot.constant)
@@ -140,7 +143,8 @@ class Executor:
     def _plan(self, start: int, values: Mapping[Slot, Any], final: bool = False) -> Plan:
         trace = Trace(self.program, self._sides, start, values)
         schedule = Schedule(trace, self._constants, self.target, self._inspect)
-        planner = Planner(trace, schedule, self.target)
+        twins = Twins(self._precedents, self._constants, self.target)
+        planner = Planner(trace, schedule, twins, self.target)
         released = start
         for reached in planner.advance():
             self._release(released, reached, final)
@@ -159,7 +163,7 @@ class Executor:
                 (*{*plans.measured, *trace.measured},), (*{*plans.peeked, *trace.peeked},)
             )
         plans.by_key[plans.key(values)] = plan
-        if len(plans.by_key) > MAX_PLANS:
+        if len(plans.by_key) > max(2, min(MAX_PLANS, MAX_LAUNCHES // (len(plan.kernels) + 1))):
             plans.by_key.popitem(last=False)
         self._plans[start] = plans
         return plan

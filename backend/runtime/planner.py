@@ -2,12 +2,13 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rewrite.backend import contraction, ops
 from rewrite.backend.body import Body, Node, Value
-from rewrite.backend.kernel import GROUP_WINDOW, Kernel, Unsupported
+from rewrite.backend.kernel import GROUP_WINDOW, Unsupported
 from rewrite.backend.layout import Layout
+from rewrite.backend.runtime.precedents import Lowered, Twins
 from rewrite.backend.runtime.schedule import Calls, Schedule
 from rewrite.backend.runtime.tracing import Trace, Traced
 from rewrite.backend.runtime.views import is_view
@@ -16,16 +17,14 @@ from rewrite.backend.target import Target
 _EVERY_PREFIX_BELOW = 32  # nodes; longer bodies are halved
 
 
-def lower(
-    body: Body, layout: Callable[[Value], Layout], target: Target
-) -> Sequence[Kernel] | Unsupported:
-    layouts = {value: layout(value) for value in body.inputs}
+def lower(body: Body, layouts: Mapping[Value, Layout], target: Target) -> Lowered:
     kernels = contraction.lower(body, layouts, target)
     return ops.lower(body, layouts, target) if isinstance(kernels, Unsupported) else kernels
 
 
 class Planner:
-    def __init__(self, trace: Trace, schedule: Schedule, target: Target) -> None:
+    def __init__(self, trace: Trace, schedule: Schedule, twins: Twins, target: Target) -> None:
+        self._twins = twins
         self._trace, self._schedule, self._target = trace, schedule, target
         self.end = trace.start
 
@@ -87,7 +86,7 @@ class Planner:
         ordered = []
         for node in nodes:
             if node.op == "DequantizeLinear" and not any(map(body.producer, node.inputs)):
-                alone = lower(body.part([node]), self._schedule.layout, self._target)
+                alone = self._lower(body.part([node]))
                 if not isinstance(alone, Unsupported):
                     waiting[node.output] = node
                     continue
@@ -105,8 +104,12 @@ class Planner:
                 rest.append(node)
         return rest
 
+    def _lower(self, body: Body) -> Lowered:
+        layouts = {value: self._schedule.layout(value) for value in body.inputs}
+        return self._twins.lower(body, layouts, lambda: lower(body, layouts, self._target))
+
     def _offer(self, body: Body, calls: Calls) -> bool:
-        kernels = lower(body, self._schedule.layout, self._target)
+        kernels = self._lower(body)
         if isinstance(kernels, Unsupported):
             return False
         self._schedule.add_body(body, kernels, calls)

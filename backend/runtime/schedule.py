@@ -128,7 +128,7 @@ class Schedule:
         places = [(n, slot) for n, slot in enumerate(slots) if isinstance(slot, Place)]
         pointers: dict[Buffer, list[int]] = {buffer: [] for buffer in self._buffers}
         bases = np.full(len(slots), NUMBER)
-        constants = []
+        constants: list[Array] = []
         for index, place in places:
             if isinstance(place.memory, Buffer):
                 pointers[place.memory].append(index)

@@ -126,29 +126,27 @@ def _explicit_window(op: str, attrs: dict[str, Any], sizes: Shape) -> dict[str, 
 
 def _consistent(op: str, attrs: Mapping[str, Any], shapes: Sequence[Shape | None]) -> bool:
     """The demands on operands that ONNX's own inference does not check."""
-    x, *rest = [*shapes, None, None, None]
-    x = x or ()
-    match op, rest:
-        case (("Conv" | "ConvInteger"), [tuple(w), bias, *_]):
+    first, *rest = [*shapes, None, None, None]
+    x, w, bias = first or (), rest[0] or (), rest[1]
+    match op:
+        case "Conv" | "ConvInteger":
             group = attrs["group"]
             fits = group > 0 and x[1] == w[1] * group and w[0] % group == 0
             return fits and (op != "Conv" or bias in (None, w[:1]))
-        case "ConvTranspose", [tuple(w), bias, *_]:
+        case "ConvTranspose":
             return x[1] == w[0] and bias in (None, (w[1] * attrs["group"],))
-        case "Gemm", [tuple(b), c, *_] if len(x) == len(b) == 2:
-            (m, k), (depth, n) = (
-                x[:: -1 if attrs["transA"] else 1],
-                b[:: -1 if attrs["transB"] else 1],
-            )
-            return k == depth and _stretches(c, (m, n))
-        case (("LayerNormalization" | "RMSNormalization" | "PRelu"), _):
+        case "Gemm" if len(x) == len(w) == 2:
+            m, k = x[::-1] if attrs["transA"] else x
+            depth, n = w[::-1] if attrs["transB"] else w
+            return k == depth and _stretches(bias, (m, n))
+        case "LayerNormalization" | "RMSNormalization" | "PRelu":
             return all(_stretches(shape, x) for shape in rest)
-        case (("BatchNormalization" | "InstanceNormalization" | "GroupNormalization"), _):
+        case "BatchNormalization" | "InstanceNormalization" | "GroupNormalization":
             return all(shape in (None, x[1:2]) for shape in rest)
-        case (("QuantizeLinear" | "DequantizeLinear"), _) if not attrs["block_size"]:
+        case "QuantizeLinear" | "DequantizeLinear" if not attrs["block_size"]:
             along = x[attrs["axis"] : attrs["axis"] + 1]
             return all(shape in (None, (), (1,), along) for shape in rest)
-        case "Clip", _:
+        case "Clip":
             return all(shape in (None, (), (1,)) for shape in rest)
     return True
 

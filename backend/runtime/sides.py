@@ -79,4 +79,5 @@ def next_cut(operations: Sequence[Operation], start: int, end: int) -> int:
 
 def _is_portable(kind: ir.TypeProtocol | None) -> bool:
     """Values such as bfloat16 and int4 have no numpy form, so they stay within one host run."""
-    return kind is None or kind.dtype in _PORTABLE or is_native_type(ir.TensorType(kind.dtype))
+    dtype = None if kind is None else kind.dtype
+    return dtype is None or dtype in _PORTABLE or is_native_type(ir.TensorType(dtype))

@@ -117,14 +117,14 @@ def test_a_body_with_two_anchors_and_a_host_op_is_split():
         <domain: "rewrite", opset_import: ["" : 18]>
         Block (x, w) => (y, b) {
             a = Abs(x)  b = MatMul(a, w)  t = Transpose(b)  u = Transpose(t)  c = MatMul(u, w)
-            d = Hardmax(c)  y = Add(d, b)
+            d = Einsum<equation = "ij->ij">(c)  y = Add(d, b)
         }""",
         w=floats(8, 8),
     )
     steps = [step.dispatch for step in as_written(model, {"x": floats(3, 8)}).steps]
     assert [step.device for step in steps] == ["native", "host", "native"]
     assert steps[0].kinds.count("matmul") == 2
-    assert steps[1].kinds == ("Hardmax",)
+    assert steps[1].kinds == ("Einsum",)
 
 
 def test_a_residual_that_is_still_needed_is_not_overwritten():
