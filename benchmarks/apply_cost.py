@@ -1,10 +1,11 @@
 """Time and memory of whole `rewrite apply` processes, beside onnxscript's and ONNX Runtime's.
 
-Usage: python benchmarks/apply_cost.py [--onnxscript PYTHON] [--only models|chain|rules|huge]...
+Usage: python -m benchmarks.apply_cost [--only models|rules|chain|huge]... [--onnxscript PYTHON]
 
 The models are those of make_models.py. `--onnxscript` names an interpreter that has that package.
-`huge`, a round trip of 2.5 GB of external data, runs only if it is named. This process imports
-nothing heavy, because a child's peak memory starts at its parent's.
+`chain`, and `huge`, a round trip of 2.5 GB of external data, run only if they are named. A first
+run starts with an empty cache of rules. This process imports nothing heavy, because a child's peak
+memory starts at its parent's.
 """
 
 import argparse
@@ -91,6 +92,10 @@ def apply(model: Path, out: Path, *options: str | Path) -> Command:
     return [*REWRITE, "apply", model, "-o", out, *options]
 
 
+def first_run(command: Command, folder: Path) -> Command:
+    return ["env", f"REWRITE_CACHE={tempfile.mkdtemp(dir=folder)}", *command]
+
+
 def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -106,13 +111,18 @@ def show(cost: Cost) -> str:
 
 
 def against_onnxscript(folder: Path, python: str, rounds: int) -> None:
-    header("model", "rewrite", "onnxscript", "time ratio", "memory ratio")
+    header("model", "rewrite", "onnxscript", "time ratio", "memory ratio", "time ratio, first run")
     for name in ("resnet50", "minilm", "vit"):
         model, out = MODELS / f"{name}.onnx", folder / "out.onnx"
         peer = [python, "-c", ONNXSCRIPT, model, folder / "peer.onnx"]
         ours, theirs = race({"ours": apply(model, out), "peer": peer}, rounds).values()
         measure([*REWRITE, "verify", model, out, "--input", model.with_suffix(".npz")])
-        ratios = ours.seconds / theirs.seconds, ours.megabytes / theirs.megabytes
+        first = measure(first_run(apply(model, out), folder))
+        ratios = (
+            ours.seconds / theirs.seconds,
+            ours.megabytes / theirs.megabytes,
+            first.seconds / theirs.seconds,
+        )
         row(name, show(ours), show(theirs), *(f"{ratio:.2f}" for ratio in ratios))
 
 
@@ -157,14 +167,16 @@ def idle_rules(count: int) -> str:
 
 
 def unmatched_rules(folder: Path, rounds: int) -> None:
-    header("model", "fold", "fold and 1,000 rules that don't match", "time ratio")
+    header("model", "fold", "and 1,000 rules that don't match", "time ratio", "added, first run")
     rules, out, other = folder / "idle.yaml", folder / "out.onnx", folder / "other.onnx"
     rules.write_text(idle_rules(1000))
-    for model in (MODELS / "resnet50.onnx", MODELS / "minilm.onnx", chain(folder, 10_000)):
+    for model in (MODELS / "resnet50.onnx", chain(folder, 10_000)):
         more = apply(model, other, "-r", "fold", "-r", rules)
         plain, loaded = race({"plain": apply(model, out), "more": more}, rounds).values()
         measure(["cmp", out, other])
-        row(model.stem, show(plain), show(loaded), f"{loaded.seconds / plain.seconds:.2f}")
+        first = [measure(first_run(each, folder)).seconds for each in (apply(model, out), more)]
+        ratio = loaded.seconds / plain.seconds
+        row(model.stem, show(plain), show(loaded), f"{ratio:.2f}", f"{first[1] - first[0]:.2f} s")
 
 
 def huge(folder: Path) -> None:
@@ -183,10 +195,10 @@ def huge(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--onnxscript", default=sys.executable, metavar="PYTHON")
-    parser.add_argument("--only", action="append", choices=["models", "chain", "rules", "huge"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", action="append", choices=["models", "rules", "chain", "huge"])
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
-    parts = options.only or ["models", "chain", "rules"]
+    parts = options.only or ["models", "rules"]
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     for package in ("api", "cli", "engine", "grammar"):  # as an installed package would be
         compileall.compile_dir(HERE.parent / package, quiet=1)

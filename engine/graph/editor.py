@@ -13,9 +13,11 @@ from rewrite.engine.graph.names import defined_values
 from rewrite.engine.graph.schemas import InvalidNode, Purity
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.surgery import Surgeon
-from rewrite.engine.graph.walk import ANNOTATION, collector_paused, is_used
+from rewrite.engine.graph.walk import ANNOTATION, collector_paused, is_used, move_input
 
 __all__ = ["MECHANISMS", "Editor", "InvalidNode"]
+
+WIDE = 32  # inputs
 
 FOLDING, DEAD_CODE, MERGING = MECHANISMS = (
     "constant-folding",
@@ -36,6 +38,7 @@ class Editor(Surgeon):
         self._is_pure = Purity(model)
         self._rounded: list[ir.Value] = []
         self._started = False
+        self._waiting: list[ir.Node] = []  # wide nodes that are queued
         # A quantization annotation names the initializers that hold its scale and zero point.
         self._annotated = {
             name
@@ -45,16 +48,18 @@ class Editor(Surgeon):
             for name in value.meta.get(ANNOTATION, {}).values()
         }
 
-    def tidy(self) -> list[ir.Node]:
+    def tidy(self, more_to_come: bool = False) -> list[ir.Node]:
         """Infer, fold, merge and sweep around what changed; the first call looks everywhere.
 
         Returns the live nodes that are new, or whose inputs, input facts or readers changed.
+        With `more_to_come`, wide nodes wait for a call without it, so that edits to each of a
+        node's inputs do not cost the square of their number.
         """
         if not self._started:
             self._started = True
             with collector_paused():
                 self._tidy_everywhere()
-        self._drain()
+        self._drain(more_to_come)
         while self._rounded:
             # Their chains have ended, so they are now constants like any other.
             rounded, self._rounded = self._rounded, []
@@ -62,7 +67,7 @@ class Editor(Surgeon):
                 if value.const_value is not None:
                     value.const_value = tensor_from(value.const_value.numpy())
                     self._constants.append(value)
-            self._drain()
+            self._drain(more_to_come)
         touched, self._touched = self._touched, {}
         return [node for node in touched if self.alive(node)]
 
@@ -86,15 +91,22 @@ class Editor(Surgeon):
                 self._simplify(node)
                 self._settle()
 
-    def _drain(self) -> None:
+    def _drain(self, more_to_come: bool) -> None:
         self._settle()
-        while self._queue:
-            node = self._queue.popleft()
+        while self._queue or (self._waiting and not more_to_come):
+            node = self._queue.popleft() if self._queue else self._waiting.pop()
             self._queued.remove(node)
             if self.alive(node):
                 self._reinfer(node)
                 self._simplify(node)
                 self._settle()
+
+    def _enqueue(self, node: ir.Node) -> None:
+        if len(node.inputs) <= WIDE:
+            super()._enqueue(node)
+        elif node not in self._queued:
+            self._queued.add(node)
+            self._waiting.append(node)
 
     def _settle(self) -> None:
         self._sweep()
@@ -213,7 +225,7 @@ class Editor(Surgeon):
         if twin is None:
             return
         for reader, index in value.uses():
-            reader.replace_input_with(index, twin)
+            move_input(reader, index, twin)
             self._enqueue(reader)
         self._orphans.append(value)
         self.counts[MERGING] += 1

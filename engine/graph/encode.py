@@ -86,7 +86,8 @@ class Encoder:
             if not value.name or value.is_graph_output() or value.is_graph_input():
                 continue
             if value.doc_string or value._metadata_props:
-                ir.serde.serialize_value_into(proto.value_info.add(), value)
+                ir.serde.serialize_value_into(info := proto.value_info.add(), value)
+                _drop_size_names(info.type)
             elif value.type is not None and not value.is_initializer():
                 proto.value_info.add(name=value.name).type.CopyFrom(self._type(value))
 
@@ -96,6 +97,7 @@ class Encoder:
         if key not in self._types:  # inference shares one object among equal shapes
             info = onnx.ValueInfoProto()
             ir.serde.serialize_value_into(info, value)
+            _drop_size_names(info.type)
             self._types[key] = info.type
         return self._types[key]
 
@@ -153,6 +155,12 @@ def describe_tensor(
         proto.doc_string = tensor.doc_string
     _add_properties(proto.metadata_props, tensor.metadata_props)
     return proto
+
+
+def _drop_size_names(kind: onnx.TypeProto) -> None:
+    """Given inner names, ONNX Runtime fuses SkipLayerNormalization, which is slower on a CPU."""
+    for dim in kind.tensor_type.shape.dim:
+        dim.ClearField("dim_param")
 
 
 def _add_imports(proto: onnx.ModelProto | onnx.FunctionProto, imports: Mapping[str, int]) -> None:

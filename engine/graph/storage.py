@@ -4,6 +4,7 @@ import math
 import os
 import stat
 import weakref
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,44 +17,51 @@ from rewrite.engine.graph.constants import Array, HeldTensor
 from rewrite.grammar.errors import RewriteError
 
 CHUNK_BYTES = 4 << 20
+# Some exporters write a file for each tensor, and a process may have as few as 256 open.
+MAX_HELD_FILES = 16
 
 _LFS_POINTER = b"version https://git-lfs"
 
 
 class DataFile:
-    """A file that is held open, so that its tensors outlive a save onto the same path."""
+    """A file that must stay as it is. While `held`, its tensors outlive a save onto its path."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, held: bool = True) -> None:
         """Raises OSError, with the cause in `strerror`."""
         mode = path.stat().st_mode
         if not stat.S_ISREG(mode):
             raise OSError(0, "it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
         self.path = path
-        self._file = path.open("rb")
-        weakref.finalize(self, self._file.close)
-        self._stamp = self._current_stamp()
+        self._file = path.open("rb") if held else None
+        if self._file is not None:
+            weakref.finalize(self, self._file.close)
+        with self._opened() as file:
+            self._stamp, start = _stamp(file), file.read(len(_LFS_POINTER))
         self.size = self._stamp[0]
-        if self._file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+        if start == _LFS_POINTER:
             raise OSError(0, "it is a Git LFS pointer; fetch the real file with `git lfs pull`")
 
-    def fileno(self) -> int:
-        return self._file.fileno()
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self.fileno())
-        return status.st_size, status.st_mtime_ns
+    def _opened(self) -> AbstractContextManager[BinaryIO]:
+        return self.path.open("rb") if self._file is None else nullcontext(self._file)
 
     def read(self, offset: int, length: int) -> Array:
         data = np.empty(length, np.uint8)
         done = 0
-        while done < length:
-            count = os.preadv(self.fileno(), [data[done:].data], offset + done)
-            if count == 0:
-                break
-            done += count
-        if done < length or self._current_stamp() != self._stamp:
+        try:
+            with self._opened() as file:
+                while count := os.preadv(file.fileno(), [data[done:].data], offset + done):
+                    done += count
+                intact = done == length and _stamp(file) == self._stamp
+        except OSError as error:
+            raise RewriteError(f"{self.path}: cannot read: {error.strerror}") from error
+        if not intact:
             raise RewriteError(f"{self.path}: the file changed after the model was loaded")
         return data
+
+
+def _stamp(file: BinaryIO) -> tuple[int, int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 class StoredTensor(ir.LazyTensor):
@@ -132,7 +140,7 @@ class DataFolder:
             climbs = Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts
             if climbs or not any(map(path.is_relative_to, folders)):
                 raise RewriteError(f"{what}, '{location}', lies outside the model's folder")
-            return DataFile(path)
+            return DataFile(path, held=len(self.files) < MAX_HELD_FILES)
         except OSError as error:
             raise RewriteError(f"cannot read {what}, '{location}': {error.strerror}") from error
         except (ValueError, RuntimeError) as error:

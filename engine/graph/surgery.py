@@ -19,6 +19,7 @@ from rewrite.engine.graph.walk import (
     callers_first,
     drop_inputs,
     is_used,
+    move_input,
     nested_graphs,
     nested_nodes,
     reader_count,
@@ -229,7 +230,7 @@ class Surgeon:
                 if value is None:
                     continue
                 if (attached := self._attach(value, at)) is not value:
-                    node.replace_input_with(index, attached)
+                    move_input(node, index, attached)
                 elif (producer := value.producer()) is not None:
                     self._touched[producer] = None
             for value in node.outputs:
@@ -266,7 +267,7 @@ class Surgeon:
         new = self._attach(new, at)
         for reader, index in old.uses():
             if reader not in added:
-                reader.replace_input_with(index, new)
+                move_input(reader, index, new)
                 self._enqueue(reader)
         if old.is_graph_output():
             self._move_output(old, new, at)
@@ -288,9 +289,8 @@ class Surgeon:
             self._insert([copy], producer)
             new = copy.outputs[0]
         fact = fact_of(new)
-        for index, output in enumerate(graph.outputs):
-            if output is old:
-                graph.outputs[index] = new
+        while old.is_graph_output():
+            graph.outputs[graph.outputs.index(old)] = new
         new.name, old.name = old.name, self._names.fresh("replaced")
         new.type, new.shape, new.doc_string = old.type or new.type, old.shape, old.doc_string
         new.metadata_props.update(old.metadata_props)

@@ -129,16 +129,21 @@ def _upsample(up: Upgrade) -> None:
 
 @_step(11, "Resize")
 def _resize(up: Upgrade) -> None:
-    scales = up.input(1)
-    up.set(coordinate_transformation_mode="asymmetric")
+    scales, no_region = up.input(1), up.constant([], np.float32)
+    mapping = {"coordinate_transformation_mode": "asymmetric"}
+    up.set(**mapping)
     if up.get("mode", "nearest") == "nearest":
-        # The old op rounds down where it enlarges, and up where it shrinks.
+        # The old op rounds down along the axes that it enlarges, and up along those it shrinks.
         factors = np.ones(1) if up.node.meta.pop("enlarges", False) else array_of(scales)
-        if factors is None or factors.min() < 1 < factors.max():
-            raise InvalidNode("its rounding depends on scales that are dynamic or mixed")
-        up.set(nearest_mode="floor" if factors.min() >= 1 else "ceil")
+        if factors is not None and not factors.min() < 1 < factors.max():
+            up.set(nearest_mode="floor" if factors.min() >= 1 else "ceil")
+        else:
+            one = up.constant(1, np.float32)
+            shrinking, scales = (up.before(op, [scales, one]) for op in ("Min", "Max"))
+            up.set(nearest_mode="floor")
+            up.after(0, "Resize", no_region, shrinking, nearest_mode="ceil", **mapping)
     up.set_input(2, scales)
-    up.set_input(1, up.constant([], np.float32))
+    up.set_input(1, no_region)
 
 
 @_step(13, "Resize")

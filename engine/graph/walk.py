@@ -68,6 +68,15 @@ def is_used(value: ir.Value) -> bool:
     return bool(value._uses) or value.is_graph_output()
 
 
+def move_input(node: ir.Node, index: int, value: ir.Value) -> None:
+    """`replace_input_with`, without a Python step for each of the other inputs."""
+    inputs = node.inputs
+    if (old := inputs[index]) is not None:
+        old._remove_usage(node, index)
+    node._inputs = (*inputs[:index], value, *inputs[index + 1 :])
+    value._add_usage(node, index)
+
+
 def drop_inputs(node: ir.Node) -> None:
     """`resize_inputs(0)` in linear time."""
     for index, value in enumerate(node.inputs):

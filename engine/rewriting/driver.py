@@ -152,14 +152,14 @@ class _Worklist:
             else:
                 touched.update(dict.fromkeys(self._commit(outcome)))
                 matcher = Matcher(self.editor, rule)
-        return touched
+        return touched | dict.fromkeys(self.editor.tidy())
 
     def _commit(self, firing: Firing) -> list[ir.Node]:
         width = len(firing.match.root.inputs)
         done = self.observer.firing(firing)
         if not firing.commit():
             return []
-        touched = self.editor.tidy()
+        touched = self.editor.tidy(more_to_come=True)
         self.report.fired[firing.match.rule.name] += 1
         self.left = None if self.left is None else self.left - 1
         if done:

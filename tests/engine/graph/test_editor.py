@@ -3,9 +3,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from rewrite.engine.graph.editor import MECHANISMS, InvalidNode
+from rewrite.engine.graph.editor import MECHANISMS, WIDE, InvalidNode
 from rewrite.engine.graph.sizes import shape_of
-from tests.graphs import assert_same_results, edit, finished, floats, named, shape_text, tidied
+from tests.graphs import assert_same_results, edit, finished, floats, named, run, shape_text, tidied
 from tests.support import ops, parse
 
 TWICE = """g (float[2] x) => (float[2] y) <float[2] j = {1.0, 2.0}, float[2] k = {1.0, 2.0}>
@@ -188,3 +188,17 @@ def test_a_long_chain_needs_no_recursion():
     nodes = [f"v{i + 1} = Neg(v{i})" for i in range(3000)]
     text = f"g (float v0) => (float y) {{ y = Abs(v0) {' '.join(reversed(nodes))} }}"
     assert ops(tidied(text)) == ["Abs"]
+
+
+def test_a_wide_node_waits_until_the_edits_to_its_inputs_are_over():
+    names = [f"a{number}" for number in range(WIDE + 1)]
+    body = " ".join(f"{name} = Elu<alpha = {number}.0>(x)" for number, name in enumerate(names))
+    editor = edit(f"g (float x) => (float y) {{ {body} s = Sum({', '.join(names)}) y = Neg(s) }}")
+    editor.tidy()
+    wide = named(editor, "s").producer()
+    for value in wide.inputs:
+        editor.replace([value], [editor.new_constant(np.float32(2))], [], value.producer())
+        assert wide not in editor.tidy(more_to_come=True)
+        assert editor.alive(wide)
+    assert run(finished(editor), x=floats(1).reshape(())) == [-2 * len(names)]
+    assert not editor.alive(wide)

@@ -1,6 +1,8 @@
 import codecs
 import contextlib
+import copy
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,6 +14,7 @@ from onnx import helper, numpy_helper
 from rewrite.engine.graph import saving
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.files import load_model, save_model, to_proto
+from rewrite.engine.graph.storage import MAX_HELD_FILES
 from rewrite.grammar.errors import RewriteError
 from tests.graphs import assert_same_results, floats
 from tests.support import HAZARDS, ops, parse
@@ -81,6 +84,14 @@ def test_a_round_trip_keeps_weights_and_metadata(tmp_path):
     assert listing(tmp_path) == ["in.onnx", "out.onnx"]
 
 
+def test_inner_values_are_saved_without_the_names_of_their_sizes():
+    model = load_model(parse("g (float[N,3] x) => (float[N,3] y) { t = Neg(x) y = Exp(t) }"))
+    Editor(model)
+    graph = to_proto(model).graph
+    assert list(graph.value_info) == [helper.make_tensor_value_info("t", 1, [None, 3])]
+    assert list(graph.output) == [helper.make_tensor_value_info("y", 1, ["N", 3])]
+
+
 def test_a_proto_is_left_unchanged():
     model = weighty()
     before = model.SerializeToString()
@@ -125,6 +136,22 @@ def test_saving_onto_the_models_own_files(tmp_path, location):
         save_model(model, path)
         assert_weighty(path)
     assert listing(tmp_path) == ["m.onnx", location]
+
+
+def test_a_file_for_each_of_many_tensors(tmp_path):
+    count, path = 5 * MAX_HELD_FILES, tmp_path / "m.onnx"
+    names = [f"w{number}" for number in range(count)]
+    original = parse(f"g (float[300] x) => (float[300] y) {{ y = Sum(x, {', '.join(names)}) }}")
+    original.graph.initializer.extend(map(numpy_helper.from_array, floats(count, 300), names))
+    onnx.save(copy.copy(original), path, save_as_external_data=True, all_tensors_to_one_file=False)
+    before = len(list(Path("/dev/fd").iterdir()))
+    model = load_model(path)
+    assert len(list(Path("/dev/fd").iterdir())) <= before + MAX_HELD_FILES
+    save_model(model, path)
+    assert_same_results(original, onnx.load(path), x=floats(300))
+    (tmp_path / names[-1]).unlink()
+    with pytest.raises(RewriteError, match=f"{names[-1]}: cannot read: No such file"):
+        to_proto(model)
 
 
 def test_the_inputs_data_file_is_not_overwritten_for_another_model(tmp_path):

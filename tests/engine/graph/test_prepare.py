@@ -43,6 +43,7 @@ def test_input_shapes_that_do_not_fit(shapes, cause):
 
 
 CONSTANTS = """float[4] up = {1, 1, 1.5, 2.5}, float[4] down = {1, 1, 0.6, 0.4}, float[0] none = {},
+  float[4] mixed = {1, 1, 1.5, 0.6},
     int64[4] sizes = {2, 4, 3, 7}, float[4] c = {1, 2, 3, 4}, float[2] pair = {2, 3},
     int64[1,1,1,2] index = {1, 0}, float[1,1,1,2] update = {8, 9},
     float[1,4] box = {0.5, 1, 3, 4}, int64[1] batch = {1},
@@ -53,6 +54,9 @@ OLD_FORMS = [
     (9, "y = Upsample(x, up)"),
     (10, "y = Resize(x, up)"),
     (10, "y = Resize(x, down)"),
+    (10, "computed = Abs(up) y = Resize(x, computed)"),
+    (10, "computed = Abs(down) y = Resize(x, computed)"),
+    (10, "y = Resize(x, mixed)"),
     (10, 'y = Resize<mode = "linear">(x, down)'),
     (11, "y = Resize(x, none, none, sizes)"),
     (11, "y = Resize(x, none, up)"),
@@ -167,7 +171,7 @@ def test_inlining_that_would_explode_is_refused():
         ("y = Softmax(x)", 13, 11, "cannot lower the opset from 13 to 11: Softmax"),
         ("y = Relu(x)", 13, 999, "opset 999 is not one of"),
         ("y = Relu(x)", 6, 13, "cannot convert from opset 6"),
-        ("y = Resize(x, x)", 10, 13, "Resize node that makes 'y'.*dynamic or mixed"),
+        ("a, y = Dropout(x)", 9, 13, "Dropout node that makes 'a'.*mask changed type"),
     ],
 )
 def test_conversions_that_cannot_be_done(body, opset, target, cause):
