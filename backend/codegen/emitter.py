@@ -50,9 +50,9 @@ class Emitter:
 
     def __init__(self, b: Builder, program: Program, slots: Sequence[Value]) -> None:
         self.b, self.program, self.slots = b, program, slots
-        # The steps that only stores need, and that may be done on several vectors at once.
+        # The steps that only results need, and that may be done on several vectors at once.
         self._deferred: set[int] = set()
-        read = set(program.returned)
+        read: set[int] = set()
         for number, step in reversed(list(enumerate(program.steps))):
             if step.op in ("quantize", "lookup") and number not in read:
                 self._deferred.add(number)
@@ -113,7 +113,17 @@ class Emitter:
             for spot, each in zip(spots, results, strict=True):
                 value = b.splat(self._value(number, each, spot), lanes)
                 b.store_strided(value, self._address(place, spot, type), 0, stride, spot.left)
-        return [[b.splat(each[n], lanes) for n in self.program.returned] for each in results]
+        columns = [self._returned(number, spots, results) for number in self.program.returned]
+        return [[column[n] for column in columns] for n in range(len(spots))]
+
+    def _returned(
+        self, number: int, spots: Sequence[Spot], results: list[dict[int, Value]]
+    ) -> list[Value]:
+        b, lanes = self.b, spots[0].lanes
+        if (packed := self._packed(number, results, lanes)) is not None:
+            return [b.slice(packed, n * lanes, lanes) for n in range(len(spots))]
+        pairs = zip(results, spots, strict=True)
+        return [b.splat(self._value(number, each, spot), lanes) for each, spot in pairs]
 
     def _packed(self, number: int, results: list[dict[int, Value]], lanes: int) -> Value | None:
         """A last quantization, and any lookup after it, of all spots in one register."""

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import takewhile
 
+import numpy as np
+
+from rewrite.backend import body as graph
 from rewrite.backend.body import Body, Node, constant_ints
 from rewrite.backend.codegen.addressing import Number, merged_axes, resolve
 from rewrite.backend.codegen.builder import Builder, Frame
@@ -22,6 +25,8 @@ from rewrite.backend.ops.loops import moved, padded, store_at, sweep, values_at
 from rewrite.backend.ops.planner import (
     Planner,
     extent,
+    like,
+    replacing,
 )
 from rewrite.backend.ops.work import Layouts, Share
 from rewrite.backend.target import Target
@@ -156,6 +161,8 @@ def result_axes(node: Node, reduced: Sequence[int], kept: Sequence[int]) -> list
 
 
 def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
+    name = node.op
+    body, node = _before_dequantizing(body, node)
     x, planner = node.operand(0), Planner(body, layouts, target)
     type, axes = element_type(x.dtype), reduced_axes(node)
     first, joined, last = _STAGES[node.op]
@@ -179,7 +186,34 @@ def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) ->
         Reduction, node.op, type, across, planner.sizes(x, reduced, inner), prologue, tail
     )
     units = extent(x, kept) * (-(-extent(x, inner) // _COLUMNS) if across else 1)
-    return planner.kernel(node.op, units, x.size, recipe, ops=x.size)
+    return planner.kernel(name, units, x.size, recipe, ops=x.size)
+
+
+def _before_dequantizing(body: Body, node: Node) -> tuple[Body, Node]:
+    """The mean of bytes on one grid is taken from their sum as integers."""
+    producer, axes = body.producer(node.operand(0)), reduced_axes(node)
+    if _STAGES[node.op][2] != "mean" or producer is None or producer.op != "DequantizeLinear":
+        return body, node
+    q, scale, y = producer.operand(0), producer.operand(1), node.output
+    zero, count = constant_ints(producer.input(2) or graph.Value.of(np.array(0))), extent(q, axes)
+    if q.dtype.itemsize > 1 or scale.shape or y.dtype != np.float32 or not zero or count >= 1 << 23:
+        return body, node
+    wide, total, steps = like(q, np.int32), like(y, np.int32), like(y, np.int32)
+    real, scaled = like(y), like(y)
+    listed, shift, divisor = (
+        graph.Value.of(np.array(numbers, dtype))
+        for numbers, dtype in ((axes, np.int64), (count * zero[0], np.int32), (count, np.float32))
+    )
+    anchor = Node("ReduceSum", (wide, listed), (total,), {"noop_with_empty_axes": 1})
+    nodes = (
+        Node("Cast", (q,), (wide,)),
+        anchor,
+        Node("Sub", (total, shift), (steps,)),
+        Node("Cast", (steps,), (real,)),
+        Node("Mul", (real, scale), (scaled,)),
+        Node("Div", (scaled, divisor), (y,)),
+    )
+    return replacing(body, node, *nodes), anchor
 
 
 def reduced_axes(node: Node) -> list[int]:

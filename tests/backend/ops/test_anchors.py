@@ -215,6 +215,16 @@ def test_moving_blocks(isa, rng, channels, op):
     check(f"y = {op}blocksize={side}>(x)", feeds, **anyhow(rng, feeds, isa))
 
 
+@every_isa
+@settings(max_examples=4)
+@given(shape=shapes, rng=seeds, dtype=st.sampled_from(["u1", "i1"]))
+def test_the_mean_of_bytes(isa, shape, rng, dtype):
+    feeds = {"q": sample(rng, shape, dtype)}
+    constants = grid("", -0.25, sample(rng, (), dtype), dtype) | {"a": [rng.integers(len(shape))]}
+    text = f"x = DequantizeLinear(q, s, z) y = ReduceMean<keepdims={rng.integers(2)}>(x, a)"
+    check(text, feeds, constants, **anyhow(rng, feeds, isa), rtol=2e-7)
+
+
 def test_max_pooling_on_one_grid_stays_in_bytes():
     feeds = {"q": np.zeros((1, 64, 8, 8), "u1")}
     text = quantized("MaxPool<kernel_shape=[3, 3]>(x)")
