@@ -149,6 +149,9 @@ def _product(body: Body, node: Node, given: Layout) -> Contraction:
     if result.varying & {*merged}:
         unit = math.prod(leading[axis] for axis in merged if axis not in result.varying)
         form = replace(form, columns=Window(0, 0), unit=unit)
+    if weights.constant is None:
+        form = replace(form, inputs_vary=sum_axis in data.varying)
+        form = replace(form, outputs_vary=not result.varying.isdisjoint(channel_axes))
     axes = (*((axis,) for axis in range(split)), (), merged, channel_axes)
     operands = data, weights, None, None, None
     layouts = given, Layout.dense(result.shape)

@@ -11,7 +11,7 @@ from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import packed_ones
 from rewrite.backend.contraction.prefetching import TILES_AHEAD, Stream, choose_stream, fetch_tile
 from rewrite.backend.contraction.products import Products
-from rewrite.backend.contraction.schedule import Schedule, band_at_run_time
+from rewrite.backend.contraction.schedule import Schedule, Sizes, band_at_run_time
 from rewrite.backend.contraction.staging import Converter, data_zero_arg, greatest, least, within
 from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
@@ -23,16 +23,17 @@ def dense_kernel(
 ) -> Kernel:
     batches = [(each.size, each.data_stride, each.weight_stride) for each in found.batches]
     images = math.prod(batch.size for batch in found.batches)
-    band = band_at_run_time(plan, found.columns.out, target)
+    present = plan.at_present(found)
+    band = band_at_run_time(present, found.columns.out, target)
     bands = math.ceil(plan.form.rows.out / plan.band_rows) * math.ceil(found.columns.out / band)
-    tasks = images * bands * plan.groups * plan.blocks
-    numbers = [found.columns.size, found.columns.out, band, tasks]
+    tasks = images * bands * plan.groups * present.blocks
+    numbers = [found.columns.size, found.columns.out, band, tasks, *present.sizes]
     numbers += (number for each in batches for number in each)
     args = (
         Read(found.data, found.data_layout),
         weights,
         data_zero_arg(found),
-        packed_ones(plan) if plan.match.row_sums else Param(0),
+        packed_ones(present) if plan.match.row_sums else Param(0),
         Upcoming("address"),
         Upcoming("bytes"),
         *map(Param, numbers),
@@ -52,9 +53,9 @@ def dense_kernel(
         ("dense", plan, has_zero, tail.key),
         generate,
         args,
-        partial(describe, found, plan, tail, bands, band),
+        partial(describe, found, present, tail, bands, band),
         tasks=tasks,
-        scratch=plan.scratch_bytes,
+        scratch=present.scratch_bytes,
     )
 
 
@@ -98,29 +99,33 @@ class _Task:
         self.out_columns: Index = self.form.columns.out or args[7]
         self.band_columns: Index = plan.band_columns if self.form.columns.out else args[8]
         self.tasks = args[9]
-        end = 10 + 3 * self.form.batch_axes
-        self.batches = [args[at : at + 3] for at in range(10, end, 3)]
+        given, fixed = args[10:16], plan.sizes
+        self.sizes = Sizes[Index](
+            *(given if self.form.outputs_vary else fixed)[:2],
+            *(given if self.form.inputs_vary else fixed)[2:],
+        )
+        end = 16 + 3 * self.form.batch_axes
+        self.batches = [args[at : at + 3] for at in range(16, end, 3)]
         self.out = tail.bind(b, args[end:])
         point = b.load(self.match.data.source, zero) if has_zero else None
         self.convert = Converter(b, self.match.data, point)
 
     def emit(self, task: Index, share: tuple[Value, Value]) -> None:
         b, plan, form = self.b, self.plan, self.form
+        outputs, blocks, _, column_stride, block_bytes, _ = self.sizes
         row_bands = math.ceil(form.rows.out / plan.band_rows)
         column_bands = (self.out_columns + (self.band_columns - 1)) // self.band_columns
         sizes = [size for size, _, _ in self.batches]
-        grid = [1, *sizes, row_bands, column_bands, plan.groups, plan.blocks]
+        grid = [1, *sizes, row_bands, column_bands, plan.groups, blocks]
         _, *self.batch, row_band, column_band, group, block = b.unravel(task, grid)
         self.rows = self._band(row_band, plan.band_rows, form.rows.out)
         self.columns = self._band(column_band, self.band_columns, self.out_columns)
         placed = list(zip(self.batch, self.batches, strict=True))
         image = b.offset(self.data, sum(at * s[1] for at, s in placed), self.match.data.source)
         weight_set = sum(at * strides[2] for at, strides in placed)
-        number = (weight_set * plan.groups + group) * plan.blocks + block
-        weights = b.offset(self.weights, number * plan.block_bytes)
-        upcoming, ahead = self._prefetching(
-            task, share, image, weights, group * plan.blocks + block
-        )
+        number = (weight_set * plan.groups + group) * blocks + block
+        weights = b.offset(self.weights, number * block_bytes)
+        upcoming, ahead = self._prefetching(task, share, image, weights, group * blocks + block)
 
         # `origin` is where the first tap of the image's first pixel would be.
         is_first = b.compare("==", task, share[0])
@@ -132,20 +137,22 @@ class _Task:
             image = self.scratch
             top, left = self.rows[0] * form.rows.stride, self.columns[0] * form.columns.stride
         channel = group * self.match.spread * form.inputs
-        start = channel - top * plan.row_stride - left * form.column_stride
+        start = channel - top * plan.row_stride - left * column_stride
         self.origin = b.offset(image, start, self.match.data.target)
         if self.match.row_sums:
             with b.when(is_first | b.compare("==", block, 0)):
                 self._sweep(self._sum_tile, self.ones)
 
         width = plan.tile.vectors * self.match.lanes
-        first = group * plan.outputs + block * width
+        first = group * outputs + block * width
         last = plan.outputs - (plan.blocks - 1) * width
 
-        def sweep(channels: int) -> None:
+        def sweep(channels: Index) -> None:
             self._sweep(partial(self._tile, weights, first, channels, ahead), upcoming)
 
-        if last == width or plan.blocks == 1:
+        if form.outputs_vary:
+            sweep(b.minimum(outputs - first, width))
+        elif last == width or plan.blocks == 1:
             sweep(last)
         else:
             b.choose(b.index(block) < plan.blocks - 1, partial(sweep, width), partial(sweep, last))
@@ -161,11 +168,13 @@ class _Task:
         """`number` is the block's, among those of all groups."""
         b, plan, form = self.b, self.plan, self.form
         (top, bottom), (left, right) = self.rows, self.columns
-        steps = (bottom - top) * ((right - left - 1) // plan.tile.width + 1) * plan.steps
+        outer, middle, _ = plan.levels
+        steps = (bottom - top) * ((right - left - 1) // plan.tile.width + 1)
+        steps *= outer.trips * middle.trips * self.sizes.trips
         if plan.skips:  # the taps that are left out fetch nothing
             steps = steps * 4 // 5 + 1
-        blocks, size = plan.groups * plan.blocks, self.match.data.source.itemsize
-        pixel = form.columns.stride * form.column_stride * size
+        blocks, size = plan.groups * self.sizes.blocks, self.match.data.source.itemsize
+        pixel = form.columns.stride * self.sizes.column_stride * size
         line = form.row_stride * size
         if plan.band_columns >= form.columns.out > 0:
             part: Index = plan.band_rows * form.rows.stride * line // blocks
@@ -183,7 +192,7 @@ class _Task:
             share,
             blocks,
             steps,
-            Stream(b.offset(weights, plan.block_bytes), plan.block_bytes),
+            Stream(b.offset(weights, self.sizes.block_bytes), self.sizes.block_bytes),
             Stream(b.offset(image, start + number * part), part),
             Stream(following, b.minimum(self.next_bytes, self.resident)),
             plan.tile.width * plan.tile.vectors,  # two bytes a cycle
@@ -192,7 +201,7 @@ class _Task:
     def _stage(self, image: Value) -> None:
         b, plan, form, convert = self.b, self.plan, self.form, self.convert
         (top, bottom), (left, right) = self.rows, self.columns
-        pixel = form.column_stride
+        pixel = self.sizes.column_stride
         height = (bottom - top - 1) * form.rows.stride + form.rows.reach(1)
         length = ((right - left - 1) * form.columns.stride + form.columns.reach(1)) * pixel
         shift = (left * form.columns.stride - form.columns.before) * pixel
@@ -232,7 +241,7 @@ class _Task:
     ) -> tuple[list[list[Value]], Value]:
         b, plan, rows = self.b, self.plan, self.form.rows
         offset = row * rows.stride * plan.row_stride
-        offset += column * self.form.columns.stride * self.form.column_stride
+        offset += column * self.form.columns.stride * self.sizes.column_stride
         data = b.offset(self.origin, offset, self.match.data.target)
         taps: tuple[Index, Index] = 0, rows.taps
         if rows.padded:
@@ -241,14 +250,14 @@ class _Task:
             first, end = ((n + (rows.dilation - 1)) // rows.dilation for n in (above, below))
             taps = first, least(b, end, rows.taps)
         width, vectors = len(starts), len(starts[0])
-        products = Products(b, plan, data, weights, width, vectors, pitch, ahead)
+        products = Products(b, plan, self.sizes, data, weights, width, vectors, pitch, ahead)
         state = [*(start for column in starts for start in column), upcoming]
         *totals, upcoming = products.emit(state, taps, column)
         return [totals[n * vectors : (n + 1) * vectors] for n in range(width)], upcoming
 
     def _row_sum(self, row: Index, column: Index) -> Value:
         pixel = (row - self.rows[0]) * self.plan.band_columns + column - self.columns[0]
-        offset = self.plan.staged_bytes + pixel * self.match.intrinsic.vector_bytes
+        offset = self.sizes.staged_bytes + pixel * self.match.intrinsic.vector_bytes
         return self.b.offset(self.scratch, offset)
 
     def _sum_tile(self, row: Index, column: Index, width: int, upcoming: Value) -> Value:
@@ -262,7 +271,7 @@ class _Task:
         self,
         block: Value,
         channel: Index,
-        channels: int,
+        channels: Index,
         ahead: Index,
         row: Index,
         column: Index,
@@ -270,16 +279,16 @@ class _Task:
         upcoming: Value,
     ) -> Value:
         b, plan, vector = self.b, self.plan, self.match.intrinsic.vector
-        pitch, vectors = plan.tile.vectors, range(math.ceil(channels / vector.lanes))
+        pitch = plan.tile.vectors
+        most = channels if isinstance(channels, int) else pitch * vector.lanes
+        vectors = range(math.ceil(most / vector.lanes))
 
         def header(name: str) -> list[Value]:
             first = plan.header_rows.index(name) * pitch
             return [b.load(vector, block, (first + n) * vector.lanes) for n in vectors]
 
         later = column + TILES_AHEAD * width
-        fetch_tile(
-            self.out, [(*self.batch, row, later + n, channel) for n in range(width)], channels
-        )
+        fetch_tile(self.out, [(*self.batch, row, later + n, channel) for n in range(width)], most)
         start = header("start")
         if "sums" in plan.header_rows:
             zero = self.convert.wide_zero

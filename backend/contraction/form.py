@@ -1,7 +1,7 @@
 """One shape for every contraction: a matrix product is a convolution with one tap and one row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from rewrite.backend.body import Array, Body, Node, Shape, Value
 from rewrite.backend.codegen.types import type_of
 from rewrite.backend.layout import Layout
 from rewrite.backend.tensorize.nest import Access, Loop, Nest
+
+TYPICAL_LENGTH = 192
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,17 @@ class Form:
     planar: bool = False
     batch_axes: int = 0
     unit: int = 1  # a number of columns that is known only at run time is a multiple of this
+    # These are not compiled in after all. With the inputs goes the column stride.
+    inputs_vary: bool = False
+    outputs_vary: bool = False
+
+    @property
+    def typical(self) -> "Form":
+        """The same for all sizes that vary."""
+        form = replace(self, outputs=TYPICAL_LENGTH) if self.outputs_vary else self
+        if self.inputs_vary:
+            return replace(form, inputs=TYPICAL_LENGTH, column_stride=TYPICAL_LENGTH)
+        return form
 
     @property
     def channels(self) -> int:

@@ -22,7 +22,7 @@ def choose_stream(
     b: Builder,
     task: Index,
     share: tuple[Value, Value],
-    blocks: int,
+    blocks: Index,
     steps: Index,
     next_block: Stream,
     next_band: Stream,

@@ -7,7 +7,7 @@ from functools import partial
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.contraction.schedule import Mask, Schedule
+from rewrite.backend.contraction.schedule import Mask, Schedule, Sizes
 from rewrite.backend.contraction.tiles import LINE
 
 UNROLLED_PRODUCTS = 100  # a summed loop that has no more than this is written out
@@ -27,6 +27,7 @@ class Products:
         self,
         b: Builder,
         plan: Schedule,
+        sizes: Sizes[Index],
         data: Value,
         weights: Value,
         width: int,
@@ -34,7 +35,7 @@ class Products:
         pitch: int,
         ahead: Index,
     ) -> None:
-        self.b, self.plan, self.data, self.weights = b, plan, data, weights
+        self.b, self.plan, self.sizes, self.data, self.weights = b, plan, sizes, data, weights
         self.width, self.vectors, self.pitch, self.ahead = width, vectors, pitch, ahead
 
     def emit(self, state: State, row_taps: tuple[Index, Index], column: Index) -> State:
@@ -92,7 +93,7 @@ class Products:
         if not taps:
             return state
         body = partial(self._step, mask, outer, middle)
-        return self._repeat(0, self.plan.levels[2].trips, taps, state, body)
+        return self._repeat(0, self.sizes.trips, taps, state, body)
 
     def _step(self, mask: Mask, outer: Index, middle: Index, state: State, index: Index) -> State:
         b, plan, match = self.b, self.plan, self.plan.match
@@ -114,7 +115,9 @@ class Products:
         for column, tap in mask:
             uses.setdefault(column * column_stride + tap * tap_stride, []).append((column, tap))
         for place in sorted(uses):
-            value = self._data(data, place)
+            column, tap = uses[place][0]
+            offset = column * plan.form.columns.stride * self.sizes.column_stride + tap * tap_stride
+            value = self._data(data, offset)
             for column, tap in uses[place]:
                 for n in range(self.vectors):
                     at = column * self.vectors + n
@@ -126,7 +129,7 @@ class Products:
             upcoming = b.offset(upcoming, self.ahead * len(taps))
         return [*totals, upcoming]
 
-    def _data(self, pointer: Value, offset: int) -> Value:
+    def _data(self, pointer: Value, offset: Index) -> Value:
         """For every lane, `depth` neighbouring elements of its own group's data."""
         b, match, inputs = self.b, self.plan.match, self.plan.form.inputs
         element, lanes = match.data.target, match.lanes

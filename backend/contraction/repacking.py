@@ -21,22 +21,24 @@ def repacking_kernel(
     found: Contraction, plan: Schedule, given: Layout, target: Target
 ) -> tuple[Kernel, Read]:
     """The kernel, and the argument through which the product reads what it wrote."""
-    if plan.outputs > 1 and found.arrange(given).strides[-4] != 1:
+    present = plan.at_present(found)
+    if present.outputs > 1 and found.arrange(given).strides[-4] != 1:
         shape = found.weights.shape
         dense = Layout.dense(shape), Layout.dense(shape, (1, 0, *range(2, len(shape))))
         given = next(each for each in dense if found.arrange(each).strides[-4] == 1)
     arranged = found.arrange(given)
     sets, set_strides = arranged.shape[:-4], arranged.strides[:-4]
-    tasks = math.prod(sets) * plan.blocks
-    blocks = body.Value(np.dtype(np.uint8), (tasks, plan.block_bytes))
+    tasks = math.prod(sets) * present.blocks
+    blocks = body.Value(np.dtype(np.uint8), (tasks, present.block_bytes))
     zero = found.weight_zero
     args = (
         Read(found.weights, given),
         Write(blocks, Layout.dense(blocks.shape)),
         Param(0) if zero is None else Read(zero, Layout.dense(zero.shape)),
+        *map(Param, (found.form.inputs, present.outputs, present.blocks, present.block_bytes)),
         *map(Param, (arranged.strides[-3], *sets, *set_strides)),
     )
-    zeros = 0 if zero is None else zero.size
+    zeros = 0 if zero is None else min(zero.size, 2)  # none, one, or one a channel
 
     def generate() -> str:
         b = Builder(target.isa)
@@ -45,52 +47,56 @@ def repacking_kernel(
         return b.module()
 
     def loops() -> str:
-        return f"parallel for block in {tasks}:\n  pack {plan.steps} x {plan.tile.vectors} vectors"
+        return (
+            f"parallel for block in {tasks}:\n  pack {present.steps} x {plan.tile.vectors} vectors"
+        )
 
-    sizes = plan.form.inputs, plan.outputs, plan.tile.vectors, len(sets), zeros
-    key = "repack", plan.match, plan.header_rows, sizes
+    key = "repack", plan.match, plan.header_rows, plan.tile.vectors, len(sets), zeros
     kernel = Kernel("pack", key, generate, args, loops, tasks)
     return kernel, Read(blocks, Layout.dense(blocks.shape))
 
 
 def _pack_block(b: Builder, plan: Schedule, zeros: int, args: Sequence[Value], task: Index) -> None:
-    source, blocks, zero_points, stride, *numbers = args
+    source, blocks, zero_points, inputs, outputs, count, block_bytes, stride, *numbers = args
     match, depth, lanes = plan.match, plan.match.depth, plan.match.lanes
     sets, set_strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
-    _, *where, block = b.unravel(task, [1, *sets, plan.blocks])
+    _, *where, block = b.unravel(task, [1, *sets, count])
     element, pitch = match.weights.source, plan.tile.vectors
     start = sum(at * step for at, step in zip(where, set_strides, strict=True))
-    header = b.offset(blocks, task * plan.block_bytes)
+    header = b.offset(blocks, task * block_bytes)
     packed = b.offset(header, plan.header_bytes)
     vector = match.intrinsic.vector
     # Channels past the last are never stored, so they may hold anything that is safe to read.
-    firsts = [b.minimum((block * pitch + n) * lanes, plan.outputs - 1) for n in range(pitch)]
+    firsts = [b.minimum((block * pitch + n) * lanes, outputs - 1) for n in range(pitch)]
     converters = []
     for first in firsts:
         zero = b.load(element.x(lanes), zero_points, first) if zeros > 1 else None
         zero = b.load(element, zero_points) if zeros == 1 else zero
         converters.append(Converter(b, match.weights, zero))
 
-    def pack_step(step: Index, rows: int, sums: list[Value]) -> list[Value]:
+    def pack_step(step: Index, is_last: bool, sums: list[Value]) -> list[Value]:
         for n, (first, convert) in enumerate(zip(firsts, converters, strict=True)):
-            offsets = [start + first + (step * depth + k) * stride for k in range(rows)]
-            values = [convert(b.load(element.x(lanes), source, offset)) for offset in offsets]
+            values = []
+            for k in range(depth):
+                row = b.index(step * depth + k)
+                at = start + first + (b.minimum(row, inputs - 1) if is_last else row) * stride
+                value = convert(b.load(element.x(lanes), source, at))
+                values.append(b.select(row < inputs, value, 0) if is_last else value)
             if sums:
                 sums[n] = sum((b.convert(value, I32) for value in values), sums[n])
-            values += [b.const(values[0].type, 0)] * (depth - rows)
             b.store(b.concat(interleave(b, values)), packed, (step * pitch + n) * lanes * depth)
         return sums
 
-    whole, rest = divmod(plan.form.inputs, depth)
+    last = (inputs - 1) // depth
     sums = [b.const(vector, 0)] * pitch * ("sums" in plan.header_rows)
-    with b.loop(0, whole, carry=sums) as loop:
-        loop.carried = pack_step(loop.index, depth, list(loop.carried))
-    sums = pack_step(whole, rest, list(loop.carried)) if rest else loop.carried
+    with b.loop(0, last, carry=sums) as loop:
+        loop.carried = pack_step(loop.index, False, list(loop.carried))
+    sums = pack_step(last, True, list(loop.carried))
     for n, convert in enumerate(converters):
         for row, name in enumerate(plan.header_rows):
             value = b.const(vector, 0)
             if name == "zero":
                 value = b.splat(convert.wide_zero, lanes)
             elif name == "sums":
-                value = sums[n] - convert.wide_zero * plan.form.inputs
+                value = sums[n] - convert.wide_zero * b.convert(inputs, I32)
             b.store(value, header, (row * pitch + n) * lanes)

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
+from rewrite.backend.codegen.values import Index
 from rewrite.backend.contraction.form import Contraction, Form
 from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.tiles import (
@@ -24,6 +25,7 @@ MIN_PIXELS_A_THREAD = 32
 
 # Known to be 0; a constant, whose effect is packed with the weights; or known at run time.
 DataZero = Literal["none", "constant", "varying"]
+Size = TypeVar("Size", bound=Index, covariant=True)
 Mask = list[tuple[int, int]]
 
 
@@ -32,6 +34,17 @@ class Level(NamedTuple):
 
     trips: int
     stride: int
+
+
+class Sizes(NamedTuple, Generic[Size]):
+    """What follows from the numbers of inputs and outputs; see `Form.inputs_vary`."""
+
+    outputs: Size
+    blocks: Size
+    trips: Size  # of the innermost summed loop
+    column_stride: Size
+    block_bytes: Size
+    staged_bytes: Size
 
 
 @dataclass(frozen=True)
@@ -126,6 +139,10 @@ class Schedule:
             return [range(taps)]
         return [range(tap, tap + 1) for tap in range(taps)]
 
+    def at_present(self, found: Contraction) -> "Schedule":
+        """With the real sizes for those that vary, which kernels take as arguments."""
+        return self if self.form == found.form else replace(self, form=found.form)
+
     def masks(self, width: int, taps: range) -> list[tuple[Mask, int]]:
         """The tiles of one width from left to right, in runs that meet the padding alike.
 
@@ -171,6 +188,11 @@ class Schedule:
         return (elements * self.match.data.target.itemsize // LINE + 3) * LINE
 
     @property
+    def sizes(self) -> Sizes[int]:
+        depth = self.levels[2].trips, self.form.column_stride, self.block_bytes, self.staged_bytes
+        return Sizes(self.outputs, self.blocks, *depth)
+
+    @property
     def scratch_bytes(self) -> int:
         sums = self.band_rows * self.band_columns * self.match.intrinsic.vector_bytes
         return self.staged_bytes + sums * self.match.row_sums
@@ -186,7 +208,7 @@ def data_zero_of(found: Contraction, match: Match) -> DataZero:
 
 
 def plan_schedule(found: Contraction, match: Match, target: Target) -> Schedule:
-    form, zero = found.form, found.data_zero
+    form, zero = found.form.typical, found.data_zero
     # Padding holds the zero point, so it adds nothing where that is converted to 0.
     number = 0 if zero is None else None if zero.constant is None else int(zero.constant.flat[0])
     adds_nothing = match.data.kind == "widen" or number == -match.data.offset

@@ -329,7 +329,15 @@ class _Band:
             with b.loop(start, self.count - (width - 1), width, carried) as patch:
                 own = b.offset(data, patch.index * product.form.column_stride, self.convert.target)
                 products = Products(
-                    b, product, own, weights, width, vectors, product.tile.vectors, ahead
+                    b,
+                    product,
+                    product.sizes,
+                    own,
+                    weights,
+                    width,
+                    vectors,
+                    product.tile.vectors,
+                    ahead,
                 )
                 state = [zero] * width * vectors + patch.carried
                 *totals, upcoming = products.emit(state, (0, 1), 0)

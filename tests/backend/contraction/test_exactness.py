@@ -17,10 +17,12 @@ from tests.backend.contraction.cases import (
     convolutions,
     convolve,
     full_range,
+    model_of,
     products,
     run,
     whole_floats,
 )
+from tests.backend.harness import prepare
 
 
 def draw_target(data, isa):
@@ -80,7 +82,10 @@ def test_float_convolution(isa, case, seed, data):
 def product_options(data, isa, feeds):
     orders = {name: data.draw(st.permutations(range(x.ndim))) for name, x in feeds.items()}
     layouts = {name: Layout.dense(feeds[name].shape, order) for name, order in orders.items()}
-    dynamic = {"x": range(feeds["x"].ndim - 1) if data.draw(st.booleans()) else ()}
+    dynamic = {
+        name: data.draw(st.sampled_from([(), range(x.ndim - 1), range(x.ndim)]))
+        for name, x in feeds.items()
+    }
     return {"target": draw_target(data, isa), "layouts": layouts, "dynamic": dynamic}
 
 
@@ -110,6 +115,19 @@ def test_float_product(isa, shapes, seed, data):
     nodes = [("MatMul", ["x", "w"], "y", {})]
     actual = run(nodes, feeds, constants, **product_options(data, isa, feeds))
     np.testing.assert_array_equal(actual, x @ w)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_product_of_varying_sizes_is_compiled_once(dtype):
+    nodes = [("MatMul" if dtype == np.float32 else "MatMulInteger", ["x", "w"], "y", {})]
+    dynamic, keys = {"x": (0, 1), "w": (0, 1)}, set()
+    for m, k, n in [(5, 3, 2), (40, 301, 77), (17, 64, 500)]:
+        random = np.random.default_rng(k)
+        x, w = (whole_floats(random, shape).astype(dtype) for shape in ((m, k), (k, n)))
+        feeds = {"x": x, "w": w}
+        np.testing.assert_array_equal(run(nodes, feeds, {}, dynamic), x.astype(int) @ w)
+        keys |= {kernel.key for kernel in prepare(model_of(nodes, feeds, dynamic), feeds).kernels}
+    assert len(keys) == 2
 
 
 @settings(max_examples=EXAMPLES)
