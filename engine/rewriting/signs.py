@@ -71,7 +71,7 @@ class _Deriver:
         found: Demands = {Probe(depth, Kind.OP): [frozenset(ops)]} if ops else {}
         for name, wanted in pattern.attributes.items() if len(ops) == 1 else ():
             if name not in _RESPELT:
-                found |= _items(Probe(depth, Kind.ATTRIBUTE, 0, (*ops, name)), wanted)
+                found |= _items(Probe(depth, Kind.ATTRIBUTE, 0, (min(ops), name)), wanted)
         moved = not ops or any(op[1] in schemas.MOVED for op in ops)
         for position, part in enumerate(pattern.inputs if depth < MAX_DEPTH else ()):
             for probe, sets in self.value(part, depth + 1).items():
