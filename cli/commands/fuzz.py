@@ -7,12 +7,12 @@ import re
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rewrite.cli.output import print_json, progress, say
-from rewrite.grammar.errors import RewriteError, did_you_mean
+from rewrite.grammar.errors import RewriteError
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.report import Report
@@ -51,9 +51,10 @@ def command(
     from rewrite.engine.fuzz.workers import fuzz_rules
     from rewrite.engine.graph.files import load_model
     from rewrite.engine.language.rule import Rule
+    from rewrite.subjects import fuzz_instruction, load_subjects
 
     share = _share(shard)
-    subjects = _subjects(rules or [], rule or [])[share]
+    subjects = load_subjects(rules or [], rule or [])[share]
     chosen = [subject for subject in subjects if isinstance(subject, Rule)]
     samples = real_samples(load_model(model), chosen) if model else {}
     tasks = [Task(each, cases, seed, samples.get(each.name, ())) for each in chosen]
@@ -62,7 +63,7 @@ def command(
         bar = display.add_task("fuzzing", total=len(tasks) * cases)
         jobs = jobs or _cores()
         reports += fuzz_rules(tasks, jobs, lambda done: display.update(bar, completed=done))
-    intrinsics = [_fuzz_intrinsic(each, cases, seed) for each in subjects if each not in chosen]
+    intrinsics = [fuzz_instruction(s, cases, seed) for s in subjects if not isinstance(s, Rule)]
     # A built-in instruction that this CPU lacks cannot be run here, and is never used here.
     absent = [r for r in intrinsics if r.verdict == "unsupported" and not rules and not rule]
     reports += [report for report in intrinsics if report not in absent]
@@ -89,31 +90,6 @@ def _share(shard: str) -> slice:
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise RewriteError(f"--shard {shard}: write K/N with K from 1 to N, as in 2/4")
     return slice(int(found[1]) - 1, None, int(found[2]))
-
-
-def _subjects(sources: list[str], names: list[str]) -> list[Any]:
-    """The rules and intrinsics to test."""
-    from rewrite.backend.tensorize import builtin_intrinsics, read_intrinsics
-    from rewrite.engine.language.load import BUILT_IN_SETS, load_rules
-    from rewrite.engine.language.rule import Phase
-
-    loaded = load_rules(sources or BUILT_IN_SETS)
-    subjects: list[Any] = [rule for rule in loaded.rules if rule.phase != Phase.PLACE]
-    subjects += read_intrinsics(loaded.intrinsics) if sources else builtin_intrinsics()
-    known = [subject.name for subject in subjects]
-    for name in (name for name in names if name not in known):
-        if any(rule.name == name for rule in loaded.rules):
-            raise RewriteError(f"'{name}' is a placement rule, which changes no values")
-        raise RewriteError(f"there is no rule named '{name}'{did_you_mean(name, known)}")
-    return [subject for subject in subjects if not names or subject.name in names]
-
-
-def _fuzz_intrinsic(intrinsic: Any, cases: int, seed: int) -> Report:
-    from rewrite.backend.tensorize import fuzz_intrinsic
-    from rewrite.engine.fuzz.report import Report
-
-    finding: Any = fuzz_intrinsic(intrinsic, cases, seed)
-    return Report(finding.name, finding.verdict, finding.cases, finding.detail)
 
 
 def _show(reports: list[Report], absent: list[Report], replays: dict[str, str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from rewrite.engine.equivalence.contracts import lopsided
+from rewrite.engine.equivalence.contracts import LARGEST, SMALLEST, lopsided
 from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices, Decisions, Experience
 from rewrite.engine.fuzz.construction import NoInstance, construct
@@ -124,7 +124,7 @@ class _Campaign:
     def _constructed(self) -> Iterator[tuple[Case, Decisions, Outcome]]:
         preferred = self._from_a_hit()
         choices = Choices(Random(self.random.random()), preferred, self.experience)
-        self.stretched |= not self.hits and self.drought > _DROUGHT // 4
+        self.stretched |= not self.hits and self.drought > self._patience()
         hit = False
         try:
             graph = construct(self.rule, choices, 50 + 2 * self.drought, self.stretched)
@@ -147,6 +147,11 @@ class _Campaign:
             self.hits.append(choices.made)
         if not preferred:
             self.fresh[hit] += 1
+
+    def _patience(self) -> int:
+        """Attempts after which a guard is taken to need a constant that no contract covers."""
+        sizes = [abs(number) for number in traits(self.rule).literals if number]
+        return _DROUGHT // (4 if all(SMALLEST <= size <= LARGEST for size in sizes) else 16)
 
     def _from_a_hit(self) -> Decisions:
         """Some decisions of an earlier case: the more often, the harder new ones are to find."""

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from rewrite.engine.equivalence.oracle import Array, Feed
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Key
+from rewrite.engine.fuzz.ops.sequences import MAKERS
 from rewrite.engine.fuzz.ops.table import Op, default_of
 from rewrite.engine.fuzz.sketch import ABSENT, Row, Value
 from rewrite.engine.fuzz.unfolding import Unfolding
@@ -192,10 +193,11 @@ class _Writer:
         for name, value in attributes.items():
             kind_number: Any = int(formals[name].type)
             node.attribute.append(helper.make_attribute(name, value, attr_type=kind_number))
-        self.nodes.append(self._call(node) if op.fused else node)
+        self.nodes.append(self._call(node, op.fused) if op.fused else node)
 
-    def _call(self, node: onnx.NodeProto) -> onnx.NodeProto:
-        inputs, name = list(dict.fromkeys(filter(None, node.input))), f"Fused_{len(self.functions)}"
+    def _call(self, node: onnx.NodeProto, function: str) -> onnx.NodeProto:
+        inputs = list(dict.fromkeys(filter(None, node.input)))
+        name = f"{function}_{len(self.functions)}" if self.functions else function
         imports = [helper.make_opsetid("", self.opset)]
         self.functions.append(
             helper.make_function(schemas.FUSED_DOMAIN, name, inputs, node.output, [node], imports)
@@ -251,7 +253,7 @@ class _Writer:
                 optional = value is not op.y and value not in graph.labels
                 if value not in read and not (optional and self.chance("unused", 0.5, *value.key)):
                     self.outputs[self.names[value]] = value
-        inner = [value for value in dict.fromkeys(read) if value.computed]
+        inner = [v for v in dict.fromkeys(read) if v.computed and v.producer not in MAKERS]
         weights = [value for value in dict.fromkeys(read) if value.constant.get()]
         for name, values in (
             ("inner output", inner),

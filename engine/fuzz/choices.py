@@ -65,9 +65,12 @@ class Choices:
                 turns = [experience.tries[key, i] for i in range(len(options))]
                 weights = [0.3 ** min(turn - min(turns), 4) for turn in turns]
             trusted = [weight * experience.trust(key, i) for i, weight in enumerate(weights)]
-            index = self.random.choices(range(len(options)), trusted)[0]
+            index = self.index(trusted)
         self.made[key] = index
         return options[index]
+
+    def index(self, weights: Sequence[float]) -> int:
+        return self.random.choices(range(len(weights)), weights)[0]
 
     def choose_value(self, key: Key, options: Sequence[T], weights: Sequence[float]) -> T:
         """As `choose`, but noted by value, for options that differ from case to case."""

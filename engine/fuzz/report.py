@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from textwrap import indent
 from typing import Literal
 
@@ -13,6 +12,7 @@ import numpy as np
 import onnx
 
 from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle
+from rewrite.engine.language.load import RuleSource
 
 Verdict = Literal["passed", "refuted", "vacuous", "unsupported"]
 
@@ -60,9 +60,9 @@ class Report:
 
 
 def replay_command(
-    sources: Iterable[str], name: str, cases: int, seed: int, model: Path | None = None
+    sources: Iterable[RuleSource], name: str, cases: int, seed: int, model: RuleSource | None
 ) -> str:
-    words = ["rewrite", "fuzz", *sources, "--rule", name, "--seed", str(seed)]
+    words = ["rewrite", "fuzz", *map(str, sources), "--rule", name, "--seed", str(seed)]
     words += ["--cases", str(cases)] if cases != DEFAULT_CASES else []
     return shlex.join([*words, *(["--from", str(model)] if model else [])])
 

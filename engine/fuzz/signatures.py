@@ -93,5 +93,5 @@ def _formal(schema: OpSchema, side: int, position: int) -> tuple[str, frozenset[
 
 
 def _named(types: set[str] | list[str]) -> frozenset[DataType]:
-    names = (text.removeprefix("tensor(").removesuffix(")") for text in types)
+    names = (text.removeprefix("seq(").removeprefix("tensor(").rstrip(")") for text in types)
     return frozenset(NAMED_DTYPES[name] for name in names if NAMED_DTYPES.get(name) in DTYPES)

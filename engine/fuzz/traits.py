@@ -17,6 +17,7 @@ from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
 
 _LARGEST_SIZE = 1 << 21
+_LARGEST_BOUND = 1 << 14  # of a number in a rewrite that is tried as a size, such as a Slice's end
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ def traits(rule: Rule) -> Traits:
         for n in _numbers(t.shape or ())
     ]
     sizes.update(int(n) for n in written if 4 < n <= _LARGEST_SIZE)
+    numbers = (part.value for line in lines for part in s.walk(line) if isinstance(part, s.Number))
+    sizes.update(n for n in numbers if isinstance(n, int) and 8 <= n <= _LARGEST_BOUND)
     calls = [part for part in parts if isinstance(part, s.Call)]
     listed = {
         argument.text

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -115,6 +116,8 @@ def _runs(original: Oracle, case: Case) -> list[tuple[Feed, list[Array]]]:
     """The original's results. Only the first feed is sure to suit it."""
     first, *others = case.feeds
     runs = [(first, original.run(first))]
+    if not all(isinstance(output, np.ndarray) for output in runs[0][1]):
+        raise CannotRun("an output is no tensor, and only tensors are compared")
     if case.shapes and tuple(array.shape for array in runs[0][1]) != case.shapes:
         raise CannotRun("ONNX Runtime gives it a shape that its schema does not")
     for feed in others:

@@ -10,13 +10,14 @@ from typing import Any
 from rewrite.engine.fuzz.choices import Key
 from rewrite.engine.fuzz.ops import TABLE, Op
 from rewrite.engine.fuzz.ops.runtime import schema_at
+from rewrite.engine.fuzz.ops.sequences import MAKERS, READERS
 from rewrite.engine.fuzz.sketch import Sketch, Value
 from rewrite.engine.fuzz.solver import check
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language import schemas
-from rewrite.engine.language.rule import Rule
+from rewrite.engine.language.rule import Rewrite, Rule
 
-_ANY_FUSED = ((schemas.FUSED_DOMAIN, "Any"),)
+_ANY = ("", "Any")
 _RECURSIONS = 7  # after which a recursive pattern takes its way out
 # What `Any` is most often, since these are what rules on any op are most likely to get wrong.
 _COMMON = ("Add", "Mul", "Relu", "Conv", "MatMul", "Concat", "Reshape", "Transpose", "Softmax")
@@ -54,12 +55,11 @@ class Demand:
     frame: Frame
 
 
-def in_table(op: p.Op) -> bool:
-    return p.op_name(op) in TABLE
-
-
-def is_any(node: p.Node) -> bool:
-    return node.ops in ((), (("", "Any"),), _ANY_FUSED)
+def can_make(op: p.Op, rule: Rule) -> bool:
+    """A fused node gets any body, which is fair unless a rewrite relies on what its name means."""
+    if op[0] == schemas.FUSED_DOMAIN:
+        return p.is_open(op) or not isinstance(rule.action, Rewrite)
+    return op == _ANY or p.op_name(op) in TABLE
 
 
 @cache
@@ -92,7 +92,7 @@ class Unfolding:
         self._recursions = 0
         self._open: set[p.Named] = set()
         self.root = self._value(rule.pattern, self.top, ("root",))
-        check(self.root.computed)
+        check(self.root.computed and self.root.producer not in MAKERS)
         for index, other in enumerate(rule.others):
             self._value(other, self.top, ("line", index))
 
@@ -177,7 +177,9 @@ class Unfolding:
                 self.labels.setdefault(thing, name.partition("#")[0])
 
     def _node(self, node: p.Node, frame: Frame, key: Key) -> Op:
-        name = self._op_name(node, key)
+        ops = node.ops or (_ANY,)
+        wanted = self.choices.choose((*key, "listed op"), ops) if ops[1:] else ops[0]
+        name = self._op_name(node, wanted, key)
         schema = schema_at(name)
         assert schema is not None
         arities = TABLE[name].inputs or range(schema.min_input, min(schema.max_input, 15) + 1)
@@ -199,15 +201,18 @@ class Unfolding:
         while inputs and inputs[-1] is None:
             inputs.pop()
         check(schema.min_input <= len(inputs) <= schema.max_input)
+        for at, value in enumerate(inputs):
+            check(not value or (value.producer in MAKERS) == (name in READERS and at == 0))
         if len(inputs) == 2 and ("", name) in schemas.COMMUTATIVE:
             inputs = inputs[:: -1 if self.choices.chance((*key, "swapped"), 0.3) else 1]
         free = schemas.attributes_of(schema) if node.rest else node.attributes
         op = Op(self.sketch, key, name, inputs, self._outputs(node, name, frame, key), free)
         for output in op.outputs:
             output.sources = tuple(op.given())
-        op.fused = node.ops == _ANY_FUSED or (
-            not node.ops and not node.attributes and self.choices.chance((*key, "fused"), 0.1)
-        )
+        if wanted[0] == schemas.FUSED_DOMAIN:
+            op.fused = "Fused" if p.is_open(wanted) else wanted[1]
+        elif not node.ops and not node.attributes and self.choices.chance((*key, "fused"), 0.1):
+            op.fused = "Fused"
         if name == "If":
             check(not op.fused)
             op.captured = self.sketch.value((*key, "captured"))
@@ -217,15 +222,14 @@ class Unfolding:
         self.demands.append(Demand(node, op, frame))
         return op
 
-    def _op_name(self, node: p.Node, key: Key) -> str:
+    def _op_name(self, node: p.Node, wanted: p.Op, key: Key) -> str:
         if node.label in self.top.names:
             chosen: str = self.top.names[node.label]
             return chosen
-        if not is_any(node):
-            op = self.choices.choose((*key, "op"), node.ops) if node.ops[1:] else node.ops[0]
-            if not in_table(op):
-                raise NotInTable(op)
-            return p.op_name(op)
+        if not can_make(wanted, self.rule):
+            raise NotInTable(wanted)
+        if p.op_name(wanted) in TABLE:
+            return p.op_name(wanted)
         names = _fitting_any(node)
         common = [name for name in _COMMON if name in names]
         if common and not self.choices.chance((*key, "rare"), 0.75):
@@ -282,7 +286,7 @@ def _fitting_any(node: p.Node) -> list[str]:
     unbounded = any(isinstance(part, p.Rest) for part in node.inputs)
 
     def fits(name: str) -> bool:
-        if (schema := schema_at(name)) is None or schema.domain:
+        if (schema := schema_at(name)) is None or schema.domain or name in MAKERS + READERS:
             return False
         attributes = schemas.attributes_of(schema)
         required = {key for key, formal in attributes.items() if formal.required}

@@ -3,9 +3,11 @@
 from functools import cache
 
 from rewrite.engine.fuzz import signatures
+from rewrite.engine.fuzz.ops import TABLE
 from rewrite.engine.fuzz.ops.runtime import schema_at
+from rewrite.engine.fuzz.ops.sequences import MAKERS, READERS
 from rewrite.engine.fuzz.sketch import DTYPES
-from rewrite.engine.fuzz.unfolding import in_table, is_any
+from rewrite.engine.fuzz.unfolding import can_make
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Rule
 
@@ -15,12 +17,17 @@ def untestable(rule: Rule) -> str:
     """The first such thing, in words; "" if there is none."""
     for pattern in p.walk(rule.pattern, *rule.others):
         match pattern:
-            case p.Node() if not is_any(pattern):
+            case p.Node():
                 for op in pattern.ops:
-                    if not in_table(op):
+                    if not can_make(op, rule):
                         return f"{p.op_name(op)} is not in the table of op constraints"
-                    if not schema_at(p.op_name(op), signatures.opsets()[-1]):
+                    name = p.op_name(op)
+                    if name in TABLE and not schema_at(name, signatures.opsets()[-1]):
                         return f"ONNX Runtime has no opset with {p.op_name(op)}"
             case p.Tensor(dtypes=frozenset() as dtypes) if dtypes.isdisjoint(DTYPES):
                 return f"no {min(dtypes).name.lower()} tensors are generated"
+    nodes = [part for part in p.walk(rule.pattern, *rule.others) if isinstance(part, p.Node)]
+    ops = {p.op_name(op) for node in nodes for op in node.ops}
+    if ops.isdisjoint(MAKERS) != ops.isdisjoint(READERS):
+        return "no sequence is generated unless the pattern both makes and reads it"
     return ""

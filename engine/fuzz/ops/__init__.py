@@ -7,6 +7,7 @@ from rewrite.engine.fuzz.ops import (  # noqa: F401
     layout,
     linear,
     reducing,
+    sequences,
     windows,
 )
 from rewrite.engine.fuzz.ops.table import TABLE, Op

@@ -152,7 +152,7 @@ def _joined(op: Op, whole: Value, parts: list[Value]) -> tuple[Variable, list[Va
     return whole.dim(axis), [part.dim(axis) for part in parts]
 
 
-def _sum_to(op: Op, total: Variable, terms: list[Variable]) -> None:
+def sum_to(op: Op, total: Variable, terms: list[Variable]) -> None:
     values = [term.peek() for term in terms]
     open_ = [term for term, value in zip(terms, values, strict=True) if value is None]
     have = sum(value or 0 for value in values)
@@ -169,7 +169,7 @@ def _sum_to(op: Op, total: Variable, terms: list[Variable]) -> None:
 
 
 def concatenated(op: Op, parts: list[Value]) -> None:
-    _sum_to(op, *_joined(op, op.y, parts))
+    sum_to(op, *_joined(op, op.y, parts))
 
 
 @constrains("Concat", carries=range(16))
@@ -185,7 +185,7 @@ def _split(op: Op) -> None:
     if split := op.input(1):
         op.scalar("num_outputs").set(ABSENT)
         split.vector().set(sizes)
-        return _sum_to(op, total, sizes)
+        return sum_to(op, total, sizes)
     count, uneven = len(sizes), op.opset >= 18
     if uneven:
         op.scalar("num_outputs").set(count)

@@ -12,10 +12,16 @@ from rewrite.engine.fuzz.solver import Variable, check
 _POSITIVE = range(1, 1 << 16)
 
 
+def _summed(op: Op, left: Variable, right: Variable) -> None:
+    left.set(right)
+    if op.name not in ("MatMul", "Gemm"):  # with no terms, ONNX Runtime leaves the result unwritten
+        left.within(range(1, 1 << 24))
+
+
 def _product(op: Op, a: Value, b: Value) -> None:
     left = op.pick(a.rank.within(range(1, 7)), {1: 1.0, 2: 4.0, 3: 2.5, 4: 1.2})
     right = op.pick(b.rank.within(range(1, 7)), {1: 1.0, 3: 1.0, 4: 0.4, left: 2.0, 2: 4.0})
-    a.dim(-1).set(b.dim(-min(right, 2)))
+    _summed(op, a.dim(-1), b.dim(-min(right, 2)))
     batch = max(left, right, 2) - 2
     kept = [*a.dims()[-2:-1], *b.dims()[1:][-1:]]
     op.y.has(*map(op.y.dim, range(batch)), *kept)
@@ -55,7 +61,7 @@ def multiply_matrices(op: Op, a: Value, b: Value) -> None:
     for matrix in (a, b, op.y):
         matrix.rank.set(2)
     flip_a, flip_b = int(bool(op.get("transA"))), int(bool(op.get("transB")))
-    a.dim(1 - flip_a).set(b.dim(flip_b))
+    _summed(op, a.dim(1 - flip_a), b.dim(flip_b))
     op.y.has(a.dim(flip_a), b.dim(1 - flip_b))
 
 

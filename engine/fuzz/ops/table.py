@@ -87,7 +87,7 @@ class Op:
     inputs: list[Value | None]
     outputs: list[Value]
     free: Collection[str]  # the attributes that the pattern lets differ from their defaults
-    fused: bool = False  # written as a call of a function of the domain `rewrite`
+    fused: str = ""  # the function of the domain `rewrite` that it is wrapped in, if any
     captured: Value | None = None  # what its subgraphs read
     attributes: dict[str, Variable | Row | Value] = field(default_factory=dict)
 
