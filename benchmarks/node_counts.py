@@ -6,7 +6,7 @@ A MODEL is a name in $REWRITE_MODELS (see make_models.py), or a file with its in
 beside it. Constants are not counted. The error is the largest relative L2 distance from the
 original, optimisations off; a model with an attention mask is also fed a batch row of padding.
 Times are relative to the original's, with ONNX Runtime's optimisations on, on one thread.
-Exits 1 if an output differs, or runs slower by more than the slack.
+Exits 1 if an output differs, or runs slower by more than the slack in two of three measurements.
 """
 
 import argparse
@@ -72,10 +72,14 @@ def relative_times(original, paths, feed, seconds):
     while len(rounds) < FEWEST_ROUNDS or time.perf_counter() < end:
         first, *others = map(timed, runs)
         rounds.append([each / first for each in others])
-    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+    return medians(rounds)
 
 
-def measure(name, seconds, folder):
+def medians(rows):
+    return [statistics.median(column) for column in zip(*rows, strict=True)]
+
+
+def measure(name, seconds, slack, folder):
     """The node counts before and after each of SETS, the largest error, and the times."""
     model, _, opset = name.partition("@")
     original = Path(model) if model.endswith(".onnx") else MODELS / f"{model}.onnx"
@@ -87,6 +91,9 @@ def measure(name, seconds, folder):
         onnx.save(result, paths[-1])
     feeds = feeds_for(original)
     times = relative_times(original, paths, feeds[0], seconds)
+    if max(times) > 1 + slack:  # where a session's weights land in memory is worth a few percent
+        again = [relative_times(original, paths, feeds[0], seconds) for _ in range(2)]
+        times = medians([times, *again])
     return counts, max(errors(original, paths, feeds)), times
 
 
@@ -105,7 +112,7 @@ def main():
     faults = []
     for name in options.names:
         with tempfile.TemporaryDirectory() as folder:
-            counts, error, times = measure(name, options.seconds, folder)
+            counts, error, times = measure(name, options.seconds, options.slack, folder)
         print_row([name, *counts, f"{error:.0e}", *(f"{ratio:.2f}x" for ratio in times)])
         faults += [f"{name} differs"] * (error > TOLERANCE)
         faults += [f"{name} runs slower"] * (max(times) > 1 + options.slack)

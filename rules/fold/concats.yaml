@@ -3,7 +3,10 @@ rules:
   - name: concat-chain
     doc: Merge a Concat into the Concat along the same axis that alone reads it.
     match: Concat(*before, inner = Concat(*parts, axis=a), *after, axis=b)
-    where: readers(inner) == 1 and (a == b or abs(a - b) == rank(inner))
+    where:
+      - a == b or abs(a - b) == rank(inner)
+      - readers(inner) == 1
+      - len(inputs(inner)) < 64  # or a long chain would take quadratic time
     rewrite: Concat(*before, *parts, *after, axis=a)
 
   - name: concat-empty
@@ -44,7 +47,7 @@ rules:
   - name: where-joined-sizes
     doc: Join the sizes that a Where would choose, as when PyTorch replaces each -1 of a shape by 1.
     match: Where(const any[N] c, const int64[N] chosen, joined = Concat(*parts, axis=0))
-    where: shape(joined) == [N] and N > 0 and readers(joined) == 1
+    where: shape(joined) == [N] and 0 < N <= 64 and readers(joined) == 1
     let:
       entries: "[x if len(x) == 1 else x[i:i + 1] for x in parts for i in range(len(x))]"
     rewrite: Concat(*[chosen[i:i + 1] if c[i] else entries[i] for i in range(N)], axis=0)

@@ -32,8 +32,10 @@ rules:
 
   - name: gather-joined-sizes
     doc: Join single sizes and constants in the order in which a Gather would pick them.
-    match: Gather(joined = Concat(*parts, axis=0), const any[_] indices)
-    where: rank(joined) == 1 and readers(joined) == 1 and dtype(joined) == int64 and len(indices) > 1
+    match: |
+      joined = Concat(*parts, axis=0)
+      Gather(int64[_] joined, const any[_] indices)
+    where: readers(joined) == 1 and len(joined) <= 64 and 1 < len(indices) <= 64
     let:
       entries: "[x if len(x) == 1 else x[i:i + 1] for x in parts for i in range(len(x))]"
     rewrite: Concat(*[entries[i] for i in indices], axis=0)

@@ -110,7 +110,7 @@ rules:
   - name: transpose-past-resize
     doc: Move a Transpose past a Resize, if that then works on the last two axes.
     match: |
-      Resize(Transpose(x, perm=p), _?, const any[4] scales, mode=mode, nearest_mode=rounding, cubic_coeff_a=_,
+      Resize(Transpose(float x, perm=p), _?, const any[4] scales, mode=mode, nearest_mode=rounding, cubic_coeff_a=_,
              coordinate_transformation_mode=mapping)
     let:
       moved: scales[argsort(p)]
