@@ -72,7 +72,7 @@ def attributes_of(schema: OpSchema) -> dict[str, OpSchema.Attribute]:
 
 def attribute_kind(formal: OpSchema.Attribute) -> str:
     """Such as "INT" or "FLOATS"."""
-    return formal.type.name
+    return formal.type.name  # type: ignore[attr-defined, no-any-return]  # ONNX's stub lacks it
 
 
 @cache

@@ -57,6 +57,7 @@ rules:
     doc: A float or int8 convolution with its elementwise tail.
     match: |
       tail((c = Conv(operand, operand, operand?, **_)
+              | ConvTranspose(operand, operand, operand?, **_)
               | ConvInteger(_, _, _?, _?, **_)
               | QLinearConv(_, _, _, _, _, _, _, _, _?, **_)))
     where: matched() > 1

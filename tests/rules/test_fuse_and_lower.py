@@ -52,6 +52,7 @@ FUSE = [
         y = QuantizeLinear(a, t, zt)""",
         "ConvTail(DQ DQ DQ Conv Q DQ Add Q)",
     ),
+    ("fuse-conv", IMAGE, "c = ConvTranspose(x, fw) y = Relu(c)", "ConvTail(ConvTranspose Relu)"),
     ("fuse-matmul", DYNAMIC, "p = Gemm(x, fm, g) y = Relu(p)", "MatMulTail(Gemm Relu)"),
     (
         "fuse-matmul",
