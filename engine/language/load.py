@@ -6,9 +6,10 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+from rewrite.engine.language.read import read_rules
 from rewrite.engine.language.rule import Rule, RuleSet
 from rewrite.engine.language.stored import checked_rules
-from rewrite.grammar.document import read_source
+from rewrite.grammar.document import parse_document, read_source
 from rewrite.grammar.errors import RewriteError, Source, did_you_mean, raise_all
 
 BUILT_IN_SETS = ("fold", "fuse", "lower", "place")
@@ -39,14 +40,14 @@ def load_rules(sources: Iterable[RuleSource]) -> RuleSet:
 
 
 def parse_rules(text: str, name: str = "rules.yaml") -> RuleSet:
-    return _merge([checked_rules(Source(name, text))])
+    return _merge([read_rules(parse_document(Source(name, text)))])
 
 
 @cache
 def _built_in(name: str) -> RuleSet:
     paths = sorted(files("rewrite.rules").joinpath(name).iterdir(), key=lambda path: path.name)
     return _merge(
-        parse_rules(path.read_text(encoding="utf-8"), f"rules/{name}/{path.name}")
+        checked_rules(Source(f"rules/{name}/{path.name}", path.read_text(encoding="utf-8")))
         for path in paths
         if path.name.endswith(SUFFIXES)
     )

@@ -17,13 +17,9 @@ from rewrite.engine.language.rule import RuleSet
 from rewrite.grammar.document import parse_document
 from rewrite.grammar.errors import Source
 
-MIN_CHARACTERS = 1000  # a shorter file parses at once
-
 
 def checked_rules(source: Source) -> RuleSet:
     """The rules of one file. The cache holds machine code, so pickles trust it no further."""
-    if len(source.text) < MIN_CHARACTERS:
-        return read_rules(parse_document(source))
     key = f"{_makers()} {source.name!a} {source.text}"
     name = hashlib.sha256(key.encode()).hexdigest()[:40] + disk.RULES
     rules: RuleSet

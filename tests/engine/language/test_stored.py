@@ -16,7 +16,7 @@ def path(tmp_path, monkeypatch):
 
 
 def save(path, item):
-    path.write_text(f"rules:\n{item}#{'-' * stored.MIN_CHARACTERS}\n")
+    path.write_text(f"rules:\n{item}")
     return path
 
 
