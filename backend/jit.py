@@ -160,6 +160,10 @@ def _engine() -> Any:
 
 @cache
 def _initialise() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if is_x86():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:  # x86 assembly can still be read
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()

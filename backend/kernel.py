@@ -115,10 +115,3 @@ Lowerer = Callable[[Body, Mapping[Value, Layout], Target], Sequence[Kernel] | Un
 # `rewrite.backend.ops.copy(source, destination, target)`: one kernel between any two layouts of
 # one shape and dtype.
 Copier = Callable[[Read, Write, Target], Kernel]
-
-# `rewrite.backend.contraction.group(bodies, target)`: how many of the next dispatches it would
-# like as one body, such as expand, depthwise and project. Products of the same input come side by
-# side. The joined body's outputs are those that later dispatches read. If `lower` refuses it,
-# the dispatches are offered one by one.
-Grouper = Callable[[Sequence[Body], Target], int]
-GROUP_WINDOW = 4

@@ -1,13 +1,22 @@
 """The one place that imports ONNX Runtime, so that its telemetry is off before it loads."""
 
+import importlib
 import os
 from typing import Any
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-import onnxruntime as ort  # noqa: TID251
-
 __all__ = ["ort", "plain_options", "plain_session", "quantization"]
+
+
+class _OnFirstUse:
+    """It takes 20 MB, and a model that runs natively throughout may never need it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("onnxruntime"), name)
+
+
+ort = _OnFirstUse()
 
 
 def plain_options(threads: int = 1) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from rewrite.backend import jit
 from rewrite.backend.runtime.constants import Constants
 from rewrite.backend.runtime.host import HostRun
-from rewrite.backend.runtime.memory import aligned
+from rewrite.backend.runtime.memory import aligned, return_freed_memory
 from rewrite.backend.runtime.plan import Dispatch, Plan, Step
 from rewrite.backend.runtime.planner import Planner
 from rewrite.backend.runtime.precedents import Precedents, Twins
@@ -24,6 +24,7 @@ from rewrite.engine.graph.walk import collector_paused
 
 # For each place in the program at which plans start. A launch takes about a kilobyte.
 MAX_PLANS, MAX_LAUNCHES = 1024, 60_000
+_RETURNED_AT_ONCE = 4 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Executor:
         weights = (slot.constant for slot in read if slot.constant)
         size = sum(aligned(value.size * value.dtype.itemsize) for value in weights)
         self._constants, self._shelf = Constants(size), Shelf(size)
+        self._freed = 0
         self._dying: defaultdict[int, list[Slot]] = defaultdict(list)
         for slot in read:
             self._dying[slot.last_use].append(slot)
@@ -118,7 +120,7 @@ class Executor:
         self, start: int, values: dict[Slot, Any], steps: list[Step], seconds: list[float] | None
     ) -> int:
         key = start, seconds is not None
-        if key not in self._host_runs:
+        if is_new := key not in self._host_runs:
             self._host_runs[key] = self._host_run(*key)
         end, run, found = self._host_runs[key]
         began = time.perf_counter()
@@ -126,6 +128,9 @@ class Executor:
         steps += found
         if seconds is not None:
             seconds += [(time.perf_counter() - began) / max(len(found), 1)] * len(found)
+        if is_new:
+            with jit.LOCK:
+                self._release(start, end, final=False)
         return end
 
     def _host_run(self, start: int, timed: bool) -> tuple[int, HostRun, tuple[Step, ...]]:
@@ -137,7 +142,7 @@ class Executor:
         for position in range(start, end):
             if position == start or self._sides[position] is Side.HOST:
                 kinds[operations[position].call].append(operations[position].proto.op_type)
-        steps = (Step(Dispatch(c.name, "host", (c.name,), tuple(k))) for c, k in kinds.items())
+        steps = (Step(Dispatch(c.name, "host", tuple(k))) for c, k in kinds.items())
         return end, HostRun(self.program, start, end, self.target.threads), tuple(steps)
 
     def _plan(self, start: int, values: Mapping[Slot, Any], final: bool = False) -> Plan:
@@ -169,8 +174,12 @@ class Executor:
         return plan
 
     def _release(self, start: int, end: int, final: bool) -> None:
-        """Free the memory of the constants whose last readers have just been planned."""
+        """Free the memory of the constants whose last readers have their own copies now."""
         for position in range(start, end):
             for slot in self._dying.pop(position, ()):
                 if slot.constant is not None:
+                    self._freed += slot.constant.size * slot.constant.dtype.itemsize
                     slot.constant = None if final else self._shelf.put(slot.constant)
+        if self._freed > _RETURNED_AT_ONCE:
+            return_freed_memory()
+            self._freed = 0

@@ -1,5 +1,6 @@
 """Aligned memory, with the slack that kernels may read, on huge pages where that pays."""
 
+import ctypes
 import mmap
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from rewrite.backend.kernel import ALIGNMENT, SLACK
 from rewrite.backend.layout import Layout
 
 HUGE_PAGE = 2 << 20
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc only
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
@@ -35,6 +37,12 @@ def allocate(size: int) -> Array:
         alignment, block = HUGE_PAGE, np.frombuffer(pages, np.uint8)
     start = -address(block) % alignment
     return block[start : start + size]
+
+
+def return_freed_memory() -> None:
+    """The C library keeps freed weights for reuse, but packed ones go to pages of their own."""
+    if _malloc_trim is not None:
+        _malloc_trim(0)
 
 
 def window(memory: Array, offset: int, dtype: np.dtype[np.generic], layout: Layout) -> Array:

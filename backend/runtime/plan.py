@@ -17,9 +17,8 @@ ARENA, NUMBER = -2, -1
 class Dispatch:
     """One step of a run."""
 
-    name: str
+    name: str  # of a node of the lowered model
     device: Literal["native", "host"]
-    nodes: tuple[str, ...]  # of the lowered model; several where a kernel takes them together
     kinds: tuple[str, ...]  # its kernels' labels, or the ops that the host runs
 
 

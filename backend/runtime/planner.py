@@ -1,15 +1,14 @@
-"""Offers each body to the kernel generators, joined with its neighbours or split as they need."""
+"""Offers each body to the kernel generators, whole or split as they need."""
 
-import itertools
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from rewrite.backend import contraction, ops
 from rewrite.backend.body import Body, Node, Value
-from rewrite.backend.kernel import GROUP_WINDOW, Unsupported
+from rewrite.backend.kernel import Unsupported
 from rewrite.backend.layout import Layout
 from rewrite.backend.runtime.precedents import Lowered, Twins
-from rewrite.backend.runtime.schedule import Calls, Schedule
+from rewrite.backend.runtime.program import Call
+from rewrite.backend.runtime.schedule import Schedule
 from rewrite.backend.runtime.tracing import Trace, Traced
 from rewrite.backend.runtime.views import is_view
 from rewrite.backend.target import Target
@@ -30,29 +29,16 @@ class Planner:
 
     def advance(self) -> Iterator[int]:
         """Schedule all that can be, yielding the position reached after each dispatch."""
-        calls = self._trace.calls()
-        window: deque[tuple[Traced, Body]] = deque()
-        while True:
-            for traced in itertools.islice(calls, GROUP_WINDOW - len(window)):
-                window.append((traced, self._body([traced])))
-            if not window:
-                self.end = self._trace.end
+        for traced in self._trace.calls():
+            if refused := self._add(self._body(traced), traced.call):
+                self.end = traced.positions[traced.nodes.index(refused)]
                 return
-            count = contraction.group([body for _, body in window], self._target)
-            joined = [traced for traced, _ in itertools.islice(window, count)]
-            if count < 2 or not self._offer(self._body(joined), tuple(t.call for t in joined)):
-                (traced, body), count = window[0], 1
-                if refused := self._add(body, (traced.call,)):
-                    self.end = traced.positions[traced.nodes.index(refused)]
-                    return
-            for _ in range(count):
-                self.end = window.popleft()[0].end
-            yield self.end
+            yield traced.end
+        self.end = self._trace.end
 
-    def _body(self, run: Sequence[Traced]) -> Body:
-        nodes = [node for traced in run for node in traced.nodes]
-        last_use = self._trace.last_use
-        outputs = [v for node in nodes for v in node.outputs if last_use.get(v, -1) >= run[-1].end]
+    def _body(self, traced: Traced) -> Body:
+        nodes, last_use = traced.nodes, self._trace.last_use
+        outputs = [v for node in nodes for v in node.outputs if last_use.get(v, -1) >= traced.end]
         needed, live = set(outputs), []
         for node in reversed(nodes):
             if not needed.isdisjoint(node.outputs):
@@ -60,23 +46,23 @@ class Planner:
                 needed.update(value for value in node.inputs if value is not None)
         return Body(tuple(reversed(live)), tuple(outputs))
 
-    def _add(self, body: Body, calls: Calls) -> Node | None:
+    def _add(self, body: Body, call: Call) -> Node | None:
         """Schedule a body in as few pieces as it takes. Returns the first node with no kernel."""
-        nodes = self._without_leading_views(list(body.nodes), calls)
-        if not nodes or (not is_view(nodes[-1]) and self._offer(body.part(nodes), calls)):
+        nodes = self._without_leading_views(list(body.nodes), call)
+        if not nodes or (not is_view(nodes[-1]) and self._offer(body.part(nodes), call)):
             return None
         nodes = self._dequantized_late(body, nodes)
-        while nodes := self._without_leading_views(nodes, calls):
+        while nodes := self._without_leading_views(nodes, call):
             for length in _prefix_lengths(len(nodes)):
                 if is_view(nodes[length - 1]):
                     continue
-                if self._offer(body.part(nodes[:length]), calls):
+                if self._offer(body.part(nodes[:length]), call):
                     del nodes[:length]
                     break
             else:
                 for earlier in body.nodes[: body.nodes.index(nodes[0])]:
                     if earlier in nodes:
-                        self._offer(body.part([earlier]), calls)
+                        self._offer(body.part([earlier]), call)
                 return nodes[0]
         return None
 
@@ -93,12 +79,12 @@ class Planner:
             ordered += [*(waiting.pop(value) for value in node.inputs if value in waiting), node]
         return [*ordered, *waiting.values()]
 
-    def _without_leading_views(self, nodes: list[Node], calls: Calls) -> list[Node]:
+    def _without_leading_views(self, nodes: list[Node], call: Call) -> list[Node]:
         pending: set[Value] = set()
         rest = []
         for node in nodes:
             if is_view(node) and node.inputs[0] not in pending:
-                self._schedule.add_view(node, calls)
+                self._schedule.add_view(node, call)
             else:
                 pending.update(node.outputs)
                 rest.append(node)
@@ -108,11 +94,11 @@ class Planner:
         layouts = {value: self._schedule.layout(value) for value in body.inputs}
         return self._twins.lower(body, layouts, lambda: lower(body, layouts, self._target))
 
-    def _offer(self, body: Body, calls: Calls) -> bool:
+    def _offer(self, body: Body, call: Call) -> bool:
         kernels = self._lower(body)
         if isinstance(kernels, Unsupported):
             return False
-        self._schedule.add_body(body, kernels, calls)
+        self._schedule.add_body(body, kernels, call)
         return True
 
 

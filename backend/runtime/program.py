@@ -1,8 +1,7 @@
 """A lowered model as a flat list of operations, with all that does not depend on input shapes."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +14,6 @@ from rewrite.backend.runtime.shapes import NATIVE_DTYPES
 from rewrite.engine.graph.sizes import shape_of
 
 _NATIVE_TYPES = frozenset(map(ir.DataType.from_numpy, NATIVE_DTYPES))
-_PRODUCTS = ("MatMul", "MatMulInteger", "Gemm")
 
 
 @dataclass(eq=False)
@@ -85,8 +83,8 @@ def read_program(model: ir.Model, hosted: Collection[ir.Node] = ()) -> Program:
     reader = Reader(model)
     program = Program()
     program.inputs = {value.name or "": reader.slot(value) for value in model.graph.inputs}
-    calls = [reader.operations(node, node in hosted) for node in model.graph]
-    program.operations = [operation for call in _siblings_together(calls) for operation in call]
+    for node in model.graph:
+        program.operations += reader.operations(node, node in hosted)
     program.outputs = {value.name or "": reader.slot(value) for value in model.graph.outputs}
     program.header.ir_version = max(model.ir_version, 4)
     for domain, version in reader.opsets.items():
@@ -208,29 +206,6 @@ def _subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
             yield attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
             yield from attribute.as_graphs()
-
-
-def _siblings_together(calls: list[list[Operation]]) -> list[list[Operation]]:
-    """Move matrix products of one input side by side, so that they can share a kernel."""
-    calls = [call for call in calls if call]
-    siblings: defaultdict[Slot | None, list[int]] = defaultdict(list)
-    shared: dict[int, Slot | None] = {}
-    for index, call in enumerate(calls):
-        for operation in call:
-            if operation.proto.op_type in _PRODUCTS and index not in shared:
-                shared[index] = operation.inputs[0]
-                siblings[operation.inputs[0]].append(index)
-    makers: Mapping[Slot, int] = {
-        slot: index for index, call in enumerate(calls) for op in call for slot in op.writes
-    }
-    order: dict[int, None] = {}
-    for index in range(len(calls)):
-        order[index] = None
-        for other in siblings.pop(shared[index], ()) if index in shared else ():
-            needs = {makers[slot] for op in calls[other] for slot in op.reads if slot in makers}
-            if all(maker in order or maker == other for maker in needs):
-                order[other] = None
-    return [calls[index] for index in order]
 
 
 def _note_lifetimes(program: Program) -> None:

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from rewrite.backend.runtime.executor import Executor
+from rewrite.backend.runtime.memory import return_freed_memory
 from rewrite.backend.runtime.plan import Plan, Step
 from rewrite.backend.runtime.program import Reader, Slot, read_program
 from rewrite.backend.runtime.sides import Side, choose_sides
@@ -34,6 +35,7 @@ class Runner:
         self._program = read_program(model, hosted)
         for value in model.graph.initializers.values():
             value.const_value = None
+        return_freed_memory()
         self._executor = Executor(self._program, target, inspect)
         try:
             self._plan_ahead()

@@ -19,8 +19,6 @@ from rewrite.backend.runtime.tracing import Trace
 from rewrite.backend.runtime.views import views_of
 from rewrite.backend.target import Target
 
-Calls = tuple[Call, ...]
-
 
 @dataclass(frozen=True)
 class Place:
@@ -31,7 +29,7 @@ class Place:
 
 @dataclass
 class _Launch:
-    calls: Calls
+    call: Call
     kernel: str  # its digest
     tasks: int
     faults: tuple[str, ...]
@@ -52,38 +50,38 @@ class Schedule:
         self._trace, self._constants, self._target = trace, constants, target
         self._inspect = inspect
         self._places: dict[Value, list[Place]] = {}  # where it was put, then its copies
-        self._makers: dict[Value, Calls] = {}
+        self._makers: dict[Value, Call] = {}
         self._buffers: list[Buffer] = []
         self._inputs: dict[Value, Buffer] = {}
         self._launches: list[_Launch] = []
-        self._tallies: dict[Calls, _Tally] = {}
+        self._tallies: dict[Call, _Tally] = {}
         self._scratch = 0
 
     def layout(self, value: Value) -> Layout:
         return self._places[value][0].layout if value in self._places else Layout.dense(value.shape)
 
-    def add_view(self, node: Node, calls: Calls) -> None:
+    def add_view(self, node: Node, call: Call) -> None:
         source = node.operand(0)
-        place = self._place(source, self.layout(source), calls)
+        place = self._place(source, self.layout(source), call)
         views = views_of(node, place.layout)
         if views is None:
-            place = self._place(source, Layout.dense(source.shape), calls)
+            place = self._place(source, Layout.dense(source.shape), call)
             views = views_of(node, place.layout)
         assert views is not None
         for value, view in zip(node.outputs, views, strict=True):
             offset = place.offset + view.offset * value.dtype.itemsize
             self._places[value] = [Place(place.memory, offset, view.layout)]
-            self._makers[value] = calls
+            self._makers[value] = call
 
-    def add_body(self, body: Body, kernels: Sequence[Kernel], calls: Calls) -> None:
+    def add_body(self, body: Body, kernels: Sequence[Kernel], call: Call) -> None:
         for kernel in kernels:
-            self._add_kernel(kernel, calls)
+            self._add_kernel(kernel, call)
         if self._inspect and kernels:
-            self._tallies[calls].bodies.append(body)
+            self._tallies[call].bodies.append(body)
 
-    def _add_kernel(self, kernel: Kernel, calls: Calls) -> None:
+    def _add_kernel(self, kernel: Kernel, call: Call) -> None:
         reads = {
-            arg: self._place(arg.value, arg.layout, calls)
+            arg: self._place(arg.value, arg.layout, call)
             for arg in kernel.args
             if isinstance(arg, Read)
         }
@@ -98,7 +96,7 @@ class Schedule:
                 case Read():
                     arguments.append(reads[arg])
                 case Write():
-                    arguments.append(self._written(arg, reads, calls))
+                    arguments.append(self._written(arg, reads, call))
                 case Packed():
                     blocks.append(self._constants.packed(arg))
                     arguments.append(_whole(blocks[-1]))
@@ -109,10 +107,10 @@ class Schedule:
         digest = jit.compiled(kernel, self._target)
         weights = max(blocks, key=len, default=None)
         self._launches.append(
-            _Launch(calls, digest, kernel.tasks, kernel.faults, arguments, weights)
+            _Launch(call, digest, kernel.tasks, kernel.faults, arguments, weights)
         )
         self._scratch = max(self._scratch, kernel.scratch)
-        tally = self._tallies.setdefault(calls, _Tally())
+        tally = self._tallies.setdefault(call, _Tally())
         tally.kinds.append(kernel.name)
         tally.ops[kernel.integer] += kernel.ops
         if self._inspect:
@@ -141,7 +139,7 @@ class Schedule:
             lent = np.array(pointers[buffer], int) if buffer.last < len(rows) else None
             slot = self._trace.entries[value]
             inputs.append(Port(slot, buffer.offset, value.dtype, self.layout(value), lent))
-        steps = {calls: number for number, calls in enumerate(self._tallies)}
+        steps = {call: number for number, call in enumerate(self._tallies)}
         return Plan(
             end=end,
             inputs=tuple(inputs),
@@ -156,13 +154,13 @@ class Schedule:
             bases=bases,
             arena_bytes=aligned(arena_bytes + SLACK, 4096),
             scratch_bytes=aligned(self._scratch + SLACK, 4096),
-            steps=tuple(_step(calls, tally) for calls, tally in self._tallies.items()),
-            step_of_launch=tuple(steps[launch.calls] for launch in self._launches),
+            steps=tuple(_step(call, tally) for call, tally in self._tallies.items()),
+            step_of_launch=tuple(steps[launch.call] for launch in self._launches),
             faults=tuple(launch.faults for launch in self._launches),
             constants=tuple(constants),
         )
 
-    def _place(self, value: Value, layout: Layout, calls: Calls) -> Place:
+    def _place(self, value: Value, layout: Layout, call: Call) -> Place:
         """Where `value` lies in `layout`, after a copy if there is no other way."""
         if value.constant is not None:
             return Place(self._constants.laid_out(value, layout), 0, layout)
@@ -171,7 +169,7 @@ class Schedule:
         for place in self._places[value]:
             if place.layout.same(layout):
                 return Place(place.memory, place.offset, layout)
-        self._places[value].append(self._copied(value, layout, calls))
+        self._places[value].append(self._copied(value, layout, call))
         return self._places[value][-1]
 
     def _entering(self, value: Value) -> Place:
@@ -185,24 +183,24 @@ class Schedule:
         self._inputs[value] = self._buffers[-1]
         return Place(self._buffers[-1], 0, layout)
 
-    def _copied(self, value: Value, layout: Layout, calls: Calls) -> Place:
+    def _copied(self, value: Value, layout: Layout, call: Call) -> Place:
         copy = Value(value.dtype, value.shape, None, value.varying)
         source, destination = Read(value, self.layout(value)), Write(copy, layout)
         if source.layout.span == 1:
-            self._add_kernel(splat(source, destination), calls)
+            self._add_kernel(splat(source, destination), call)
         else:
-            self._add_kernel(ops.copy(source, destination, self._target), calls)
+            self._add_kernel(ops.copy(source, destination, self._target), call)
         return self._places[copy][0]
 
     def _exported(self, value: Value) -> tuple[Buffer, Place]:
-        layout, calls = Layout.dense(value.shape), self._makers[value]
-        place = self._place(value, layout, calls)
+        layout, call = Layout.dense(value.shape), self._makers[value]
+        place = self._place(value, layout, call)
         if not isinstance(place.memory, Buffer):
-            place = self._copied(value, layout, calls)
+            place = self._copied(value, layout, call)
         assert isinstance(place.memory, Buffer)
         return place.memory, place
 
-    def _written(self, write: Write, reads: Mapping[Read, Place], calls: Calls) -> Place:
+    def _written(self, write: Write, reads: Mapping[Read, Place], call: Call) -> Place:
         width = write.value.dtype.itemsize
         over = []
         for read, place in reads.items():
@@ -216,7 +214,7 @@ class Schedule:
         now = len(self._launches)
         self._buffers.append(Buffer(write.layout.span * width, now, now, tuple(over)))
         self._places[write.value] = [Place(self._buffers[-1], 0, write.layout)]
-        self._makers[write.value] = calls
+        self._makers[write.value] = call
         return self._places[write.value][0]
 
     def _arguments(self) -> tuple[list[tuple[int, int]], Sequence[Place | int]]:
@@ -244,8 +242,7 @@ def _whole(block: Array) -> Place:
     return Place(block, 0, Layout((), ()))
 
 
-def _step(calls: Calls, tally: _Tally) -> Step:
-    names = tuple(call.name for call in calls)
-    dispatch = Dispatch(" + ".join(names), "native", names, tuple(tally.kinds))
+def _step(call: Call, tally: _Tally) -> Step:
+    dispatch = Dispatch(call.name, "native", tuple(tally.kinds))
     counts = tally.ops[True], tally.ops[False]
     return Step(dispatch, *counts, tuple(tally.kernels), tuple(tally.bodies))

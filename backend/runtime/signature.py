@@ -73,11 +73,11 @@ class Parameter:
         return array
 
     def _array(self, given: Any) -> Any:
-        if isinstance(given, ort.OrtValue):
-            return given.numpy()
         if isinstance(given, np.ndarray | np.generic):
             return np.asarray(given)
         if not isinstance(given, list | tuple):
+            if isinstance(given, ort.OrtValue):
+                return given.numpy()
             raise self._error(f"must be a numpy array, not {type(given).__name__}")
         try:
             return np.array(given, self.dtype)

@@ -5,6 +5,7 @@ and the other arrays. The cache holds machine code, so it is trusted no further 
 """
 
 import hashlib
+import importlib.util
 import json
 import pickle
 import sys
@@ -23,7 +24,6 @@ from rewrite.backend.runtime.memory import address, aligned, allocate
 from rewrite.backend.runtime.runner import Runner
 from rewrite.backend.target import Target
 from rewrite.engine import cache as disk
-from rewrite.engine.ort import ort
 
 
 class Snapshot:
@@ -124,6 +124,8 @@ def _stamp(path: str) -> object:
 @cache
 def _makers() -> str:
     """All that decides what a model becomes, beyond what decides its kernels."""
-    libraries = [library.__version__ for library in (np, onnx, ir, ort)]
+    libraries: list[object] = [library.__version__ for library in (np, onnx, ir)]
+    host = importlib.util.find_spec("onnxruntime")  # its version lies in its first file
+    libraries.append(host and host.origin and _digest(host.origin))
     sources = jit.source_digest(*(Path(p.__path__[0]) for p in (engine, grammar, rules)))
     return f"{sys.version} {libraries} {sources}"

@@ -21,8 +21,10 @@ from rewrite.backend.runtime.sides import Side, has_kernel
 
 MAX_ELEMENTS = 1 << 44  # far beyond any memory, and far below where offsets overflow
 MAX_PEEKED = 16  # elements of a run-time value that a plan may depend on in passing
-MAX_PLANNED = 1 << 16  # elements of a result worked out at plan time, if a kernel could do it
+# Elements of a result that is worked out at plan time though a kernel could do it.
+MAX_PLANNED_INDICES, MAX_PLANNED_DATA = 1 << 16, 256
 MAX_DENSE_FILL = 4096  # elements of a fill that makes a shape or a bias; others stay one element
+_INDEX_DTYPES = tuple(map(np.dtype, (np.int64, np.int32, np.bool_)))
 _FILLS = ("ConstantOfShape", "Expand")
 
 
@@ -94,7 +96,10 @@ class Trace:
                 inner = constant and slot.last_use < len(self._program.operations)
                 fold = sizes[0] <= MAX_DENSE_FILL and (slot.shaping or inner)
             else:
-                fold = constant or max(sizes) <= MAX_PLANNED or not has_kernel(form.op)
+                slots = operation.writes
+                indices = any(s.shaping for s in slots) or typed.results[0][0] in _INDEX_DTYPES
+                most = MAX_PLANNED_INDICES if indices else MAX_PLANNED_DATA
+                fold = constant or max(sizes) <= most or not has_kernel(form.op)
             if fold:
                 results = evaluate(operation, contents)
                 return None if results is None else self._define(operation, results, constant)

@@ -117,9 +117,9 @@ def _chosen(steps: list["Step"], wanted: str | None) -> list["Step"]:
         return [step for step in steps if step.kernels]
     if wanted in map(str, range(len(steps))):
         return [steps[int(wanted)]]
-    if found := [s for s in steps if wanted in (s.dispatch.name, *s.dispatch.nodes)]:
+    if found := [s for s in steps if s.dispatch.name == wanted]:
         return found
-    names = [name for step in steps for name in step.dispatch.nodes]
+    names = [step.dispatch.name for step in steps]
     hint = did_you_mean(wanted, names) or "; --profile lists them"
     raise RewriteError(f"there is no dispatch {wanted!r}{hint}")
 
