@@ -40,6 +40,19 @@ def test_a_shadowed_rule(desk):
     desk.run("lint r.yaml")
 
 
+def test_a_rule_for_dynamic_sizes_is_not_shadowed_by_one_for_static_sizes(desk):
+    static = rule("Neg(Neg(x))", "x", name="static", where="static(shape(x))")
+    desk.rules(static, rule("Neg(Neg(x))", "Identity(x)", name="any"))
+    desk.run("lint r.yaml")
+
+
+def test_ops_that_the_fuzzer_does_not_know(desk):
+    desk.rules(rule("rewrite.Any(my.Op(x))", "fuse: _"))
+    desk.run("lint r.yaml")
+    there, back = rule("my.A(x)", "my.B(x)", name="a"), rule("my.B(x)", "my.A(x)", name="b")
+    assert "undo each other" in warnings(desk, there, back)[0]
+
+
 def test_a_rule_that_a_built_in_one_shadows(desk):
     late = rule("Relu(MaxPool(float x, **_))", "fuse: F", phase="late")
     (message,) = warnings(desk, late, sets="fuse")

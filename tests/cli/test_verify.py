@@ -85,8 +85,20 @@ def test_the_tolerance_comes_from_the_rules_that_fired(desk):
     desk.run(CHECK, code=1)
 
 
+@pytest.mark.parametrize("opset", [7, 11, 18, 23])
+def test_a_tolerance_is_found_at_every_opset(desk, opset):
+    """The error of one rounding grows a hundredfold, beside a scalar and an empty tensor."""
+    text = """g (float[N, 64] x, float s, float[2, 0] e) => (float[N, 64] y, float t, float[2, 0] f)
+        { u = Add(x, x)  v = Add(u, x)  w = Mul(v, v)  y = Sin(w)  t = Exp(s)  f = Exp(e) }"""
+    desk.model(text, opset=opset)
+    desk.rule("Mul(v = Add(Add(x, x), x), v)", "Mul(Mul(x, x), 9)", equivalence="rounding")
+    assert desk.json(CHECK)["check"]["outputs"]["y"]["relative_l2"] > 1e-6
+    desk.rule("Mul(v = Add(Add(x, x), x), v)", "Mul(Mul(x, x), 9.5)", equivalence="rounding")
+    desk.run(CHECK, code=1)
+
+
 def test_a_tie_may_tip_where_it_is_only_near(desk):
-    """The product lies 12 roundings below a tie: random noise never tips it, a long sum may."""
+    """Random noise of a few roundings never tips this one, but the error of a long sum may."""
     text = """g (float[2] x) => (uint8[2] y) <float k = {1}, float s = {1}>
         { t = Mul(x, k)  y = QuantizeLinear(t, s) }"""
     desk.model(text, "a.onnx")

@@ -16,19 +16,21 @@ import onnx_ir as ir
 from rewrite.engine.equivalence.oracle import Feed
 from rewrite.engine.graph.annotate import infer_shapes
 from rewrite.engine.graph.names import Names, defined_values
-from rewrite.engine.graph.prepare import inline_functions
+from rewrite.engine.graph.prepare import convert_opset, inline_functions
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.walk import is_used, nested_graphs, nested_nodes, subgraphs
 from rewrite.engine.language.rule import Tolerance
 from rewrite.engine.workbench.check.promise import Promise
-from rewrite.engine.workbench.check.running import Runnable, copy_of, random_nodes
+from rewrite.engine.workbench.check.running import Runnable, copy_of
 
-FLOAT = ir.DataType.FLOAT
+FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 # Sums are not kept in 16 bits, so such values gather fewer roundings.
 ROUNDINGS = {FLOAT: 8, ir.DataType.DOUBLE: 8, ir.DataType.FLOAT16: 2}
 TIE_MARGIN = 2.0**-19  # of a quantizer's range: 16 roundings of its largest value
 STEP_SHARE = 1 / 16  # of the quantized values, which move by one step
 
+_TABLE = 8191  # random numbers; a prime, so that they repeat along no axis
+_LEAST_OPSET = 10
 _NEVER_ROUND = (
     *("Constant", "ConstantOfShape", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
     *("Transpose", "Expand", "Tile", "Slice", "Split", "Concat", "Pad", "Where", "Dropout"),
@@ -49,24 +51,19 @@ class Noisy:
     def __init__(self, model: ir.Model, promise: Promise) -> None:
         copy = copy_of(model)
         inline_functions(copy)
+        if copy.opset_imports.setdefault("", _LEAST_OPSET) < _LEAST_OPSET:
+            convert_opset(copy, _LEAST_OPSET)
         infer_shapes(copy)
-        self._afresh = bool(random_nodes(copy))
-        self._injector = _Injector(copy, promise)
-        self._injector.inject()
-        self._seeds, self._draws = random.Random(0), 0
-        self._reseed()
-        self._runnable = Runnable(copy, self._afresh)
-
-    def _reseed(self) -> None:
-        for node in self._injector.generators:
-            node.attributes["seed"] = ir.AttrFloat32("seed", self._seeds.getrandbits(24))
+        injector = _Injector(copy, promise)
+        injector.inject()
+        self._lean, self._table = injector.lean.name or "", injector.table.name or ""
+        self._runnable = Runnable(copy)
 
     def draw(self, feed: Feed, number: int) -> list[Any]:
         """An approximation errs to one side, so some draws push all such values up, or down."""
-        if self._afresh:
-            self._reseed()
         lean = np.array((1, -1, 0, 0)[number % 4], np.float32)
-        return self._runnable.run({**feed, self._injector.lean.name or "": lean})
+        table = np.random.default_rng(number).uniform(-1, 1, _TABLE).astype(np.float32)
+        return self._runnable.run({**feed, self._lean: lean, self._table: table})
 
 
 class _Injector:
@@ -75,7 +72,8 @@ class _Injector:
         graphs = nested_graphs(model.graph)
         self.names = Names(value.name for graph in graphs for value in defined_values(graph))
         self.lean = ir.val(self.names.fresh("lean"), FLOAT, ir.Shape([]))
-        self.generators: list[ir.Node] = []
+        self.table = ir.val(self.names.fresh("table"), FLOAT, ir.Shape([_TABLE]))
+        self.offsets = random.Random(0)
         self.fresh: list[ir.Node] = []
         self.numbers: dict[tuple[float, ir.DataType], ir.Value] = {}
 
@@ -98,7 +96,7 @@ class _Injector:
             self._substitute(value, change)
         for node in quantizers if self.promise.level != "exact" else ():
             self._tip_ties(node)
-        self.model.graph.inputs.append(self.lean)
+        self.model.graph.inputs.extend([self.lean, self.table])
 
     def _rounds(self, value: ir.Value) -> bool:
         if value.dtype not in ROUNDINGS:
@@ -161,9 +159,10 @@ class _Injector:
         return node.outputs[0]
 
     def _number(self, number: float, dtype: ir.DataType = FLOAT) -> ir.Value:
+        """A scalar; an integer is a vector of one, as Slice and Tile want."""
         if (number, dtype) not in self.numbers:
-            tensor = ir.Tensor(np.array(number, dtype.numpy()))
-            value = ir.val(self.names.fresh("number"), dtype, ir.Shape([]), const_value=tensor)
+            tensor = ir.Tensor(np.array([number] if dtype == INT64 else number, dtype.numpy()))
+            value = ir.val(self.names.fresh("number"), dtype, tensor.shape, const_value=tensor)
             self.model.graph.initializers.add(value)
             self.numbers[number, dtype] = value
         return self.numbers[number, dtype]
@@ -172,9 +171,16 @@ class _Injector:
         return value if old == new else self._op("Cast", value, to=int(new or FLOAT))
 
     def _uniform(self, like: ir.Value, limit: float) -> ir.Value:
-        drawn = self._op("RandomUniformLike", like, low=-limit, high=limit)
-        self.generators.append(self.fresh[-1])
-        return drawn
+        """A stretch of the table, repeated to fit. ONNX Runtime's random ops end at opset 21."""
+        op, one = self._op, self._number(1, INT64)
+        sizes = op("Shape", like)
+        empty = op("Cast", op("Equal", sizes, self._number(0, INT64)), to=int(INT64))
+        shape = op("Add", sizes, empty)  # Reshape takes a 0 for a size to copy
+        start = self._number(self.offsets.randrange(_TABLE), INT64)
+        end = op("Add", start, op("ReduceProd", op("Concat", one, shape, axis=0)))
+        repeats = op("Add", op("Div", end, self._number(_TABLE, INT64)), one)
+        drawn = op("Slice", op("Tile", self.table, repeats), start, end)
+        return op("Mul", op("Reshape", drawn, shape), limit)
 
     def _moved(self, value: ir.Value, single: ir.Value, shift: ir.Value) -> ir.Value:
         """`single` is `value` in float32."""

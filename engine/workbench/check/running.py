@@ -74,13 +74,12 @@ def seeded_alike(first: ir.Model, second: ir.Model) -> tuple[ir.Model, ir.Model]
 
 
 class Runnable:
-    """Raises CannotRun. With `afresh`, each run starts the random ops from their seeds."""
+    """Raises CannotRun. Each run starts the random ops from their seeds."""
 
-    def __init__(self, model: ir.Model, afresh: bool | None = None) -> None:
+    def __init__(self, model: ir.Model) -> None:
         self._model = model
-        self._afresh = bool(random_nodes(model)) if afresh is None else afresh
         self._inputs = {value.name for value in model.graph.inputs}
-        self._session = None if self._afresh else _session(model)
+        self._session = None if random_nodes(model) else _session(model)
 
     def run(self, feed: Feed) -> list[Any]:
         session = self._session or _session(self._model)

@@ -23,7 +23,7 @@ from rewrite.engine.workbench.lint.skeleton import skeleton
 from rewrite.grammar.errors import RewriteError
 
 CYCLE_CASES = 6
-SHADOW_CASES = 60  # a rule is shadowed only if it loses on all of them
+SHADOW_CASES = 30  # a rule is shadowed only if it loses on all of them
 _ATTEMPTS = 120
 _ENDLESS = 150  # rewrites, on a graph of a few nodes
 
@@ -57,7 +57,8 @@ def interplay(
                 reported.add(frozenset(cycle))
                 yield _endless(cycle, log.growth, case)
             return
-        if rule in log.rules:
+        vaguer = (_run(each, rivals) for each in _with_less_known(case))
+        if rule in log.rules or (not fires and any(rule in each.rules for each in vaguer)):
             fires = True
         elif log.rules and _run(case, [rule]).rules:
             winners[log.rules[0]] += 1
@@ -85,6 +86,18 @@ def _cases(rule: Rule) -> Iterator[onnx.ModelProto]:
                 yield bare
             return
         yield write_case(graph, plain=True, feeds=0).model
+
+
+def _with_less_known(case: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
+    """With dynamic sizes, then with no rank: some rules are there for just such models."""
+    for keeps_rank in (True, False):
+        copy = onnx.ModelProto.FromString(case.SerializeToString())
+        for tensor in (value.type.tensor_type for value in (*copy.graph.input, *copy.graph.output)):
+            for size in tensor.shape.dim:
+                size.Clear()
+            if not keeps_rank and tensor.HasField("shape"):
+                tensor.ClearField("shape")
+        yield copy
 
 
 def _run(case: onnx.ModelProto, rules: Sequence[Rule]) -> _Log:

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Rule
 
@@ -50,7 +51,8 @@ class _Builder:
 
     def _define(self, pattern: p.Tensor | p.Literal | p.Node, name: str) -> None:
         if isinstance(pattern, p.Node):
-            domain, op = pattern.ops[0] if pattern.ops else ("", "Relu")
+            plain = (op for op in pattern.ops if op[0] != FUSED_DOMAIN)  # those need a body
+            domain, op = next(plain, ("", "Relu"))
             attributes = {key: _instance(each) for key, each in pattern.attributes.items()}
             inputs = [self.value(each) for each in pattern.inputs]
             node = helper.make_node(op, inputs, [name], domain=domain)
