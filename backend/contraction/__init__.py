@@ -2,6 +2,6 @@
 
 from rewrite.backend.contraction.anchor import OPS
 from rewrite.backend.contraction.explain import why_unused
-from rewrite.backend.contraction.lowering import group, lower
+from rewrite.backend.contraction.lowering import lower
 
-__all__ = ["OPS", "group", "lower", "why_unused"]
+__all__ = ["OPS", "lower", "why_unused"]

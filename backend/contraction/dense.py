@@ -12,6 +12,7 @@ from rewrite.backend.contraction.packing import packed_ones
 from rewrite.backend.contraction.prefetching import TILES_AHEAD, Stream, choose_stream, fetch_tile
 from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.schedule import Schedule, Sizes, band_at_run_time
+from rewrite.backend.contraction.sparse import SparseTasks, panel_params, plan_panels
 from rewrite.backend.contraction.staging import Converter, data_zero_arg, greatest, least, within
 from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
@@ -29,7 +30,10 @@ def dense_kernel(
     tasks = images * bands * plan.groups * present.blocks
     numbers = [found.columns.size, found.columns.out, band, tasks, *present.sizes]
     numbers += (number for each in batches for number in each)
+    panels = plan_panels(found, plan, target)
+    extra = panel_params(found, panels, target) if panels else []
     args = (
+        *extra,
         Read(found.data, found.data_layout),
         weights,
         data_zero_arg(found),
@@ -43,19 +47,33 @@ def dense_kernel(
 
     def generate() -> str:
         b = Builder(target.isa)
-        with b.kernel(args) as frame, b.loop(frame.first, frame.end) as task:
-            work = _Task(b, plan, tail, has_zero, frame.args, frame.scratch, target)
-            work.emit(task.index, (frame.first, frame.end))
+        with b.kernel(args) as frame:
+            params, rest = frame.args[: len(extra)], frame.args[len(extra) :]
+            work = _Task(b, plan, tail, has_zero, rest, frame.scratch, target)
+            share = frame.first, frame.end
+
+            def dense() -> None:
+                with b.loop(*share) as task:
+                    work.emit(task.index, share)
+
+            if panels:
+                sparse = SparseTasks(b, panels, rest[:2], params, work.out, frame.scratch)
+                b.choose(sparse.are_faster(), partial(sparse.emit, share, work.tasks), dense)
+            else:
+                dense()
         return b.module()
+
+    def loops() -> str:
+        return describe(found, present, tail, bands, band) + (f"\n{panels}" if panels else "")
 
     return Kernel(
         found.name,
-        ("dense", plan, has_zero, tail.key),
+        ("dense", plan, panels, has_zero, tail.key),
         generate,
         args,
-        partial(describe, found, present, tail, bands, band),
+        loops,
         tasks=tasks,
-        scratch=present.scratch_bytes,
+        scratch=max(present.scratch_bytes, panels.scratch_bytes if panels else 0),
     )
 
 

@@ -257,6 +257,7 @@ class _Strip:
         start = least(b, greatest(b, -self.first_column, 0), count) * channels
         stop = least(b, self.in_columns - self.first_column, count) * channels
         stop = greatest(b, stop, start)
+        next_strip = plan.height * form.rows.stride * self.in_columns * channels
         for bundle in range(plan.bundles):
             target = b.offset(self.staged, bundle * plan.bundle_elements, convert.target)
             lines = [self._line(line) for line in plan.lines[bundle * depth :][:depth]]
@@ -264,6 +265,8 @@ class _Strip:
             with b.loop(start, stop, convert.lanes) as at:
                 type = convert.source.x(convert.lanes)
                 rows = [convert(b.load(type, line, at.index)) for line in lines]
+                for line in lines:
+                    b.prefetch(line, at.index + next_strip, level=2)
                 rows += rows[-1:] * (depth - len(rows))
                 for n, vector in enumerate(interleave(b, rows)):
                     b.store(vector, target, at.index * depth + n * convert.lanes)

@@ -12,12 +12,17 @@ from rewrite.backend.contraction.form import Contraction, window_axes
 from rewrite.backend.contraction.packing import packed_blocks
 from rewrite.backend.contraction.repacking import repacking_kernel
 from rewrite.backend.contraction.schedule import Schedule, plan_schedule
+from rewrite.backend.contraction.sparse import plan_panels
 from rewrite.backend.contraction.transposed import overlap_kernel
 from rewrite.backend.contraction.winograd import Patches, plan_winograd, winograd_kernel
 from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.library import tensorize
+
+# The share of the direct kernel's cycles under which Winograd's is worth its memory.
+MARGIN = 0.85
+MARGIN_OVER_SPARSE = 0.75  # floats are often zero, and only the direct kernel can skip them
 
 
 def plan_contraction(found: Contraction, target: Target) -> Schedule | Strips | Patches | None:
@@ -29,7 +34,9 @@ def plan_contraction(found: Contraction, target: Target) -> Schedule | Strips | 
     if match.interleaved:
         return plan_strips(found, match, target)
     direct = plan_schedule(found, match, target)
-    return plan_winograd(found, direct, tensorize(nest, target), target) or direct
+    skips_zeros = not found.is_integer and plan_panels(found, direct, target)
+    margin = MARGIN_OVER_SPARSE if skips_zeros else MARGIN
+    return plan_winograd(found, direct, tensorize(nest, target), margin, target) or direct
 
 
 def lower(
@@ -81,7 +88,3 @@ def _sparing(value: Value, arg: Arg) -> Arg:
     if isinstance(arg, Write):
         return replace(arg, over=tuple(each for each in arg.over if each is not value))
     return arg
-
-
-def group(bodies: Sequence[Body], target: Target) -> int:
-    return 1

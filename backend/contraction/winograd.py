@@ -33,7 +33,6 @@ MEMORY_BYTES_PER_CYCLE = 8  # transformed weights are too large to stay in any c
 TRANSFORM_CYCLES = 2.5  # for each point of one vector
 PREFETCH_DISTANCE = 16 << 10
 PATCHES_A_VECTOR = 2  # of output channels, for a thread to have bands of its own
-MARGIN = 0.85  # of the direct kernel's cycles, to be worth the memory
 
 
 @dataclass(frozen=True)
@@ -118,8 +117,9 @@ def _odd_lines(size: int) -> int:
 
 
 def plan_winograd(
-    found: Contraction, direct: Schedule, matches: Iterable[Match], target: Target
+    found: Contraction, direct: Schedule, matches: Iterable[Match], margin: float, target: Target
 ) -> Patches | None:
+    """None unless it takes under `margin` times the cycles of `direct`."""
     form = found.form
     suits = all((w.taps, w.stride, w.dilation) == (3, 1, 1) for w in (form.rows, form.columns))
     if not suits or form.groups > 1 or min(form.inputs, form.outputs) < MIN_CHANNELS:
@@ -138,7 +138,7 @@ def plan_winograd(
     )
     cycles = taps * direct.steps * direct.vectors * direct.match.intrinsic.cost / MULTIPLIERS
     best = min(plans, key=lambda plan: plan.cycles, default=None)
-    return best if best is not None and best.cycles < MARGIN * cycles else None
+    return best if best is not None and best.cycles < margin * cycles else None
 
 
 def _is_exact(found: Contraction, filter: Filter) -> bool:
