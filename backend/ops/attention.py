@@ -24,19 +24,15 @@ from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import F32, I32
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
-from rewrite.backend.ops.loops import padded, values_at
-from rewrite.backend.ops.planner import (
-    Planner,
-    only_first_output,
-    replacing,
-    require_float,
-)
+from rewrite.backend.ops.loops import padded, position, sweep, values_at
+from rewrite.backend.ops.planner import Planner, only_first_output, replacing, require_float
 from rewrite.backend.ops.transpose import transpose_square
 from rewrite.backend.ops.work import Layouts, Share
 from rewrite.backend.target import Target
 
 _QUERY_VECTORS = 2
 _PREFETCHED_ROWS = 2
+_PREFETCHED_COLUMNS = 128  # a longer row sets off the hardware's own prefetcher
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -143,9 +139,16 @@ class _Unit:
                 (r.v, r.width, self.v, tiles.value_width),
             ):
                 where = self._at(self.head // r.group, key, 0, width)
-                spots = [Spot(where, b.lanes, width, skip) for skip in range(0, width, b.lanes)]
-                for spot, x in zip(spots, values_at(self._emitter(program), spots), strict=True):
-                    b.store(padded(b, spot, x, 0.0), target, loop.index * room + spot.skip)
+                self._stage_row(program, where, width, b.offset(target, loop.index * room, F32))
+
+    def _stage_row(self, program: Program, at: tuple[Index, ...], width: int, row: Value) -> None:
+        b = self.b
+
+        def visit(spots: list[Spot], _: object) -> None:
+            for spot, x in zip(spots, values_at(self._emitter(program), spots), strict=True):
+                b.store(padded(b, spot, x, 0.0), row, position(spot) - at[-1])
+
+        sweep(b, at, width, b.lanes, 4, visit)
 
     def stage_queries(self) -> None:
         """Scale the block's queries, and turn them so that each has a lane."""
@@ -190,7 +193,9 @@ class _Unit:
                     (r.v, following // r.group, r.width),
                     (r.tail, self.head, r.width),
                 ):
-                    self._emitter(program).prefetch(self._at(head, row, 0, width), width)
+                    self._emitter(program).prefetch(
+                        self._at(head, row, 0, width), min(width, _PREFETCHED_COLUMNS)
+                    )
 
     def _product(
         self,
@@ -243,13 +248,16 @@ class _Unit:
     def weigh(self) -> None:
         b, tiles = self.b, self.tiles
         count = b.minimum(b.index(self.queries - self.start), tiles.block)
-        for first in range(0, self.r.width, tiles.vectors * b.lanes):
-            with b.loop(0, count, tiles.rows, nonempty=True) as loop:
-                self._results(loop.index, first)
+        step = tiles.vectors * b.lanes
+        whole = self.r.width - self.r.width % step
+        for start, end, width in ((0, whole, step), (whole, self.r.width, self.r.width - whole)):
+            if start < end:
+                with b.loop(start, end, step) as across, b.loop(0, count, tiles.rows) as down:
+                    self._results(down.index, across.index, width)
 
-    def _results(self, query: Index, first: int) -> None:
+    def _results(self, query: Index, first: Index, width: int) -> None:
         b, r, tiles = self.b, self.r, self.tiles
-        skips = range(first, r.width, b.lanes)[: tiles.vectors]
+        skips = [first + skip for skip in range(0, width, b.lanes)]
         weights = b.offset(self.scores, query, F32)
         sums = self._product(
             self.keys,
@@ -262,7 +270,7 @@ class _Unit:
             factor = b.load(F32, self.factors, query + n)
             vectors = [x * factor for x in sums[n * len(skips) : (n + 1) * len(skips)]]
             where = self._at(self.head, self._query(query + n), first, r.width)
-            rows.append(Row(where, vectors, r.width - first))
+            rows.append(Row(where, vectors, width))
         self._emitter(r.tail).store(rows)
 
 

@@ -11,10 +11,7 @@ from rewrite.backend.codegen.program import Formulas
 from rewrite.backend.kernel import Kernel, Param, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.ops.elementwise import Map, flat_space
-from rewrite.backend.ops.planner import (
-    Planner,
-    replacing,
-)
+from rewrite.backend.ops.planner import Planner, replacing
 from rewrite.backend.ops.work import Layouts, make_kernel, task_count
 from rewrite.backend.target import Target
 

@@ -21,10 +21,7 @@ from rewrite.backend.kernel import Kernel, Read, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.ops.elementwise import PIECE, Map, flat_space
 from rewrite.backend.ops.loops import padded, sweep, values_at
-from rewrite.backend.ops.planner import (
-    Planner,
-    replacing,
-)
+from rewrite.backend.ops.planner import Planner, replacing
 from rewrite.backend.ops.work import Layouts, Share, make_kernel, task_count
 from rewrite.backend.target import Target
 

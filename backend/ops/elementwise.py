@@ -18,14 +18,7 @@ from rewrite.backend.layout import Layout
 from rewrite.backend.ops.loops import sweep
 from rewrite.backend.ops.planner import order_of
 from rewrite.backend.ops.transpose import transposing
-from rewrite.backend.ops.work import (
-    Layouts,
-    Share,
-    lanes_for,
-    make_kernel,
-    task_count,
-    unroll_for,
-)
+from rewrite.backend.ops.work import Layouts, Share, lanes_for, make_kernel, task_count, unroll_for
 from rewrite.backend.target import Target
 
 PIECE = 4096  # elements of a long row in one unit of work

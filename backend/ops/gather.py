@@ -14,10 +14,7 @@ from rewrite.backend.codegen.types import I64, U64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
-from rewrite.backend.ops.planner import (
-    Planner,
-    extent,
-)
+from rewrite.backend.ops.planner import Planner, extent
 from rewrite.backend.ops.work import Layouts, Share, lanes_for, unroll_for
 from rewrite.backend.target import Target
 

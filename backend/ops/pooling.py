@@ -21,13 +21,7 @@ from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
-from rewrite.backend.ops.planner import (
-    Planner,
-    extent,
-    like,
-    only_first_output,
-    replacing,
-)
+from rewrite.backend.ops.planner import Planner, extent, like, only_first_output, replacing
 from rewrite.backend.ops.work import Layouts, Share, lanes_for
 from rewrite.backend.target import Target
 

@@ -22,12 +22,7 @@ from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.layout import Layout
 from rewrite.backend.ops.loops import moved, padded, store_at, sweep, values_at
-from rewrite.backend.ops.planner import (
-    Planner,
-    extent,
-    like,
-    replacing,
-)
+from rewrite.backend.ops.planner import Planner, extent, like, replacing
 from rewrite.backend.ops.work import Layouts, Share
 from rewrite.backend.target import Target
 

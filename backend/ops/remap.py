@@ -16,10 +16,7 @@ from rewrite.backend.codegen.types import BOOL, F32, I32, I64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.loops import store_at, sweep, values_at
-from rewrite.backend.ops.planner import (
-    Planner,
-    extent,
-)
+from rewrite.backend.ops.planner import Planner, extent
 from rewrite.backend.ops.work import Layouts, Share, lanes_for, unroll_for
 from rewrite.backend.target import Target
 

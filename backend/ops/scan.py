@@ -14,10 +14,7 @@ from rewrite.backend.codegen.types import I64
 from rewrite.backend.codegen.values import Index
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
-from rewrite.backend.ops.planner import (
-    Planner,
-    extent,
-)
+from rewrite.backend.ops.planner import Planner, extent
 from rewrite.backend.ops.reduction import result_axes
 from rewrite.backend.ops.work import Layouts, Share
 from rewrite.backend.target import Target

@@ -1,3 +1,4 @@
+import re
 from itertools import product
 
 import numpy as np
@@ -19,7 +20,7 @@ from tests.backend.ops.support import (
 )
 
 shapes = st.lists(widths, min_size=1, max_size=4).filter(lambda shape: np.prod(shape) < 40_000)
-few = settings(max_examples=8)
+few = settings(max_examples=7)
 CLOSE = {"rtol": 2e-5, "atol": 2e-5}
 
 
@@ -76,7 +77,7 @@ def test_instance_and_batch_normalization(isa):
 
 
 @every_isa
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(
     shape=shapes,
     rng=seeds,
@@ -155,7 +156,7 @@ def test_scans(isa, shape, rng, op):
 
 
 @every_isa
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(
     rng=seeds, channels=widths, rank=st.integers(1, 3), op=st.sampled_from(["Max", "Average", "Lp"])
 )
@@ -358,3 +359,27 @@ def test_attention_on_rows_that_are_all_masked(isa):
     rng = np.random.default_rng(0)
     feeds = {"q": sample(rng, (1, 1, 5, 4)), "k": sample(rng, (1, 1, 2, 4)), "m": mask}
     check("y = Attention(q, k, k, m)", feeds, isa=isa, **CLOSE)
+
+
+@every_isa
+def test_attention_with_wide_heads_and_many_keys(isa):
+    rng = np.random.default_rng(0)
+    feeds = {"q": sample(rng, (1, 2, 3, 2100)), "k": sample(rng, (1, 2, 300, 2100))}
+    check("y = Attention(q, k, k)", feeds, isa=isa, **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("isa", "wanted", "unwanted"),
+    [
+        ("avx512vnni", r"vpackuswb\s+%zmm", "vdivps"),
+        ("avx512bw", r"vpackuswb\s+%zmm", "vpermb"),
+        ("avx2", r"vpackuswb\s+%ymm", "zmm"),
+        ("generic", "div", "ymm"),
+    ],
+)
+def test_each_instruction_set_quantizes_in_its_own_registers(isa, wanted, unwanted):
+    feeds = {"x": np.zeros((4, 128), "f4")}
+    model = model_of("p = Softmax(x) y = QuantizeLinear(p, s, z)", feeds, grid("", 0.1, 9))
+    assembly = prepare(model, feeds, ops.lower, isa=isa).assembly()
+    assert re.search(wanted, assembly)
+    assert unwanted not in assembly

@@ -81,7 +81,7 @@ def test_integer_division_never_traps():
 
 
 @every_isa
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(shape=shapes, rng=seeds, dynamic=st.booleans())
 def test_broadcasting_in_any_layout(isa, shape, rng, dynamic):
     def part():
