@@ -4,7 +4,14 @@ import onnx
 import onnx_ir as ir
 
 from rewrite.engine.graph.schemas import InvalidNode, check_form
-from rewrite.engine.graph.walk import callers_first, describe, nested_nodes, root_graphs, sort_graph
+from rewrite.engine.graph.walk import (
+    FUSED_DOMAIN,
+    callers_first,
+    describe,
+    nested_nodes,
+    root_graphs,
+    sort_graph,
+)
 from rewrite.grammar.errors import RewriteError
 
 
@@ -35,6 +42,8 @@ def check_structure(model: ir.Model) -> None:
                 if node.domain not in opsets:
                     raise InvalidNode(f"its domain '{node.domain or 'ai.onnx'}' is not imported")
                 if not model.functions or node.op_identifier() not in model.functions:
+                    if node.domain == FUSED_DOMAIN:
+                        raise InvalidNode("the model lacks the fused function")
                     check_form(node, opsets[node.domain])
             except InvalidNode as error:
                 raise RewriteError(f"{describe(node)} is invalid: {error}") from None

@@ -310,6 +310,12 @@ def test_invalid_graphs(body, cause):
     assert cause in refusal(parse(f"g (float[2] x) => (float[2] y) {{ {body} }}"))
 
 
+def test_a_fused_node_without_its_function():
+    header = '<ir_version: 10, opset_import: ["" : 18, "rewrite" : 1]>'
+    model = parse(header + RELU.replace("Relu", "rewrite.Foo"))
+    assert "Foo node that makes 'y' is invalid: the model lacks the fused" in refusal(model)
+
+
 def test_a_recursive_function():
     assert "'F' calls itself" in refusal(
         parse("""<ir_version: 8, opset_import: ["" : 17, "local" : 1]>
