@@ -121,8 +121,9 @@ def print_plan(plan: "Plan | None", everything: bool = False) -> None:
     _print_nodes(plan, everything)
     _print_transfers(plan, everything)
     say()
-    for name, value in plan.session_options.items():
-        say(f"for ONNX Runtime, set the session option {name} to: {value}")
+    if any(device.kind != "cpu" for device in plan.devices):
+        for name, value in plan.session_options.items():
+            say(f"for ONNX Runtime, set the session option {name} to: {value}")
 
 
 def _print_nodes(plan: "Plan", everything: bool) -> None:

@@ -1,11 +1,11 @@
 """Says of each node why a plan has it where it is, by what moving it would change."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from rewrite.engine.placement.moves import Moves
 from rewrite.engine.placement.pins import pinned_by
 from rewrite.engine.placement.plan import Decision, duration
-from rewrite.engine.placement.problem import HOST, Choices, Chosen, Option, Tensor, devices_of
+from rewrite.engine.placement.problem import HOST, Choices, Chosen, Option, Tensor
 from rewrite.engine.placement.refusals import Refusals
 from rewrite.engine.placement.survey import Survey
 
@@ -19,16 +19,7 @@ class Reasons:
         self._survey, self._choices, self._chosen = survey, choices, chosen
         self._names = [device.name for device in survey.rulebook.devices]
         self._refusals = Refusals(survey)
-        self._where = devices_of(chosen)
-        self._tensors = tensors
-        self._read: list[list[int]] = [[] for _ in self._where]
-        self._made: list[list[int]] = [[] for _ in self._where]
-        self._demand = [[0] * len(self._names) for _ in tensors]  # readers on each device
-        for index, tensor in enumerate(tensors):
-            self._made[tensor.producer].append(index)
-            for node in tensor.readers:
-                self._read[node].append(index)
-                self._demand[index][self._where[node]] += 1
+        self._moves = Moves(tensors, chosen)
 
     def decisions(self, strategy: str, pinned: Mapping[int, int]) -> Iterator[Decision]:
         for number, node in enumerate(self._survey.nodes):
@@ -70,7 +61,7 @@ class Reasons:
             return f"qualifies by the rule '{own.rule}'"
         if gain > 0 and strategy == "faster":
             return f"computes {duration(gain)} faster than on {there}"
-        extra = self._extra_transfers(rival)
+        extra = self._moves.extra(rival)
         if gain > 0:
             moves = f", for {duration(-extra)} more of transfers"
             return f"computes {duration(gain)} faster than on {there}" + moves * (extra < 0)
@@ -92,24 +83,6 @@ class Reasons:
     def _single(self, node: int, device: int) -> float | None:
         options = (each for each in self._choices[node] if each.device == device)
         return next((each.seconds for each in options if len(each.nodes) == 1), None)
-
-    def _extra_transfers(self, move: Option) -> float:
-        shifts: dict[int, Counter[int]] = {}
-        for node in move.nodes:
-            for index in self._made[node]:
-                shifts.setdefault(index, Counter())
-            for index in self._read[node]:
-                shift = shifts.setdefault(index, Counter())
-                shift[self._where[node]] -= 1
-                shift[move.device] += 1
-        extra = 0.0
-        for index, shift in shifts.items():
-            tensor, demand = self._tensors[index], list(enumerate(self._demand[index]))
-            source = self._where[tensor.producer]
-            extra -= tensor.seconds(source, [device for device, count in demand if count])
-            source = move.device if tensor.producer in move.nodes else source
-            extra += tensor.seconds(source, [d for d, count in demand if count + shift.get(d, 0)])
-        return extra
 
     def _others(self, option: Option, but: int) -> str:
         names = [f"'{self._survey.nodes[node].name}'" for node in option.nodes if node != but]

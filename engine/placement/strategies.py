@@ -46,8 +46,10 @@ def optimal(problem: Problem, known: Solution, time_limit: float) -> Solution:
         return known
     chosen, bound = _search(problem, 2 * known.seconds, time.monotonic() + time_limit)
     found = [known.chosen] if chosen is None else [chosen, known.chosen]
-    if bound is not None and (hosted := _all_on_host(problem)):
-        found.append(hosted)
+    if bound is not None:
+        from rewrite.engine.placement.fallback import improved
+
+        found = [improved(problem, found)]
     best = min((Solution(each, problem.seconds(each)) for each in found), key=lambda s: s.seconds)
     if bound is None or bound >= best.seconds:
         return best
@@ -102,13 +104,3 @@ def _batches(parts: list[list[int]]) -> Iterator[list[int]]:
             batch = []
     if batch:
         yield batch
-
-
-def _all_on_host(problem: Problem) -> Chosen | None:
-    chosen = [
-        each
-        for options in problem.choices
-        for each in options
-        if each.device == HOST and len(each.nodes) == 1
-    ]
-    return chosen if len(chosen) == len(problem.choices) else None

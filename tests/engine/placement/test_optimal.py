@@ -182,4 +182,5 @@ def test_a_time_limit_gives_a_plan_and_a_true_gap():
     hurried, best = solve(problem, time_limit=0), solve(problem)
     assert_is_a_plan(problem, hurried.chosen)
     assert best.gap == 0 < hurried.gap < 1
-    assert hurried.seconds * (1 - hurried.gap) <= best.seconds < hurried.seconds
+    assert hurried.seconds * (1 - hurried.gap) <= best.seconds <= hurried.seconds
+    assert hurried.seconds < 1.05 * best.seconds < strategies.faster(problem).seconds
