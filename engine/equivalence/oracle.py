@@ -15,8 +15,6 @@ Feed = Mapping[str, Array]
 class CannotRun(Exception):
     """ONNX Runtime refuses a model, or fails on an input."""
 
-    op: str | None = None  # known only where a model runs node by node
-
     @property
     def lacks_kernel(self) -> bool:
         """The model is valid, but an op of it is not implemented for its types."""

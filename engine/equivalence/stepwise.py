@@ -138,11 +138,7 @@ class _Step:
         session = _session(self._node, self._opsets, _signature(feed))
         if isinstance(session, str):
             raise CannotRun(session)
-        try:
-            return session.run(feed)
-        except CannotRun as error:
-            error.op = self.op
-            raise
+        return session.run(feed)
 
     def ideal(self, inputs: Inputs) -> list[Array]:
         plain = self.declared(inputs)

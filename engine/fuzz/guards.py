@@ -314,4 +314,6 @@ class _Tester(Reader):
             return []
         numbers = [part.value for part in s.walk(self.tree) if isinstance(part, s.Number)]
         whole = [number for number in numbers if isinstance(number, int) and number < 1 << 20]
-        return choices.shuffled([number + step for number in whole for step in (-1, 0, 1)])
+        beside = [number + step for number in whole for step in (-1, 0, 1)]
+        named = self.sketch.named_sizes if any(number > 4 for number in whole) else []
+        return choices.shuffled(beside + [size for size in named if size <= 256])

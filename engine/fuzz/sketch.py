@@ -61,6 +61,7 @@ class Sketch:
         self.opset = 0
         self.nodes = 0
         named = {near for n in sizes for near in (n - 1, n, n + 1, n + 2, 2 * n)}
+        self.named_sizes = sorted(named)
         self.most_elements = max(2048, 4 * max(named, default=0))
         weights = {n: 1.5 if n <= 64 else 0.4 if n <= 5000 else 0.03 for n in sorted(named)}
         self._sizes = {n: weight / len(named) for n, weight in weights.items()} | _SIZES

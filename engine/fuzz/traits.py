@@ -43,6 +43,10 @@ def traits(rule: Rule) -> Traits:
         for number in _closed(inner)
         if 4 < number <= _LARGEST_SIZE
     }
+    for part in conditions:
+        match part:
+            case s.Binary(operator="%", right=s.Number(value=int(step))) if step > 1:
+                sizes |= {(size // step + 1) * step for size in sizes if size > step}
     for pattern in p.walk(rule.pattern, *rule.others):
         match pattern:
             case p.Literal():

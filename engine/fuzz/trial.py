@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from rewrite.engine.equivalence.contracts import Broken, Comparison, Holds
 from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle, one_line
-from rewrite.engine.equivalence.stepwise import Stepwise
 from rewrite.engine.fuzz.cases import Case
 from rewrite.engine.fuzz.ops.runtime import kernel_types
 from rewrite.engine.fuzz.report import undeclared
@@ -145,8 +144,6 @@ def _judge(
     why = ""
     for feed, want in runs:
         match comparison.check(feed, want):
-            case Broken() if _attention_refuses(rewritten, feed):
-                return Skipped("ONNX Runtime's Attention refuses a dynamic size of 0", True)
             case Broken(reason):
                 return Refuted(reason, feed, rewritten)
             case Holds(up, down):
@@ -167,22 +164,6 @@ def _invalid(model: onnx.ModelProto) -> str:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return one_line(error)
     return ""
-
-
-def _attention_refuses(model: onnx.ModelProto, feed: Feed) -> bool:
-    """ONNX defines Attention on empty tensors, and no guard can tell that a size will be 0."""
-    sizes = (
-        (size, dim)
-        for value in model.graph.input
-        if value.name in feed
-        for size, dim in zip(feed[value.name].shape, value.type.tensor_type.shape.dim, strict=False)
-    )
-    if any(size == 0 and not dim.HasField("dim_value") for size, dim in sizes):
-        try:
-            Stepwise(model).declared(feed)
-        except CannotRun as error:
-            return error.op == "Attention"
-    return False
 
 
 def _seldom_met(model: onnx.ModelProto, error: CannotRun) -> bool:

@@ -87,6 +87,8 @@ class Numbers:
 
     def _floats(self, dtype: np.dtype[Any], shape: tuple[int, ...], role: str) -> Any:
         random, draw = self.random, self.generator
+        if role == "scale" and not self.bounded and random.random() < 0.12:
+            return np.full(shape, self.notable(dtype, ()))
         if role == "scale" and random.random() < 0.9:
             if self.mood == "halves":  # quotients that fall on ties
                 return 2.0 ** draw.integers(-1, 2, shape)

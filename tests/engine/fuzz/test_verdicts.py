@@ -1,0 +1,94 @@
+from pathlib import Path
+
+import onnx
+import pytest
+
+from rewrite.engine.fuzz.campaign import Task
+from rewrite.engine.fuzz.workers import fuzz_rules
+from rewrite.engine.language.load import load_rules
+from rewrite.testing import fuzz_tests
+from tests.rulekit import rule, rules
+from tests.support import RULE_SAMPLES
+
+HERE = Path(__file__).parent
+WRONG = load_rules([RULE_SAMPLES / "unsound.yaml", HERE / "tempting.yaml"]).rules
+
+
+def fuzz(match, action, cases=30, **keys):
+    (report,) = fuzz_rules([Task(rules(rule(match, action, **keys)).rules[0], cases)])
+    return report
+
+
+test_right_rules_pass = fuzz_tests(RULE_SAMPLES / "sound.yaml", HERE / "careful.yaml", cases=20)
+
+
+@pytest.mark.parametrize("wrong", WRONG, ids=lambda each: each.name)
+def test_wrong_rules_get_a_small_counterexample(wrong):
+    (report,) = fuzz_rules([Task(wrong)])
+    assert report.verdict == "refuted"
+    model = onnx.parser.parse_model(report.counterexample.original)
+    onnx.checker.check_model(model, full_check=True)
+    shapes = [[d.dim_value for d in v.type.tensor_type.shape.dim] for v in model.graph.input]
+    assert max(map(sum, shapes), default=0) <= (110 if "wide" in wrong.name else 8)
+
+
+def test_a_rule_that_nothing_matches_is_vacuous():
+    (report,) = fuzz_rules([Task(load_rules([RULE_SAMPLES / "vacuous.yaml"]).rules[0])])
+    assert (report.verdict, report.cases) == ("vacuous", 0)
+    assert "rank(x) > 2 and rank(x) < 2" in report.reason
+
+
+def test_a_seed_gives_one_report():
+    first, second, other = fuzz_rules([Task(WRONG[0], seed=seed) for seed in (3, 3, 4)], jobs=2)
+    assert first == second != other
+
+
+def test_another_dtype_refutes():
+    assert (
+        "was float64 and becomes float32" in fuzz("Neg(double x)", "Cast(Neg(x), to=float)").reason
+    )
+
+
+@pytest.mark.parametrize(
+    "guard",
+    ["static(x)", "readers(t) > 1", "not static(shape(x))", "size(x) == 0", "opset(x) < 11"],
+)
+def test_surroundings_vary(guard):
+    assert fuzz("Neg(t = Neg(x))", "x", cases=5, where=guard).verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("match", "guard"),
+    [
+        ("Add(x, const c)", "fits(c, x) and not static(x)"),
+        ("Add(y = MatMul(_, _), const c)", "fits(c, y) and rank(c) == 2"),
+        ("Relu(Pad(x, const p))", "all(p >= 0) and all(p[[0, 1]] == 0) and rank(x) == 4"),
+        ("Relu(Concat(*xs, axis=a))", "any(shape(x)[a] == 0 for x in xs)"),
+        ("Relu(Add(float x, const float[] c))", "c < -1e30"),
+        ("Relu(Conv(float[_, C, _, _] x, w, group=C))", "C > 32 and C % 8 == 0"),
+        ("Relu(rewrite.ConvTail(*_))", "true"),
+    ],
+)
+def test_hard_guards_are_solved(match, guard):
+    assert fuzz(match, "fuse: F", 10, where=guard, equivalence="rounding").verdict == "passed"
+
+
+@pytest.mark.parametrize(
+    ("match", "reason"),
+    [
+        ("Neg(Det(x))", "Det is not in the table"),
+        ("Identity(bfloat16 x)", "no bfloat16 tensors"),
+        ("SequenceAt(x, _)", "no sequence is generated"),
+    ],
+)
+def test_what_cannot_be_made_is_unsupported(match, reason):
+    report = fuzz(match, "fuse: F")
+    assert report.verdict == "unsupported"
+    assert reason in report.reason
+
+
+def test_a_result_that_fails_on_empty_tensors_is_refuted():
+    report = fuzz(
+        "Flatten(float[N, K] x)", "Reshape(x, [-1, K])", cases=200, where="N == 0 or K == 0"
+    )
+    assert report.verdict == "refuted"
