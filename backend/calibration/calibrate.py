@@ -8,7 +8,7 @@ from typing import Any
 from rewrite.backend.calibration.fitting import fit
 from rewrite.backend.calibration.formulas import Formulas
 from rewrite.backend.calibration.probes import Probe
-from rewrite.backend.calibration.samples import clock_for, samples
+from rewrite.backend.calibration.samples import samples
 from rewrite.backend.target import Target, cpu_name
 
 _ROUNDS = 5  # far apart, so that a busy moment spoils no sample
@@ -27,7 +27,7 @@ def calibrate(probes: Sequence[Probe], target: Target, track: Track) -> Calibrat
     formulas = Formulas()
     timed = [each for p in track(probes, "compiling") for each in samples(p, formulas, target)]
     for sample in track(timed * _ROUNDS, "timing"):
-        sample.measure(clock_for(target))
+        sample.measure()
     fitted = fit(timed)
     quality = {
         "cpu": cpu_name(),

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from rewrite.backend.calibration.formulas import Amounts, Formulas
 from rewrite.backend.calibration.probes import Probe
 from rewrite.backend.runtime.runner import Runner, native_check
@@ -21,21 +23,15 @@ _BURST_SECONDS = 0.004
 class Sample:
     amounts: Amounts
     run: Callable[[], object]
-    seconds: float = math.inf  # the least so far, since other work on the machine only adds time
+    seconds: float = math.inf  # in its quickest burst, since other work only ever adds time
 
-    def measure(self, clock: Callable[[], float]) -> None:
+    def measure(self) -> None:
         self.run()  # brings its weights back into the caches
-        start = now = clock()
-        while now - start < _BURST_SECONDS:
-            before = now
+        marks = [time.perf_counter()]
+        while marks[-1] - marks[0] < _BURST_SECONDS:
             self.run()
-            now = clock()
-            self.seconds = min(self.seconds, now - before)
-
-
-def clock_for(target: Target) -> Callable[[], float]:
-    """One thread's own clock stands still while another process has its core."""
-    return time.thread_time if target.threads == 1 else time.perf_counter
+            marks.append(time.perf_counter())
+        self.seconds = min(self.seconds, float(np.median(np.diff(marks))))
 
 
 def samples(probe: Probe, formulas: Formulas, target: Target) -> Iterator[Sample]:
