@@ -207,14 +207,18 @@ def data_zero_of(found: Contraction, match: Match) -> DataZero:
     return "constant" if found.constant_weights else "varying"
 
 
-def plan_schedule(found: Contraction, match: Match, target: Target) -> Schedule:
-    form, zero = found.form.typical, found.data_zero
-    # Padding holds the zero point, so it adds nothing where that is converted to 0.
+def zero_point_vanishes(found: Contraction, match: Match) -> bool:
+    """Whether the data's zero point is 0 once it is converted, so that its products add nothing."""
+    zero = found.data_zero
     number = 0 if zero is None else None if zero.constant is None else int(zero.constant.flat[0])
-    adds_nothing = match.data.kind == "widen" or number == -match.data.offset
+    return match.data.kind == "widen" or number == -match.data.offset
+
+
+def plan_schedule(found: Contraction, match: Match, target: Target) -> Schedule:
+    form = found.form.typical
     padded = form.rows.padded or form.columns.padded
-    skips = padded and adds_nothing and form.columns.out > 0 and not form.planar
-    skips = skips and form.channels >= MIN_SKIPPING_CHANNELS
+    skips = padded and zero_point_vanishes(found, match) and form.columns.out > 0
+    skips = skips and not form.planar and form.channels >= MIN_SKIPPING_CHANNELS
     plan = Schedule(form, match, data_zero_of(found, match), skips=skips)
     result_size = max(value.dtype.itemsize for value in found.body.outputs)
     return _complete(plan, result_size, target)

@@ -15,18 +15,18 @@ import numpy as np
 
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.emitter import Emitter, Row
-from rewrite.backend.codegen.types import BOOL, I32, I64
+from rewrite.backend.codegen.types import BOOL, I32, I64, U32, U64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.prefetching import fetch_tile
-from rewrite.backend.contraction.schedule import Schedule
+from rewrite.backend.contraction.schedule import Schedule, zero_point_vanishes
 from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.staging import within
 from rewrite.backend.contraction.tiles import LINE
 from rewrite.backend.kernel import Param
 from rewrite.backend.target import Target
 
-WORD = I32  # of data, for one use of the instruction: a float, or four bytes
+WORD = U32  # of data, for one use of the instruction: a float, or four bytes
 CHUNK = I64.bits  # words that meet one panel; each has a bit in a mask
 MAX_DENSITY = 0.6  # each product needs a load of its own, so it costs more than a dense one
 SAMPLES = 128  # vectors of data
@@ -117,8 +117,8 @@ def _can_skip(found: Contraction, dense: Schedule) -> bool:
         and form.inputs == form.column_stride >= CHUNK * match.depth
         and form.inputs % match.depth == 0
         and match.depth * match.data.target.bits == WORD.bits
-        and match.data.kind == "same"
-        and dense.data_zero == "none"
+        and match.data.kind != "widen"
+        and zero_point_vanishes(found, match)
         and not match.row_sums
         and found.data_layout.is_dense
         and len(found.batches) <= 1
@@ -160,6 +160,8 @@ class SparseTasks:
         self.b, self.plan, self.out = b, plan, out
         self.form, self.match = plan.dense.form, plan.dense.match
         self.vector, self.lanes = self.match.intrinsic.vector, self.match.lanes
+        # A word of zero points. Flipping these bits also converts a word for the instruction.
+        self.blank = 0x80808080 if self.match.data.kind == "shift" else 0
         self.data, self.weights = operands
         self.pixels, self.band, self.tasks, columns, out_columns, self.stride, self.size = params
         self.in_columns: Index = self.form.columns.size or columns
@@ -172,7 +174,7 @@ class SparseTasks:
         b, lanes = self.b, self.lanes
         with b.loop(0, SAMPLES, carry=[b.const(I32.x(lanes), 0)]) as sample:
             at = b.index(sample.index) * _SCATTER % (self.size // lanes) * lanes
-            present = b.compare("!=", b.load(WORD.x(lanes), self.data, at), 0)
+            present = b.compare("!=", b.load(WORD.x(lanes), self.data, at), self.blank)
             sample.carried = [sample.carried[0] + b.convert(present, I32)]
         count = b.reduce(sample.carried[0], operator.add)
         return (count < int(MAX_DENSITY * SAMPLES * lanes)) & (self.pixels >= MIN_PIXELS)
@@ -224,7 +226,9 @@ class SparseTasks:
         count = words - word if words % CHUNK else CHUNK
         starts = range(0, CHUNK, self.lanes)
         parts = [b.load(WORD.x(self.lanes), self.data, at + n, count - n) for n in starts]
-        return [b.bitcast(b.concat([b.compare("!=", part, 0) for part in parts]), I64)]
+        mask = b.bitcast(b.concat([b.compare("!=", part, self.blank) for part in parts]), U64)
+        existing = b.const(U64, 2**CHUNK - 1) >> b.convert(b.maximum(CHUNK - count, 0), U64)
+        return [b.convert(mask & existing, I64)]
 
     def _panel(self, block: Index, panel: Index) -> Value:
         """Its first weights. The panel after a task's last is the next task's first."""
@@ -275,7 +279,7 @@ class SparseTasks:
         with b.loop(0, b.intrinsic("ctpop", mask), carry=[mask, *starts]) as step:
             rest, *totals = step.carried
             at = b.call("llvm.cttz.i64", I64, rest, b.const(BOOL, 1))
-            value = b.splat(b.load(WORD, data, at), self.lanes)
+            value = b.splat(b.load(WORD, data, at), self.lanes) ^ self.blank
             row = self._row(b.offset(panel, at * dense.tile.vectors * dense.weight_bytes))
             pairs = zip(totals, row, strict=True)
             totals = [self.match.accumulate(b, total, value, each) for total, each in pairs]

@@ -25,11 +25,11 @@ at_any_size = patch.multiple(sparse, MIN_WORK=0, MIN_INTEGER_PRODUCTS=0)
 
 
 @pytest.mark.parametrize("isa", EVERY_ISA)
-@pytest.mark.parametrize("integer", [False, True])
-@settings(max_examples=EXAMPLES // 4)
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int8])
+@settings(max_examples=EXAMPLES // 6)
 @given(SEEDS)
-def test_sparse_convolution(isa, integer, seed):
-    random = np.random.default_rng(seed)
+def test_sparse_convolution(isa, dtype, seed):
+    random, integer = np.random.default_rng(seed), dtype != np.float32
     rank = int(random.choice([2, 2, 1]))
     inputs = int(random.choice([64, 65, 100, 128])) * (4 if integer else 1)
     outputs = int(random.choice([61, 64, 128, 250]))
@@ -48,8 +48,11 @@ def test_sparse_convolution(isa, integer, seed):
     x *= random.random(x_shape) < 0.1
     expected = convolve(x, w, **attrs)
     z = whole_floats(random, expected.shape).astype(np.int32 if integer else np.float32)
-    op = "ConvInteger" if integer else "Conv"
-    nodes = [(op, ["x", "w"], "c", attrs), ("Add", ["c", "z"], "y", {})]
+    nodes, constants = [("Conv", ["x", "w"], "c", attrs), ("Add", ["c", "z"], "y", {})], {"w": w}
+    if integer:
+        nodes[0] = "ConvInteger", ["x", "w", "zero"], "c", attrs
+        constants["zero"] = np.array(np.iinfo(dtype).min, dtype)
+        x = (x.astype(int) + constants["zero"]).astype(dtype)
     feeds = {"x": x, "z": z}
     options = {
         "dynamic": dict.fromkeys(feeds, (0, 2) if seed % 2 else ()),
@@ -57,7 +60,7 @@ def test_sparse_convolution(isa, integer, seed):
         "layouts": {"x": Layout.channels_last(x_shape)},
     }
     with at_any_size:
-        np.testing.assert_array_equal(run(nodes, feeds, {"w": w}, **options), expected + z)
+        np.testing.assert_array_equal(run(nodes, feeds, constants, **options), expected + z)
 
 
 def product(share):
