@@ -8,6 +8,7 @@ from rewrite.cli.output import print_table, say
 from rewrite.engine.atomic import atomic_write
 
 if TYPE_CHECKING:
+    from rewrite.engine.workbench.check.verify import Verdict
     from rewrite.engine.workbench.job import Outcome
 
 MAX_IDLE_RULES = 20
@@ -38,6 +39,14 @@ def print_summary(outcome: "Outcome") -> None:
         checking.print_verdict(outcome.verdict, generated=outcome.job.inputs is None)
         if outcome.verdict.matches:
             say("check passed", "green")
+        elif _only_roundings(outcome.verdict):
+            say("if the rule is right but for roundings, give it equivalence: rounding")
+
+
+def _only_roundings(verdict: "Verdict") -> bool:
+    errors = [each.error for each in verdict.outputs]
+    small = bool(errors) and all(error.l2 < 1e-5 and not error.problem for error in errors)
+    return small and verdict.promise.level == "exact"
 
 
 def write_report(outcome: "Outcome", path: Path) -> None:

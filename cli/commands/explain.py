@@ -149,9 +149,7 @@ def _explain_instruction(
     with working("compiling"):
         runner = open_model(path, 1, isa, "qualifying", sources, inspect=True)
         runner.run(None, running.feeds_for(path, None))
-    steps = [
-        s for s in runner.steps if node is None or node in (s.dispatch.name, *s.dispatch.nodes)
-    ]
+    steps = [s for s in runner.steps if node is None or node == s.dispatch.name]
     if not steps:
         hint = did_you_mean(node or "", (step.dispatch.name for step in runner.steps))
         raise RewriteError(f"there is no dispatch '{node}'{hint}")

@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
+from rewrite.engine.graph.constants import tensor_from
+from rewrite.engine.graph.folding import Folder
 from rewrite.engine.ort import plain_session
 from tests.rulekit import rule
 from tests.support import ROOT, ops
@@ -77,6 +79,17 @@ def test_a_rewrite_that_stops_the_model_from_running(desk):
     found = desk.json("bisect m.onnx -r r.yaml", code=1)
     assert "does not run" in found["check"]["failure"]
     replay(desk, found)
+
+
+def test_no_rule_is_blamed_for_what_the_engine_does(desk, monkeypatch):
+    desk.model("""g (float[1] x) => (float[1] y) <float[1] k = {2}>
+        { e = Exp(k)  t = Add(x, e)  y = Identity(t) }""")
+
+    def fold_wrongly(self, node, opset):
+        return [tensor_from(np.float32([1]))]
+
+    monkeypatch.setattr(Folder, "from_constants", fold_wrongly)
+    assert "the outputs change before any rule fires" in desk.run("bisect m.onnx", code=1).out
 
 
 def test_right_rules_are_cleared(desk):

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from rewrite.engine.language.load import BUILT_IN_SETS, load_rules
+from rewrite.engine.workbench.lint.unused import unused_names
 from tests.rulekit import rule
 from tests.support import RULE_SAMPLES
 
@@ -70,6 +72,11 @@ def test_rules_that_undo_each_other_unless_guards_part_them(desk):
 
 def test_a_rule_that_grows_the_graph(desk):
     assert "grows the graph for ever" in warnings(desk, rule("Relu(x)", "Relu(Abs(x))"))[0]
+
+
+def test_no_built_in_rule_has_an_unused_name():
+    rules = load_rules(BUILT_IN_SETS).rules
+    assert [str(warning) for each in rules for warning in unused_names(each)] == []
 
 
 def test_an_unknown_device(desk):

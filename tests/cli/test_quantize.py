@@ -60,6 +60,16 @@ def test_an_old_export_with_a_mask_and_overridable_weights(desk):
     assert result.metadata_props == model.metadata_props
 
 
+def test_weights_and_biases_that_layers_share(desk):
+    desk.model("""g (float[1, 2] x) => (float[1, 2] y)
+        <float[2, 2] w = {1, 0.02, -3, 0.05}, float[2] b = {0.5, -0.25}>
+        { p = Gemm(x, w, b)  q = Gemm<transB=1>(p, w, b)  r = MatMul(q, w)  y = Add(r, b) }""")
+    np.savez("c.npz", x=np.random.default_rng(0).normal(size=(16, 2)).astype(np.float32))
+    summary = desk.json("quantize m.onnx --calibration c.npz -o q.onnx")
+    assert summary["outputs"]["y"]["relative_l2"] < 0.02
+    desk.run("apply q.onnx -o o.onnx -r fuse -r lower --check")
+
+
 def test_poor_samples_get_a_warning(desk):
     np.savez("faint.npz", x=np.load("net.calib.npz")["x"] / 100)
     outcome = desk.run("quantize net.onnx --calibration faint.npz --test net.npz -o q.onnx")

@@ -76,7 +76,8 @@ def test_a_mistake_that_few_inputs_show_fails(desk, signature, body, match, rewr
 def test_the_tolerance_comes_from_the_rules_that_fired(desk):
     desk.model("g (float[256] x) => (float[256] y) <float k = {3}> { y = Div(x, k) }")
     desk.rule("Div(x, const k)", "Mul(x, 1 / k)")
-    assert "tolerance: exact" in desk.run(CHECK, code=1).out
+    out = desk.run(CHECK, code=1).out
+    assert "tolerance: exact" in out and "give it equivalence: rounding" in out
     desk.rule("Div(x, const k)", "Mul(x, 1 / k)", equivalence="rounding")
     assert "tolerance: rounding, from r" in desk.run(CHECK).out
     desk.rule("Div(x, const k)", "Mul(x, 0.333)", equivalence="{rtol: 2e-3, atol: 0}")
