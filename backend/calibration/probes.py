@@ -116,7 +116,7 @@ def _scattered(rows: int, width: int) -> Built:
     """Hand-overs as whole models have them: many, and with other work flushing the caches."""
     net = Network(rows, width)
     x = net.x
-    places = np.stack(np.indices((rows, width))[:, ::-1], axis=-1)
+    places = np.moveaxis(np.indices((rows, width))[:, ::-1], 0, -1)
     for _ in range(12):
         y = net.node("Tanh", net.dense(x, width, width))
         x = net.node("ScatterND", net.node("Neg", x), places, y)
@@ -204,10 +204,12 @@ def probes() -> Iterator[Probe]:
     for build, sizes in _EITHER_TYPE.items():
         for size in sizes:
             for quantized in (False, True):
-                yield Probe(partial(build, *size, quantized), build is _pooled)
+                yield Probe(partial(build, *size, quantized), build is _pooled and size != sizes[0])
     for build, sizes in _FLOAT.items():
         for size in sizes:
             yield Probe(partial(build, *size))
     for name, layer in _LAYERS.items():
         for size in _STACKS:
-            yield Probe(partial(_stack, layer, *size), name in _ALTERNATING)
+            # Tiny networks stay in the first cache, and hand over faster than any model does.
+            alternates = name in _ALTERNATING and size != _STACKS[0]
+            yield Probe(partial(_stack, layer, *size), alternates)

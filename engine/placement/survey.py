@@ -129,8 +129,8 @@ class Survey:
             node.op_identifier(),
             attributes_key(node.attributes.values()) if node.attributes else None,
             tuple(facts),
-            tuple([value and tensor_of(value) is None for value in inputs]),
-            len(set(inputs)) == len(inputs) or tuple(map(inputs.index, inputs)),
+            tuple([value is None or tensor_of(value) is None for value in inputs]),
+            () if len(set(inputs)) == len(inputs) else tuple(map(inputs.index, inputs)),
             self.rulebook.asks_native and self.is_native(node),
         )
 

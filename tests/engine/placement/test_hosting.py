@@ -24,7 +24,7 @@ def devices(model, **options):
     session = rewrite.Session(model, **options)
     (wanted,) = plain_session(model.SerializeToString()).run(None, FEEDS)
     np.testing.assert_allclose(session.run(None, FEEDS)[0], wanted, rtol=1e-4)
-    return {node: each.device for each in session.dispatches for node in each.nodes}
+    return {node: each.device for each in session.dispatches for node in each.name.split(" + ")}
 
 
 @pytest.mark.parametrize(
