@@ -31,7 +31,12 @@ def _binary(op: Op) -> None:
     broadcast_values(op, op.given(0, 3))
 
 
-@constrains("com.microsoft.QLinearSigmoid", "com.microsoft.QLinearLeakyRelu", roles=_UNARY_ROLES)
+@constrains(
+    "com.microsoft.QLinearSigmoid",
+    "com.microsoft.QLinearLeakyRelu",
+    roles=_UNARY_ROLES,
+    inputs=(5,),  # ONNX Runtime aborts on four
+)
 def _unary(op: Op) -> None:
     _scalars(op, 1, 2, 3, 4)
     op.y.like(op.x)
