@@ -1,0 +1,74 @@
+"""Random graphs through whole rule sets and through `Session`, against the oracle."""
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import HealthCheck, given, note, settings
+
+import rewrite
+from rewrite.engine.equivalence.contracts import Broken, Comparison
+from rewrite.engine.equivalence.oracle import Oracle
+from rewrite.engine.equivalence.stepwise import Stepwise
+from tests.networks import matches_of, networks
+
+GRAPHS = {"networks": networks(), "matches": matches_of("fold", "fuse")}
+
+
+def examples(count):
+    return settings(max_examples=count, suppress_health_check=list(HealthCheck))
+
+
+def check_rewriting(case, sets):
+    note(onnx.printer.to_text(case.model))
+    result = rewrite.apply(case.model, sets)
+    note(f"{result.fired}\n{onnx.printer.to_text(result.model)}")
+    onnx.checker.check_model(result.model, full_check=True)
+    quantized = any(node.op_type.startswith("Q") for node in case.model.graph.node)
+    comparison = Comparison(
+        Oracle(case.model), Oracle(result.model), "quantized" if quantized else "rounding"
+    )
+    for feed in case.feeds:
+        assert not isinstance(finding := comparison.check(feed), Broken), (finding, feed)
+    again = rewrite.apply(result.model, sets)
+    assert not again.fired
+    assert again.model == result.model
+
+
+def check_session(case):
+    note(f"{onnx.printer.to_text(case.model)}\n{case.feeds[0]}")
+    feed, steps = case.feeds[0], Stepwise(case.model)
+    want = Oracle(case.model).run(feed)
+    got = rewrite.Session(case.model, placement="qualifying").run(None, feed)
+    assert [(a.dtype, a.shape) for a in got] == [(a.dtype, a.shape) for a in want]
+    values = steps.float64(feed)
+    if not all(np.isfinite(array).all() for array in values.values()):
+        return
+    # Kernels approximate and reorder, so they are held to the size of what they work on.
+    random = np.random.default_rng(0)
+
+    def shaken(_, array):
+        return array + 1e-6 * np.abs(array).max(initial=0) * random.standard_normal(array.shape)
+
+    exact = steps.outputs(values)
+    moved = [steps.outputs(steps.float64(feed, shaken)) for _ in range(4)]
+    for have, theirs, true, *others in zip(got, want, exact, *moved, strict=True):
+        noise = np.fmax.reduce([abs(np.float64(other) - true) for other in (theirs, *others)])
+        bound = 16 * noise + 1e-5 * abs(true) + 1e-6
+        assert not (~(abs(np.float64(have) - true) <= bound)).any(), (have, true)
+
+
+@pytest.mark.parametrize("sets", [["fold"], ["fold", "fuse"]], ids="+".join)
+@pytest.mark.parametrize("graphs", GRAPHS)
+def test_rewriting_keeps_results_and_reaches_a_fixed_point(graphs, sets):
+    @examples(40)
+    @given(GRAPHS[graphs])
+    def holds(case):
+        check_rewriting(case, sets)
+
+    holds()
+
+
+@examples(25)
+@given(networks())
+def test_a_session_agrees_with_the_oracle(case):
+    check_session(case)
