@@ -112,7 +112,9 @@ def _operand(tree):
 def _stepped(number, step, within):
     """A whole number moves by one, and any other by a factor of two."""
     value = number.value
-    new = repr(value + step if isinstance(value, int) else value * 2.0**step)
+    new = repr(
+        value + step if isinstance(value, int) else value * 2.0 ** (step if value > 0 else -step)
+    )
     return f"{_words(number)} -> {new} in {_words(within)[:40].strip()}", [_edit(number, new)]
 
 

@@ -230,9 +230,16 @@ class _Dispute:
             share = (draw + np.copysign(0.5, draw)) * (array != 0)
             return widened(array) + share * _one_rounding(array, array.dtype)
 
+        def rounded(op: str, array: Array) -> Any:
+            return nudged(op, array) if is_float(array) else array
+
+        # float64 cannot show the error of an original in doubles, so its roundings are drawn too.
+        doubles = any(array.dtype == np.float64 for array in self.trace.values())
         self.sets_drawn += 1
         for _ in range(DRAWS):
-            moved = self.old.outputs(self.old.float64(self.feed, source=nudged))
+            moved = self.old.outputs(
+                self.old.float64(self.feed, nudged, rounded if doubles else None)
+            )
             for index, (a, b) in enumerate(zip(moved, self.exact, strict=True)):
                 if a.shape == b.shape:
                     self.movement[index] = np.fmax(self.movement[index], _distance(a, b))

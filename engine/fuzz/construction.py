@@ -33,6 +33,7 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
         empty=choices.chance(("style", "empty"), 0.1),
         square=choices.chance(("style", "square"), 0.25),
         modest=not choices.chance(("style", "broadcasts"), 0.6),
+        faint=rule.equivalence == "rounding" and choices.chance(("style", "faint"), 0.06),
         stretched=stretched,
     )
     numbers = Numbers(choices.random, text.literals, bounded=rule.equivalence != "exact")

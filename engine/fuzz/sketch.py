@@ -48,6 +48,7 @@ class Style:
     square: bool = False  # sizes tend to be equal, which hides a wrong axis from shape checks
     tiny: bool = False  # the smallest ranks and sizes first
     modest: bool = False  # an operand tends not to enlarge the one before it by broadcasting
+    faint: bool = False  # float16 with tiny weights and large inputs, where products underflow
     stretched: bool = False  # a guarded constant may leave the range that the contract covers
 
 
@@ -77,6 +78,11 @@ class Sketch:
 
     def mixed(self, options: Iterable[Any] | Mapping[Any, float]) -> Options:
         return lambda: self.choices.shuffled(options)
+
+    def dtypes(self) -> Iterator[DataType]:
+        if self.style.faint:
+            yield DataType.FLOAT16
+        yield from self.choices.shuffled(DTYPES)
 
     def ranks(self) -> Iterator[int]:
         yield from sorted(_RANKS) if self.style.tiny else self.choices.shuffled(_RANKS)
@@ -131,7 +137,7 @@ class Value:
 
     def __post_init__(self) -> None:
         sketch, variable = self.sketch, self.sketch.solver.variable
-        self.dtype = variable((*self.key, "dtype"), sketch.mixed(DTYPES), DTYPES.keys())
+        self.dtype = variable((*self.key, "dtype"), sketch.dtypes, DTYPES.keys())
         self.rank = variable((*self.key, "rank"), sketch.ranks, RANKS)
         self.constant = variable((*self.key, "constant"), self._constancy)
         self.data = variable((*self.key, "data"), self.draws)
@@ -206,6 +212,9 @@ class Value:
         numbers, dtype, shape = self.sketch.numbers, self.numpy_dtype(), self.shape()
         kept = self.sketch.choices.preferred.get(self.data.key)
         self._drawn += 1
+        if kept is None and self.sketch.style.faint and dtype == np.float16:
+            if self.role in ("", "addend"):
+                return numbers.faint(shape, self.role, fed=self.constant.root().value is False)
         if kept is None or not kept.size or kept.dtype.kind != dtype.kind:
             return numbers.array(dtype, shape, self.role)
         if self._drawn > 1 and numbers.random.random() < 0.4:

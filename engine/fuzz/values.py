@@ -56,6 +56,13 @@ class Numbers:
                 return np.asarray(self._integers(dtype, shape, role), dtype)
             return self.fit(self._floats(dtype, shape, role), dtype)
 
+    def faint(self, shape: list[int], role: str, fed: bool) -> Array:
+        """float16 values for a case that shows what is lost when constants are multiplied."""
+        large = fed or self.random.random() < 0.2
+        decade = self.random.uniform(2, 3) if large else self.random.uniform(-4.5, -2.5)
+        values = self.generator.standard_normal(shape) * 10**decade * (role != "addend")
+        return self.fit(values, np.dtype(np.float16))
+
     def fit(self, values: Any, dtype: np.dtype[Any]) -> Array:
         """`values` as floats of that type, moved into the range that the contract covers."""
         if self.bounded:

@@ -65,7 +65,7 @@ def multiply_matrices(op: Op, a: Value, b: Value) -> None:
     op.y.has(a.dim(flip_a), b.dim(1 - flip_b))
 
 
-@constrains("Gemm", transA={0: 2.0, 1: 1.0}, transB=FLAG)
+@constrains("Gemm", roles={2: "addend"}, transA={0: 2.0, 1: 1.0}, transB=FLAG)
 def _gemm(op: Op) -> None:
     multiply_matrices(op, op.x, op.required(1))
     for addend in op.given(2):

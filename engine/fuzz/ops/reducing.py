@@ -61,7 +61,7 @@ def _cumulative(op: Op) -> None:
     op.axis(op.required(1).item(0), _at_least(op.x, 1))
 
 
-@constrains("BatchNormalization", roles={4: "positive"})
+@constrains("BatchNormalization", roles={2: "addend", 3: "addend", 4: "positive"})
 @constrains("InstanceNormalization")
 def _per_channel(op: Op) -> None:
     op.y.like(op.x)
@@ -78,7 +78,7 @@ def _group_norm(op: Op) -> None:
     _per_channel(op)
 
 
-@constrains("LayerNormalization", "RMSNormalization")
+@constrains("LayerNormalization", "RMSNormalization", roles={2: "addend"})
 def _layer_norm(op: Op) -> None:
     op.y.like(op.x)
     op.y.dtype.set(op.x.dtype)

@@ -91,12 +91,12 @@ def _convolve(op: Op, w: Value, bias: Value | None) -> None:
     op.post(lambda: op.ints("kernel_shape", [size.get() for size in kernel]))
 
 
-@constrains("Conv", auto_pad=_AUTO_PAD, group=_GROUPS)
+@constrains("Conv", roles={2: "addend"}, auto_pad=_AUTO_PAD, group=_GROUPS)
 def _conv(op: Op) -> None:
     _convolve(op, op.required(1), op.input(2))
 
 
-@constrains("ConvTranspose", auto_pad=_AUTO_PAD, group=_GROUPS)
+@constrains("ConvTranspose", roles={2: "addend"}, auto_pad=_AUTO_PAD, group=_GROUPS)
 def _conv_transpose(op: Op) -> None:
     op.ints("output_shape").length.set(ABSENT)
     op.ints("output_padding", [0] * _spatial(op))

@@ -107,3 +107,17 @@ def test_a_missing_kernel_is_told_from_an_invalid_model():
         Oracle(parse("g (bool[1] x) => (bool[1] y) { y = Erf(x) }"))
     assert valid.value.lacks_kernel
     assert not invalid.value.lacks_kernel
+
+
+@pytest.mark.parametrize(("addend", "expected"), [("b", Holds), ("off", Broken)])
+def test_an_original_in_doubles_has_an_error_of_its_own(addend, expected):
+    def oracle(body):
+        constants = "<double a = {-6.944730356764187}, double[2] b = {0, 1.001}"
+        constants += ", double[2] off = {0, 1.0010000001}>"
+        return Oracle(
+            parse(f"g (double x) => (double[2] y) {constants} {{ {body} y = Softmax(t) }}")
+        )
+
+    old, new = oracle("s = Add(x, a) t = Add(s, b)"), oracle(f"s = Add(a, {addend}) t = Add(x, s)")
+    findings = [Comparison(old, new, "rounding").check({"x": np.array(-x)}) for x in (40.0, 1e3)]
+    assert all(isinstance(finding, expected) for finding in findings)
