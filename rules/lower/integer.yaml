@@ -33,7 +33,7 @@ rules:
       - size(sa) == 1
       - size(sb) == 1 or (rank(b) > 1 and axis % rank(b) == rank(b) - 1)
       - min(zero) == max(zero)
-      - shape(b)[-min(2, rank(b))] <= 33025
+      - 0 < shape(b)[-min(2, rank(b))] <= 33025  # ONNX Runtime leaves a sum of no terms unset
       - dtype(a) == uint8 or dtype(b) == int8  # ONNX Runtime has no int8 x uint8 product
     let:
       zero: default(zb, 0)
@@ -49,6 +49,8 @@ rules:
     where:
       - axis == -1 or axis == rank(x) - 1
       - sa >= 1e-6
+      # ONNX Runtime leaves a sum of no terms unset. With as many rows as terms there is none.
+      - rank(x) > 1 and shape(x)[-2] == shape(x)[-1]
       - dtype(a) == uint8 or dtype(b) == int8  # ONNX Runtime has no int8 x uint8 product
     rewrite: Mul(Cast(MatMulInteger(a, b, za, zb), to=float), sa * sb)
     equivalence: rounding
@@ -102,9 +104,7 @@ rules:
   - name: centre-weights
     doc: Integer products take one weight zero point, so those that differ move into the weights.
     match: DequantizeLinear((const uint8 w | const int8 w), const float[N] scale, const zero, axis=axis)
-    where:
-      - min(zero) != max(zero)
-      - all(-128 <= centred <= 127)
+    where: min(zero) != max(zero)
     let:
-      centred: w - along(zero, axis, rank(w))
+      centred: w - along(zero, axis, rank(w))  # the cast skips weights that no int8 holds
     rewrite: DequantizeLinear(cast(centred, int8), scale, axis=axis)
