@@ -69,9 +69,10 @@ def _without_gemm_scaling(body: Body, node: Node) -> tuple[Body, Node]:
 def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsupported:
     data, weights, result = node.operand(0), node.operand(1), node.output
     bias = node.input(2) if node.op == "Conv" else None
-    if weights.constant is None or (bias is not None and bias.constant is None):
-        return Unsupported("the weights of the convolution are not constant")
     spatial, groups = data.rank - 2, node.attrs["group"]
+    varies = weights.constant is None or (bias is not None and bias.constant is None)
+    if varies and (groups > 1 or node.op != "Conv"):
+        return Unsupported("a grouped or integer convolution needs constant weights")
     windows = rows, columns = windows_of(node, data.shape, result.shape)
     label = "depthwise" if weights.shape[:2] == (groups, 1) and groups > 1 else "conv"
     label += " " + "x".join(str(window.taps) for window in windows[-spatial:])
@@ -102,7 +103,7 @@ def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsuppo
     operands = data, weights, None, None, bias
     layouts = layout, Layout.channels_last(result.shape)
     return Contraction(
-        label, body, result, *operands, form, columns, batches, *layouts, axes, arrange
+        label, body, result, *operands, form, columns, batches, *layouts, axes, arrange, True
     )
 
 

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import packed_ones
+from rewrite.backend.contraction.panels import panel_params, plan_panels
 from rewrite.backend.contraction.prefetching import TILES_AHEAD, Stream, choose_stream, fetch_tile
 from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.schedule import Schedule, Sizes, band_at_run_time
-from rewrite.backend.contraction.sparse import SparseTasks, panel_params, plan_panels
-from rewrite.backend.contraction.staging import Converter, data_zero_arg, greatest, least, within
+from rewrite.backend.contraction.sparse import SparseTasks
+from rewrite.backend.contraction.staging import Converter, greatest, least, optional_read, within
 from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
 from rewrite.backend.target import Target
@@ -36,7 +38,7 @@ def dense_kernel(
         *extra,
         Read(found.data, found.data_layout),
         weights,
-        data_zero_arg(found),
+        optional_read(found.data_zero),
         packed_ones(present) if plan.match.row_sums else Param(0),
         Upcoming("address"),
         Upcoming("bytes"),
@@ -112,19 +114,20 @@ class _Task:
         self.resident = resident_bytes(target)
         self.b, self.plan, self.scratch = b, plan, scratch
         self.form, self.match = plan.form, plan.match
-        self.data, self.weights, zero, self.ones, self.next_weights, self.next_bytes = args[:6]
-        self.in_columns: Index = self.form.columns.size or args[6]
-        self.out_columns: Index = self.form.columns.out or args[7]
-        self.band_columns: Index = plan.band_columns if self.form.columns.out else args[8]
-        self.tasks = args[9]
-        given, fixed = args[10:16], plan.sizes
+        slots = iter(args)
+        self.data, self.weights, zero, self.ones = islice(slots, 4)
+        self.next_weights, self.next_bytes = islice(slots, 2)
+        in_columns, out_columns, band_columns, self.tasks = islice(slots, 4)
+        self.in_columns: Index = self.form.columns.size or in_columns
+        self.out_columns: Index = self.form.columns.out or out_columns
+        self.band_columns: Index = plan.band_columns if self.form.columns.out else band_columns
+        given, fixed = list(islice(slots, len(plan.sizes))), plan.sizes
         self.sizes = Sizes[Index](
             *(given if self.form.outputs_vary else fixed)[:2],
             *(given if self.form.inputs_vary else fixed)[2:],
         )
-        end = 16 + 3 * self.form.batch_axes
-        self.batches = [args[at : at + 3] for at in range(16, end, 3)]
-        self.out = tail.bind(b, args[end:])
+        self.batches = [list(islice(slots, 3)) for _ in range(self.form.batch_axes)]
+        self.out = tail.bind(b, list(slots))
         point = b.load(self.match.data.source, zero) if has_zero else None
         self.convert = Converter(b, self.match.data, point)
 
@@ -185,6 +188,8 @@ class _Task:
     ) -> tuple[Value, Index]:
         """`number` is the block's, among those of all groups."""
         b, plan, form = self.b, self.plan, self.form
+        if form.rows.out == form.columns.out == 1:  # a lone pixel is waiting for memory already
+            return weights, 0
         (top, bottom), (left, right) = self.rows, self.columns
         outer, middle, _ = plan.levels
         steps = (bottom - top) * ((right - left - 1) // plan.tile.width + 1)

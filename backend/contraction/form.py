@@ -114,7 +114,7 @@ class Contraction:
     weights: Value
     data_zero: Value | None  # None if it is known to be 0
     weight_zero: Value | None  # a scalar, or one for each output channel
-    bias: Value | None  # constant: a scalar, or one for each output channel
+    bias: Value | None  # a scalar, or one for each output channel
     form: Form
     columns: Window  # with its present length
     batches: tuple[Batch, ...]
@@ -123,6 +123,7 @@ class Contraction:
     axes: tuple[tuple[int, ...], ...]  # of the result, for each batch, row, column and channel loop
     # Of the weights as [*batch axes, output channel, input channel, row tap, column tap].
     arrange: Callable[[Layout], Layout]
+    is_convolution: bool = False
 
     @property
     def ops(self) -> int:
@@ -134,7 +135,8 @@ class Contraction:
 
     @property
     def constant_weights(self) -> bool:
-        return all(v is None or v.constant is not None for v in (self.weights, self.weight_zero))
+        packed = self.weights, self.weight_zero, self.bias
+        return all(value is None or value.constant is not None for value in packed)
 
     def arranged_weights(self) -> Array:
         """Constant weights as [set, group, output channel, input channel, row tap, column tap]."""

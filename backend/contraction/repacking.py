@@ -1,4 +1,4 @@
-"""Pack the second operand of a matrix product at run time, as `packing` does for constants."""
+"""Pack weights at run time, as `packing` does for constants."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from rewrite.backend.codegen.types import I32
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.schedule import Schedule
-from rewrite.backend.contraction.staging import Converter, interleave
+from rewrite.backend.contraction.staging import Converter, interleave, optional_read
 from rewrite.backend.kernel import Kernel, Param, Read, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import Target
@@ -22,28 +22,26 @@ def repacking_kernel(
 ) -> tuple[Kernel, Read]:
     """The kernel, and the argument through which the product reads what it wrote."""
     present = plan.at_present(found)
-    if present.outputs > 1 and found.arrange(given).strides[-4] != 1:
-        shape = found.weights.shape
-        dense = Layout.dense(shape), Layout.dense(shape, (1, 0, *range(2, len(shape))))
-        given = next(each for each in dense if found.arrange(each).strides[-4] == 1)
+    given, stride = _as_matrix(found, given)
     arranged = found.arrange(given)
     sets, set_strides = arranged.shape[:-4], arranged.strides[:-4]
     tasks = math.prod(sets) * present.blocks
     blocks = body.Value(np.dtype(np.uint8), (tasks, present.block_bytes))
-    zero = found.weight_zero
+    zero, has_bias = found.weight_zero, found.bias is not None
     args = (
         Read(found.weights, given),
         Write(blocks, Layout.dense(blocks.shape)),
-        Param(0) if zero is None else Read(zero, Layout.dense(zero.shape)),
-        *map(Param, (found.form.inputs, present.outputs, present.blocks, present.block_bytes)),
-        *map(Param, (arranged.strides[-3], *sets, *set_strides)),
+        optional_read(zero),
+        optional_read(found.bias),
+        *map(Param, (found.form.products, present.outputs, present.blocks, present.block_bytes)),
+        *map(Param, (stride, *sets, *set_strides)),
     )
     zeros = 0 if zero is None else min(zero.size, 2)  # none, one, or one a channel
 
     def generate() -> str:
         b = Builder(target.isa)
         with b.kernel(args) as frame, b.loop(frame.first, frame.end) as task:
-            _pack_block(b, plan, zeros, frame.args, task.index)
+            _pack_block(b, plan, zeros, has_bias, frame.args, task.index)
         return b.module()
 
     def loops() -> str:
@@ -51,13 +49,28 @@ def repacking_kernel(
             f"parallel for block in {tasks}:\n  pack {present.steps} x {plan.tile.vectors} vectors"
         )
 
-    key = "repack", plan.match, plan.header_rows, plan.tile.vectors, len(sets), zeros
+    key = "repack", plan.match, plan.header_rows, plan.tile.vectors, len(sets), zeros, has_bias
     kernel = Kernel("pack", key, generate, args, loops, tasks)
     return kernel, Read(blocks, Layout.dense(blocks.shape))
 
 
-def _pack_block(b: Builder, plan: Schedule, zeros: int, args: Sequence[Value], task: Index) -> None:
-    source, blocks, zero_points, inputs, outputs, count, block_bytes, stride, *numbers = args
+def _as_matrix(found: Contraction, given: Layout) -> tuple[Layout, int]:
+    """A layout with one row of output channels for each product, and the stride of its rows."""
+    shape = found.weights.shape
+    later = range(2, len(shape))
+    if found.is_convolution:
+        order = (1, *later, 0) if found.form.planar else (*later, 1, 0)
+        return Layout.dense(shape, order), found.form.outputs
+    if found.form.outputs > 1 and found.arrange(given).strides[-4] != 1:
+        dense = Layout.dense(shape), Layout.dense(shape, (1, 0, *later))
+        given = next(each for each in dense if found.arrange(each).strides[-4] == 1)
+    return given, found.arrange(given).strides[-3]
+
+
+def _pack_block(
+    b: Builder, plan: Schedule, zeros: int, has_bias: bool, args: Sequence[Value], task: Index
+) -> None:
+    source, blocks, zero_points, bias, inputs, outputs, count, block_bytes, stride, *numbers = args
     match, depth, lanes = plan.match, plan.match.depth, plan.match.lanes
     sets, set_strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
     _, *where, block = b.unravel(task, [1, *sets, count])
@@ -95,7 +108,9 @@ def _pack_block(b: Builder, plan: Schedule, zeros: int, args: Sequence[Value], t
     for n, convert in enumerate(converters):
         for row, name in enumerate(plan.header_rows):
             value = b.const(vector, 0)
-            if name == "zero":
+            if name == "start" and has_bias:
+                value = b.load(vector, bias, firsts[n])
+            elif name == "zero":
                 value = b.splat(convert.wide_zero, lanes)
             elif name == "sums":
                 value = sums[n] - convert.wide_zero * b.convert(inputs, I32)

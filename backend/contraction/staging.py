@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from rewrite.backend import body
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import I32, Type
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.kernel import Arg, Param, Read
 from rewrite.backend.layout import Layout
 from rewrite.backend.tensorize.unify import Conversion
@@ -23,9 +23,8 @@ def within(b: Builder, x: Index, size: Index) -> Value:
     return (b.index(x) >= 0) & (b.index(x) < size)
 
 
-def data_zero_arg(found: Contraction) -> Arg:
-    zero = found.data_zero
-    return Param(0) if zero is None else Read(zero, Layout.dense(zero.shape))
+def optional_read(value: body.Value | None) -> Arg:
+    return Param(0) if value is None else Read(value, Layout.dense(value.shape))
 
 
 class Converter:

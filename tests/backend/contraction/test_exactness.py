@@ -74,7 +74,11 @@ def test_float_convolution(isa, case, seed, data):
     random = np.random.default_rng(seed)
     x, w, bias = (whole_floats(random, shape) for shape in (x_shape, w_shape, w_shape[:1]))
     nodes = [("Conv", ["x", "w", "bias"], "c", attrs), ("Relu", ["c"], "y", {})]
-    actual = run(nodes, {"x": x}, {"w": w, "bias": bias}, **conv_options(data, isa, x_shape))
+    feeds, constants = {"x": x}, {"w": w, "bias": bias}
+    if attrs["group"] == 1:
+        for name in data.draw(st.sampled_from([(), ("w", "bias"), (), ("w",), ("bias",)])):
+            feeds[name] = constants.pop(name)
+    actual = run(nodes, feeds, constants, **conv_options(data, isa, x_shape))
     expected = convolve(x, w, **attrs) + bias.reshape(-1, *[1] * (x.ndim - 2))
     np.testing.assert_array_equal(actual, np.maximum(expected, 0))
 

@@ -1,0 +1,131 @@
+"""Plan the skipping of zeros in a contraction's data, where that is possible and may pay."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rewrite.backend.codegen.types import I64, U32
+from rewrite.backend.contraction.form import Contraction
+from rewrite.backend.contraction.schedule import Schedule, zero_point_vanishes
+from rewrite.backend.contraction.sharing import band_size
+from rewrite.backend.kernel import Param
+from rewrite.backend.target import Target
+
+WORD = U32  # of data, for one use of the instruction: a float, or four bytes
+CHUNK = I64.bits  # words that meet one panel; each has a bit in a mask
+MAX_DENSITY = 0.6  # each product needs a load of its own, so it costs more than a dense one
+MIN_PIXELS, MAX_PIXELS = 16, 128  # that share a panel
+MIN_WORK = 1 << 24  # products
+MIN_INTEGER_PRODUCTS = 2048  # in one sum
+VECTORS = 8  # accumulators, enough to hide the instruction's latency
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A task is `blocks` of the dense kernel's blocks of weights, over one band of pixels."""
+
+    dense: Schedule
+    blocks: int
+    band: int  # pixels, at most
+
+    @property
+    def vectors(self) -> int:
+        return self.blocks * self.dense.tile.vectors
+
+    @property
+    def words(self) -> int:
+        """Of one pixel of the data."""
+        return self.dense.form.inputs // self.dense.match.depth
+
+    @property
+    def taps(self) -> int:
+        return self.dense.form.rows.taps * self.dense.form.columns.taps
+
+    @property
+    def chunks(self) -> int:
+        """Of one tap."""
+        return math.ceil(self.words / CHUNK)
+
+    @property
+    def panels(self) -> int:
+        return self.taps * self.chunks
+
+    @property
+    def sums_bytes(self) -> int:
+        return self.band * self.vectors * self.dense.match.intrinsic.vector_bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The sums, then each pixel's place in the data, then its mask for each panel."""
+        return self.sums_bytes + self.band * (1 + self.panels) * I64.itemsize
+
+    def __str__(self) -> str:
+        match = self.dense.match
+        return (
+            f"or, if under {MAX_DENSITY:.0%} of a sample of the input is not zero:\n"
+            f"  parallel for band, block:  # up to {self.band} pixels x {self.vectors} vectors\n"
+            f"    for panel in {self.panels}, pixel in band:\n"
+            f"      for input channel / {match.depth} in {CHUNK}, if not zero:\n"
+            f"        {match.intrinsic.name}"
+        )
+
+
+def plan_panels(found: Contraction, dense: Schedule, target: Target) -> Panels | None:
+    if not _may_pay(found) or not _can_skip(found, dense):
+        return None
+    counts = range(1, VECTORS // dense.tile.vectors + 1)
+    plan = Panels(dense, max((n for n in counts if dense.blocks % n == 0), default=0), 1)
+    if plan.vectors < VECTORS // 2:
+        return None
+    reads = math.prod(min(w.stride, w.taps) for w in (found.form.rows, found.form.columns))
+    pixel = plan.scratch_bytes + reads * plan.words * WORD.itemsize
+    return replace(plan, band=min(MAX_PIXELS, max(MIN_PIXELS, target.l2 // 2 // pixel)))
+
+
+def _may_pay(found: Contraction) -> bool:
+    """Whether it is worth compiling. Bytes are skipped only where four neighbours are zero,
+    which is common only in a network's deepest layers."""
+    form = found.form
+    pixels = form.rows.out * (form.columns.out or max(form.unit, MAX_PIXELS))
+    if pixels < MIN_PIXELS or pixels * form.products * form.outputs < MIN_WORK:
+        return False
+    return not found.is_integer or form.products >= MIN_INTEGER_PRODUCTS
+
+
+def _can_skip(found: Contraction, dense: Schedule) -> bool:
+    form, match = found.form, dense.match
+    sums_tap_by_tap = len(dense.tap_sets[0]) == 1  # or else the two ways would round differently
+    return (
+        form.groups == 1
+        and form.inputs == form.column_stride >= CHUNK * match.depth
+        and form.inputs % match.depth == 0
+        and match.depth * match.data.target.bits == WORD.bits
+        and match.data.kind != "widen"
+        and zero_point_vanishes(found, match)
+        and not match.row_sums
+        and found.data_layout.is_dense
+        and len(found.batches) <= 1
+        and not any(batch.weight_stride for batch in found.batches)
+        and found.constant_weights
+        and (found.is_integer or (sums_tap_by_tap and _is_finite(found)))
+    )
+
+
+def _is_finite(found: Contraction) -> bool:
+    """Zero times an infinite weight is NaN, which must not be skipped."""
+    weights = found.weights
+    assert weights.constant is not None
+    if "finite" not in weights.facts:
+        weights.facts["finite"] = bool(np.isfinite(weights.constant).all())
+    return bool(weights.facts["finite"])
+
+
+def panel_params(found: Contraction, plan: Panels, target: Target) -> list[Param]:
+    columns, images = found.columns, math.prod(batch.size for batch in found.batches)
+    pixels, blocks = images * found.form.rows.out * columns.out, plan.dense.blocks // plan.blocks
+    band = band_size(pixels, plan.band, blocks, target.threads)
+    tasks = math.ceil(pixels / band) * blocks
+    sizes = sum(batch.data_stride for batch in found.batches), found.data.size
+    words = (size // plan.dense.match.depth for size in sizes)
+    return [*map(Param, (pixels, band, tasks, columns.size, columns.out, *words))]
