@@ -79,7 +79,8 @@ class _Drawing:
         if value.shape is None:
             return [self.trial.batch, self.trial.length]
         dims, forced = list(value.shape), forced_sizes(self.model, value)
-        shape, free = [], []
+        shape = []
+        free: list[int] = []
         for axis, dim in enumerate(dims):
             if isinstance(dim, int) and dim >= 0:
                 shape.append(dim)

@@ -62,6 +62,7 @@ def test_boxes_do_not_overlap_and_hold_their_text(desk, visit):
     page = visit()
     page.fill("#search", "block2.add")
     assert drawn(page, "after")[0].startswith("ConvTail")
+    assert page.locator("#before").evaluate("frame => frame.scrollWidth <= frame.clientWidth")
     script = """boxes => boxes.map(box => [box, box.parentNode].map(e => e.getBBox()).map(
         b => [b.x, b.y, b.x + b.width, b.y + b.height]))"""
     boxes = page.locator("#before rect").evaluate_all(script)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -44,7 +45,7 @@ def cut_out(
     return Excerpt(model, dict(zip(names, real, strict=False)))
 
 
-def _values(editor: Editor, values: list[ir.Value], feed: Feed) -> list[object]:
+def _values(editor: Editor, values: list[ir.Value], feed: Feed) -> list[Any]:
     """What `values` are when the graph, as it is now, runs on `feed`."""
     needed: dict[ir.Node, None] = {}
     stack = list(values)
@@ -54,7 +55,7 @@ def _values(editor: Editor, values: list[ir.Value], feed: Feed) -> list[object]:
             stack += _reads(node)
     computed = [value for value in dict.fromkeys(values) if value.producer()]
     model, sources = _model_of(editor, list(needed), computed)
-    given = {
+    given: dict[ir.Value, Any] = {
         value: feed.get(value.name or "", value.const_value and value.const_value.numpy())
         for value in (*sources, *values)
     }

@@ -36,7 +36,8 @@ def measure(want: Any, got: Any, covers_infinities: bool = True) -> Error:
     if isinstance(want, np.ndarray) and isinstance(got, np.ndarray):
         return _arrays(want, got, covers_infinities)
     if isinstance(want, dict) and isinstance(got, dict) and want.keys() == got.keys():
-        return measure(np.float32([*want.values()]), np.float32([got[key] for key in want]))
+        a, b = (np.array([each[key] for key in want], np.float32) for each in (want, got))
+        return measure(a, b)
     if isinstance(want, list) and isinstance(got, list) and len(want) == len(got):
         error = Error()
         for pair in zip(want, got, strict=True):

@@ -93,14 +93,16 @@ function drawBox({ box, texts, x, top, width, height }) {
   );
 }
 
-function drawing(boxes) {
-  if (!boxes.length) return "";
+function draw(frame, boxes) {
+  frame.replaceChildren();
+  if (!boxes.length) return;
   const { items, arrows, left, width, height } = layOut(boxes);
   const svg = shape("svg", { viewBox: `${left} 0 ${width} ${height}`, role: "img" });
-  // It shrinks to fit only as far as it stays legible.
-  svg.style.width = `clamp(${0.7 * width}px, 100%, ${width}px)`;
+  // It shrinks to fit only as far as it stays legible; past that, the two figures stack.
+  frame.parentNode.style.setProperty("--least", `${0.75 * width}px`);
+  svg.style.width = `clamp(var(--least), 100%, ${width}px)`;
   svg.append(...arrows.map(drawArrow), ...items.map(drawBox));
-  return svg;
+  frame.append(svg);
 }
 
 // The rules, and one firing of one of them.
@@ -116,7 +118,7 @@ function showFiring(wanted) {
   byId("previous").disabled = position === 0;
   byId("next").disabled = position === firings.length - 1;
   byId("where").textContent = `rewrite ${firing.number}, at ${firing.nodes.slice(0, 4).join(", ")}${more}`;
-  for (const side of ["before", "after"]) byId(side).replaceChildren(drawing(firing[side]));
+  for (const side of ["before", "after"]) draw(byId(side), firing[side]);
 }
 
 function showRule(rule, found, button) {
