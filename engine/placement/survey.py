@@ -58,7 +58,7 @@ class Survey:
         self._bodies: dict[Hashable, Survey | None] = {}
         self._matchers: dict[Rule, Matcher] = {}
         self._index = rulebook.index(frozenset(map(op_of, self.nodes)))
-        first: dict[Hashable, ir.Node] = {}
+        first: dict[object, ir.Node] = {}
         # For each node, the first that is like it.
         self.likeness = [first.setdefault(self._signature(node), node) for node in self.nodes]
         self.alone: list[dict[int, Way]] = []  # for each node, by device
@@ -120,7 +120,7 @@ class Survey:
                 scope = PlaceScope(self, Sizes(), match.names(), match) if rule.guards else None
                 yield match, None if scope is None else failed_guard(match, scope)
 
-    def _signature(self, node: ir.Node) -> Hashable:
+    def _signature(self, node: ir.Node) -> object:
         inputs = node.inputs
         facts = [None if value is None else fact_of(value) for value in (*inputs, *node.outputs)]
         if self.call is not None or any(fact and fact.shape is None for fact in facts):
