@@ -78,7 +78,9 @@ rules:
   - name: fuse-weighted-sum
     doc: A quantized softmax with the product that reads it, whose sums it bounds at any length.
     match: |
-      weights = QuantizeLinear(Softmax(operand, **_), _, _?, **_)
+      p = Softmax(operand, **_)
+      rounded = DequantizeLinear(QuantizeLinear(p, _, _?, **_), _, _?, **_)
+      weights = QuantizeLinear(p | Where(IsNaN(rounded), 0, rounded), _, _?, **_)
       tail((m = MatMul(DequantizeLinear(weights, _, _?, **_), DequantizeLinear(_, _, _?, **_))))
     fuse: MatMulTail
     equivalence: rounding

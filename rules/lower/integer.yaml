@@ -42,15 +42,17 @@ rules:
     equivalence: rounding
 
   - name: lower-weighted-sum
-    doc: A quantized softmax has at most 2 / scale steps in a row, so its product fits at any length.
+    doc: A quantized softmax has at most 4 / scale steps in a row, so its product fits at any length.
     match: |
-      a = QuantizeLinear(Softmax(x, axis=axis), const float[] sa, const any[] za, **_)
+      p = Softmax(x, axis=axis)
+      rounded = DequantizeLinear(QuantizeLinear(p, const float[] s, const any[] z, axis=_), s, z, axis=_)
+      a = QuantizeLinear(p | Where(IsNaN(rounded), 0, rounded), const float[] sa, const any[] za, axis=_)
       MatMul(per_tensor(a, sa, za), DequantizeLinear(byte(b), const float[] sb, const any[] zb, axis=_))
     where:
       - axis == -1 or axis == rank(x) - 1
       - sa >= 1e-6
       # ONNX Runtime leaves a sum of no terms unset. With as many rows as terms there is none.
-      - rank(x) > 1 and shape(x)[-2] == shape(x)[-1]
+      - rank(a) > 1 and shape(a)[-2] == shape(a)[-1] == shape(x)[-1]
       - dtype(a) == uint8 or dtype(b) == int8  # ONNX Runtime has no int8 x uint8 product
     rewrite: Mul(Cast(MatMulInteger(a, b, za, zb), to=float), sa * sb)
     equivalence: rounding

@@ -27,12 +27,18 @@ QDQ_CONV = f"""{DQ} wf = DequantizeLinear<axis = 0>(w, sw, zws)
   bf = DequantizeLinear<axis = 0>(b, sb)
   c = Conv(f, wf, bf)"""
 TO_BYTES = "y = QuantizeLinear(c, t, zt)"
-ANY_LENGTH = "uint8[N,N] x", "uint8[?,?] y"
-WEIGHTED_SUM = f"""{DQ} p = Softmax(f) q = QuantizeLinear(p, step, zt)
-  d = DequantizeLinear(q, step, zt) c = MatMul(d, f) {TO_BYTES}"""
+ANY_LENGTH = "uint8[N,2] x", "uint8[?,2] y"
+WEIGHTED_SUM = f"""{DQ} k = Transpose(f) e = MatMul(f, k) p = Softmax(e)
+  q = QuantizeLinear(p, step, zt) d = DequantizeLinear(q, step, zt) c = MatMul(d, f) {TO_BYTES}"""
+SCORES = "DQ, Transpose, MatMulTail(DQ MatMul)"
 
 FUSE = [
-    ("fuse-weighted-sum", ANY_LENGTH, WEIGHTED_SUM, "MatMulTail(DQ Softmax Q DQ MatMul Q)"),
+    (
+        "fuse-weighted-sum",
+        ANY_LENGTH,
+        WEIGHTED_SUM,
+        f"{SCORES}, MatMulTail_1(Softmax Q DQ DQ MatMul Q)",
+    ),
     (
         "fuse-conv",
         IMAGE,
@@ -188,7 +194,7 @@ LOWER = [
         "lower-weighted-sum",
         ANY_LENGTH,
         WEIGHTED_SUM,
-        "MatMulTail(DQ Softmax Q MatMulInteger Cast Mul Q)",
+        f"{SCORES}, MatMulTail_1(Softmax Q MatMulInteger Cast Mul Q)",
     ),
     ("lower-conv", BYTES, f"{QDQ_CONV} {TO_BYTES}", "ConvTail(ConvInteger Cast Mul Add Q)"),
     (
