@@ -19,8 +19,8 @@ _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Building a large graph frees nothing, so the cycle collector would only rescan it."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if was_on := gc.isenabled():  # else another thread's pause may end just before we disable
+        gc.disable()
     try:
         yield
     finally:
