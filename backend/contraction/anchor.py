@@ -15,7 +15,7 @@ from rewrite.backend.contraction.form import (
     window_axes,
     windows_of,
 )
-from rewrite.backend.contraction.transposed import tap_products
+from rewrite.backend.contraction.transposed import goes_by_taps, tap_products
 from rewrite.backend.kernel import Unsupported
 from rewrite.backend.layout import Layout
 
@@ -34,7 +34,7 @@ def find_contraction(body: Body, layouts: Mapping[Value, Layout]) -> Contraction
         return Unsupported(f"no instruction sums {node.output.dtype}")
     if node.op.startswith("Conv") and node.output.rank not in (3, 4):
         return Unsupported("only 1-D and 2-D convolutions have kernels")
-    if node.op == "ConvTranspose":
+    if goes_by_taps(node):
         return tap_products(node)
     if node.op == "Gemm":
         body, node = _without_gemm_scaling(body, node)

@@ -15,7 +15,7 @@ from rewrite.backend.contraction.patches import Patches, plan_winograd
 from rewrite.backend.contraction.repacking import repacking_kernel
 from rewrite.backend.contraction.schedule import Schedule, plan_schedule
 from rewrite.backend.contraction.strips import Strips, plan_strips
-from rewrite.backend.contraction.transposed import overlap_kernel
+from rewrite.backend.contraction.transposed import goes_by_taps, overlap_kernel
 from rewrite.backend.contraction.winograd import winograd_kernel
 from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write
 from rewrite.backend.layout import Layout
@@ -48,7 +48,7 @@ def lower(
     if isinstance(found, Unsupported):
         return found
     kernels = _contraction_kernels(found, layouts, target)
-    node = next((node for node in body.nodes if node.op == "ConvTranspose"), None)
+    node = next((node for node in body.nodes if goes_by_taps(node)), None)
     if node is None or isinstance(kernels, Unsupported):
         return kernels
     layout, axes = Layout.channels_last(node.output.shape), window_axes(node.output.rank)

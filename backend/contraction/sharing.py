@@ -15,5 +15,5 @@ def band_size(total: int, most: int, blocks: int, threads: int) -> int:
         steps = min(math.ceil(bands * blocks / threads) * size, total * blocks)
         return steps * (1 + BAND_COST * bands / fewest)
 
-    counts = range(fewest, min(total, 2 * fewest + 2 * threads) + 1)
+    counts = range(fewest, min(total, fewest + 2 * threads) + 1)
     return min((math.ceil(total / count) for count in counts), key=longest_share)

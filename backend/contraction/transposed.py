@@ -1,5 +1,8 @@
 """Transposed convolution: one product gives every tap of every input pixel, and a second kernel
-adds up those that land on the same output pixel. No tap is multiplied in vain."""
+adds up those that land on the same output pixel. No tap is multiplied in vain.
+
+A convolution with very few output channels goes the same way, so that its taps fill the lanes.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +21,18 @@ from rewrite.backend.target import Target
 
 BAND_COLUMNS = 256
 VECTORS = 4  # of channels, summed at once
+FEW_OUTPUTS, MANY_INPUTS = 4, 32
+
+
+def goes_by_taps(node: body.Node) -> bool:
+    if node.op != "Conv":
+        return node.op == "ConvTranspose"
+    weights = node.operand(1)
+    outputs, inputs, *taps = weights.shape
+    plain = node.attrs["group"] == max(node.attrs["strides"]) == 1 and weights.constant is not None
+    return (
+        plain and outputs <= FEW_OUTPUTS and inputs >= MANY_INPUTS and 1 < math.prod(taps) <= inputs
+    )
 
 
 def tap_products(node: body.Node) -> Contraction | Unsupported:
@@ -33,6 +48,7 @@ def tap_products(node: body.Node) -> Contraction | Unsupported:
     form = Form(groups, inputs, outputs, Window(), Window(0, 0) if varying else columns, channels)
 
     def arrange(own: Layout) -> Layout:
+        own = own.transposed((1, 0, *range(2, data.rank))) if node.op == "Conv" else own
         per_input, per_output, *per_tap = own.strides
         shape = groups, *own.shape[2:], own.shape[1], inputs, 1, 1
         return Layout(shape, (inputs * per_input, *per_tap, per_output, per_input, 0, 0))
@@ -42,7 +58,7 @@ def tap_products(node: body.Node) -> Contraction | Unsupported:
     layouts = Layout.channels_last(data.shape), Layout.dense(products.shape)
     axes = (), (0,), (1,)
     return Contraction(
-        "transposed conv", alone, products, *operands, form, columns, (), *layouts, axes, arrange
+        "taps", alone, products, *operands, form, columns, (), *layouts, axes, arrange
     )
 
 
@@ -55,14 +71,22 @@ class Overlap:
     rows: Window
     columns: Window
     has_bias: bool
+    mirrored: bool  # as the taps of a plain convolution are
+
+    @property
+    def across_groups(self) -> bool:
+        """Whether the lanes take one channel from each group."""
+        return self.groups > 1 and self.outputs == 1
 
 
 def overlap_kernel(node: body.Node, products: body.Value, tail: Tail, target: Target) -> Kernel:
     """`tail` has loops over batch, row, column and channel."""
     rows, columns = windows_of(node, node.output.shape, node.operand(0).shape)
-    bare = (replace(window, size=0, out=0) for window in (rows, columns))
+    if mirrored := node.op == "Conv":
+        rows, columns = (replace(w, before=w.reach(1) - 1 - w.before) for w in (rows, columns))
+    down, across = (replace(window, size=0, out=0) for window in (rows, columns))
     groups, bias = node.attrs["group"], node.input(2)
-    plan = Overlap(groups, node.operand(1).shape[1], next(bare), next(bare), bias is not None)
+    plan = Overlap(groups, node.output.shape[1] // groups, down, across, bias is not None, mirrored)
     args = (
         Read(products, Layout.dense(products.shape)),
         Param(0) if bias is None else Read(bias, Layout.dense(bias.shape)),
@@ -99,8 +123,7 @@ class _Band:
         bands = (self.columns + (BAND_COLUMNS - 1)) // BAND_COLUMNS
         image, row, band = b.unravel(task, [1, self.rows, bands])
         left, width = band * BAND_COLUMNS, VECTORS * b.lanes
-        # With one channel a group, the lanes run across the groups.
-        runs, run = (1, plan.groups) if plan.outputs == 1 else (plan.groups, plan.outputs)
+        runs, run = (1, plan.groups) if plan.across_groups else (plan.groups, plan.outputs)
         whole = run - run % width
         with (
             b.loop(left, b.minimum(self.columns, left + BAND_COLUMNS)) as column,
@@ -116,13 +139,14 @@ class _Band:
     def _sum(self, pixel: Sequence[Index], group: Index, first: Index, count: int) -> None:
         b, plan, (image, row, column) = self.b, self.plan, pixel
         vector, starts = F32.x(b.lanes), range(0, count, b.lanes)
-        channel, step = group * plan.outputs + first, self.taps if plan.outputs == 1 else 1
+        channel, step = group * plan.outputs + first, self.taps if plan.across_groups else 1
         totals = [
             b.load(vector, self.bias, channel + n) if plan.has_bias else b.const(vector, 0)
             for n in starts
         ]
 
         def add(line: Index, tap: Index, totals: list[Value]) -> list[Value]:
+            tap = self.taps - 1 - tap if plan.mirrored else tap
             at = ((line * plan.groups + group) * self.taps + tap) * plan.outputs + first * step
             return [
                 total + b.load_strided(vector, self.products, at + n * step, step, count - n)

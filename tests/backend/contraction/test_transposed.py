@@ -7,7 +7,15 @@ from hypothesis import strategies as st
 
 import rewrite
 from rewrite.backend.target import target_for
-from tests.backend.contraction.cases import EVERY_ISA, EXAMPLES, SEEDS, run, whole_floats
+from tests.backend.contraction.cases import (
+    EVERY_ISA,
+    EXAMPLES,
+    SEEDS,
+    convolutions,
+    convolve,
+    run,
+    whole_floats,
+)
 from tests.support import parse
 
 
@@ -56,6 +64,21 @@ def test_transposed_convolution(isa, dynamic, seed):
     varying = dict.fromkeys(feeds, (0, 2)) if dynamic else None
     actual = run(nodes, feeds, {"w": w, "bias": bias}, varying, target=target_for(isa, 2))
     np.testing.assert_array_equal(actual, expected + feeds["z"])
+
+
+@settings(max_examples=EXAMPLES)
+@given(convolutions(), st.integers(1, 4), st.booleans(), SEEDS)
+def test_a_convolution_onto_few_channels(case, outputs, dynamic, seed):
+    (batch, _, *size), (_, _, *taps), attrs = case
+    assume(1 < np.prod(taps) <= 33)
+    attrs |= {"strides": [1] * len(size), "group": 1}
+    random = np.random.default_rng(seed)
+    x, w = whole_floats(random, (batch, 33, *size)), whole_floats(random, (outputs, 33, *taps))
+    bias = whole_floats(random, outputs)
+    nodes, varying = [("Conv", ["x", "w", "bias"], "y", attrs)], {"x": (0, 2)} if dynamic else None
+    actual = run(nodes, {"x": x}, {"w": w, "bias": bias}, varying)
+    expected = convolve(x, w, **attrs) + bias.reshape(-1, *[1] * len(size))
+    np.testing.assert_array_equal(actual, expected)
 
 
 def test_a_session_runs_it_natively_at_any_length():
