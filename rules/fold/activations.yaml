@@ -43,7 +43,7 @@ rules:
     match: |
       gate = Clip(Add(single(x), 3), 0, 6)
       y = sixth(Mul(z, gate)) | Mul(sixth(z), gate)
-    where: shape(gate) == shape(x) and shape(y) == broadcast(shape(z), shape(x))
+    where: shape(y) == broadcast(shape(z), shape(x))
     rewrite: Mul(z, HardSigmoid(x, alpha=1 / 6))
     equivalence: rounding
 

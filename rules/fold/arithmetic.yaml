@@ -36,16 +36,16 @@ rules:
   - name: where-scale
     doc: Fold a scale into the two numbers that a Where chooses between.
     match: Mul(chosen = Where(c, const floating a, const b), const any[] k)
-    where: size(a) == 1 and size(b) == 1 and readers(chosen) == 1
+    where: readers(chosen) == 1
     rewrite: Where(c, a * k, b * k)
 
   - name: batchnorm-scale
     doc: Fold a scale of the channels into the inference batch norm before it.
     match: |
-      n = BatchNormalization(x, const gamma, const beta, mean, var, epsilon=eps, momentum=_)
+      n = BatchNormalization(any[_, _, ...] x, const gamma, const beta, mean, var, epsilon=eps, momentum=_)
       y = scaled(n, const c)
     where:
-      - fits(c, [1, len(gamma)] + [1] * (rank(x) - 2)) and fits(c, x) and readers(n) == 1
+      - fits(c, [1, len(gamma)] + [1] * (rank(x) - 2)) and readers(n) == 1
       - not underflows(gamma, weights)
     let:
       k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
@@ -56,9 +56,9 @@ rules:
   - name: batchnorm-shift
     doc: Fold a shift of the channels into the inference batch norm before it.
     match: |
-      n = BatchNormalization(x, gamma, const beta, mean, var, epsilon=eps, momentum=_)
+      n = BatchNormalization(any[_, _, ...] x, gamma, const beta, mean, var, epsilon=eps, momentum=_)
       y = shifted(n, const c)
-    where: fits(c, [1, len(beta)] + [1] * (rank(x) - 2)) and fits(c, x) and readers(n) == 1
+    where: fits(c, [1, len(beta)] + [1] * (rank(x) - 2)) and readers(n) == 1
     let:
       shift: reshape(c if op(y) == "Add" else -c, [-1])
     rewrite: BatchNormalization(x, gamma, beta + shift, mean, var, epsilon=eps)

@@ -80,7 +80,7 @@ rules:
     match: |
       scaled = Mul(float q, scalar(const c)) | Div(float q, scalar(const c))
       Attention(scaled | Transpose(scaled, perm=p), k, v, mask?, scale=s, **attrs)
-    where: c > 0 and present(s)
+    where: c > 0
     let:
       scale: float(s * c if op(scaled) == "Mul" else s / c)
     rewrite: Attention(Transpose(q, perm=p) if present(p) else q, k, v, mask, scale=scale, **attrs)
@@ -91,7 +91,7 @@ rules:
     match: |
       scaled = Mul(float k, scalar(const c)) | Div(float k, scalar(const c))
       Attention(q, scaled | Transpose(scaled, perm=p), v, mask?, scale=s, **attrs)
-    where: c > 0 and present(s)
+    where: c > 0
     let:
       scale: float(s * c if op(scaled) == "Mul" else s / c)
     rewrite: Attention(q, Transpose(k, perm=p) if present(p) else k, v, mask, scale=scale, **attrs)

@@ -3,7 +3,7 @@ rules:
   - name: if-decided
     doc: Replace an If whose condition is constant by the branch that it takes.
     match: |
-      *ys = If(const c, then_branch=t, else_branch=e)
+      *_ = If(const c, then_branch=t, else_branch=e)
     rewrite: inline(t if c else e)
 
   - name: where-decided
@@ -12,9 +12,7 @@ rules:
     let:
       taken: a if all(c) else b
       other: b if all(c) else a
-    where:
-      - all(c) or not any(c)
-      - fits(c, taken) and fits(other, taken) or static(shape(y))
+    where: all(c) or not any(c)
     rewrite: taken if fits(c, taken) and fits(other, taken) else Expand(taken, shape(y))
 
   - name: where-not

@@ -9,7 +9,7 @@ rules:
     match: |
       c = Conv(x, const w, const b?, **attrs)
       BatchNormalization(c, const gamma, const beta, const mean, const var, epsilon=eps, momentum=_)
-    where: not underflows(w, weights)
+    where: not underflows(w, weights, beta)
     let:
       k: gamma / sqrt(var + eps)
       weights: w * along(k, 0, rank(w))

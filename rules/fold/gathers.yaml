@@ -25,9 +25,7 @@ rules:
     match: Gather(Concat(*before, x, *_, axis=a), const i, axis=a)
     let:
       offset: sum([shape(part)[a] for part in before])
-    where:
-      - size(i) == 1
-      - offset <= i < offset + shape(x)[a]
+    where: offset <= i < offset + shape(x)[a]
     rewrite: Gather(x, i - offset, axis=a)
 
   - name: gather-joined-sizes

@@ -13,13 +13,13 @@ rules:
   - name: layer-norm
     doc: Recognise a layer normalisation over the last axes.
     match: |
-      centred = Sub(single(x), ReduceMean(x, const axes))
+      centred = Sub(single(any[_, ...] x), ReduceMean(x, const axes))
       y = over_root(centred, Add(ReduceMean(square(centred), const again), const eps))
     let:
       last: range(rank(x) - len(axes), rank(x))
     where:
-      - len(axes) > 0 and sorted(axes % rank(x)) == last and sorted(again % rank(x)) == last
-      - size(eps) == 1 and eps >= 0 and prod(shape(x)[-len(axes):]) > 0
+      - sorted(axes % rank(x)) == last and sorted(again % rank(x)) == last
+      - prod(shape(x)[-len(axes):]) > 0
       - shape(y) == shape(x)
     rewrite: LayerNormalization(x, expand(1, shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(eps))
     equivalence: rounding
@@ -32,17 +32,17 @@ rules:
       k = Mul(inverse_root(Add(variance, const any[] eps)), any[N] gamma)
       y = Add(Mul(x, k), Sub(any[N] beta, Mul(mean, k)))
     where:
-      - int(axes) in [-1, rank(x) - 1] and eps >= 0 and N > 0
+      - int(axes) in [-1, rank(x) - 1] and N > 0
       - shape(y) == shape(x)
     rewrite: LayerNormalization(x, gamma, beta, epsilon=float(eps))
     equivalence: rounding
 
   - name: rms-norm
     doc: Recognise a root-mean-square normalisation over the last axes.
-    match: y = over_root(single(x), Add(ReduceMean(square(x), const axes), const eps))
+    match: y = over_root(single(any[_, ...] x), Add(ReduceMean(square(x), const axes), const eps))
     where:
-      - len(axes) > 0 and sorted(axes % rank(x)) == range(rank(x) - len(axes), rank(x))
-      - size(eps) == 1 and eps >= 0 and prod(shape(x)[-len(axes):]) > 0
+      - sorted(axes % rank(x)) == range(rank(x) - len(axes), rank(x))
+      - prod(shape(x)[-len(axes):]) > 0
       - shape(y) == shape(x)
     rewrite: RMSNormalization(x, expand(1, shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(eps))
     equivalence: rounding

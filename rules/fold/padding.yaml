@@ -42,9 +42,7 @@ rules:
       Conv(real, w, b?, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
     let:
       r: len(p) // 2
-    where:
-      - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
-      - scale > 0
+    where: all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
     rewrite: |
       unpadded = DequantizeLinear(QuantizeLinear(x, scale, zero), scale, zero)
       Conv(unpadded, w, b, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)

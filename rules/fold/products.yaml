@@ -42,7 +42,6 @@ rules:
       y = scaled(product | Add(product, const b), const c)
     where:
       - fits(c, [1] * (rank(c) - 1) + [N]) and fits(c, product)
-      - not present(b) or fits(b, product)
       - not underflows(w, weights)
     let:
       k: reshape(c if op(y) == "Mul" else 1 / c, [-1])

@@ -44,7 +44,7 @@ rules:
 
   - name: unsqueeze-chain
     doc: Merge two Unsqueezes.
-    match: y = Unsqueeze(inner = Unsqueeze(x, const first), const second)
+    match: y = Unsqueeze(Unsqueeze(x, const first), const second)
     let:
       added: "[axis % rank(y) for axis in second]"
       kept: "[axis for axis in range(rank(y)) if axis not in added]"
@@ -56,7 +56,7 @@ rules:
     let:
       dropped: "[axis % rank(x) for axis in first]"
       kept: "[axis for axis in range(rank(x)) if axis not in dropped]"
-    where: size(first) > 0 and size(second) > 0
+    where: size(first) > 0 and size(second) > 0  # runtimes disagree on what no axes mean
     rewrite: Squeeze(x, sorted(dropped + [kept[axis] for axis in second]))
 
   - name: reduce-reshaped

@@ -75,11 +75,10 @@ rules:
     doc: Replace a Slice that cuts one input back out of a Concat by that input.
     match: |
       whole = Concat(*before, x, *_, axis=a)
-      y = Slice(whole, const any[1] start, _, const any[1] axes, 1?)
+      y = Slice(whole, const any[1] start, _, const any[1] _, 1?)
     let:
       offset: sum([shape(part)[a] for part in before])
     where:
-      - int(axes) % rank(x) == a % rank(x)
       - int(start) == offset or int(start) + shape(whole)[a] == offset
       - shape(y) == shape(x)
     rewrite: x

@@ -72,7 +72,7 @@ rules:
     match: |
       left = Transpose(x, perm=p)
       right = Transpose(x, perm=p)
-      y = Binary(left, const c) | Binary(const c, right)
+      Binary(left, const c) | Binary(const c, right)
     where: fits(c, default(left, right))
     let:
       full: reshape(c, [1] * (len(p) - rank(c)) + shape(c))
@@ -81,7 +81,7 @@ rules:
 
   - name: transpose-past-binary
     doc: Move the same Transpose of both operands past an elementwise op.
-    match: Binary(left = Transpose(a, perm=p), right = Transpose(b, perm=p))
+    match: Binary(Transpose(a, perm=p), Transpose(b, perm=p))
     where: fits(a, b) or fits(b, a)
     rewrite: Transpose(Binary(a, b), perm=p)
 

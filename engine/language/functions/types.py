@@ -9,6 +9,9 @@ from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.functions.table import function
 
+_HALF = np.finfo(np.float16)
+_LARGEST_INPUT = 1e3  # that `rounding` covers
+
 
 def as_type(name: Any) -> ir.DataType:
     """The type that a name, a string or an attribute such as Cast's `to` stands for."""
@@ -52,15 +55,19 @@ def holds(wide: Any, narrow: Any) -> bool:
 
 
 @function
-def underflows(old: Any, new: Any) -> bool:
+def underflows(old: Any, new: Any, bias: Any = 0) -> bool:
     """Whether float16 weights lose over 3 bits when scaled from `old` to `new`.
 
+    A loss is forgiven where it hides in the rounding of `bias`, which has one entry for each row.
     Wider types underflow only far below the sizes that `rounding` covers.
     """
-    if (before := v.array(old)).dtype != np.float16:
+    if (before := v.array(old)).dtype != np.float16 or not before.data.size:
         return False
-    was, now = (np.abs(each.wide()).ravel() for each in (before, v.array(new)))
-    return bool(((now > 0) & (8 * now < np.minimum(was, np.finfo(np.float16).tiny))).any())
+    offsets = np.abs(v.array(bias).wide()).ravel()
+    was, now = (np.abs(x.wide()).reshape(len(offsets), -1) for x in (before, v.array(new)))
+    shrunk = 8 * now < np.minimum(was, _HALF.tiny)
+    lost = np.abs(now.astype(np.float16) - now).sum(axis=1, where=shrunk)
+    return bool((lost * _LARGEST_INPUT > 8 * float(_HALF.eps) * offsets).any())
 
 
 def _numeric(name: Any) -> ir.DataType:

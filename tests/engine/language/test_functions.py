@@ -56,6 +56,8 @@ def test_the_manual_lists_every_function_with_its_arguments():
         "lowest(int8) == -128 and highest(float16) == 65504 and roundoff(float) == 2 ** -24",
         "underflows(cast(m, float16), m * 1e-6) and not underflows(cast(m, float16), m * 1e-4)",
         "not underflows(m, m * 1e-6) and not underflows(cast(m, float16), m * 0)",
+        "not underflows(cast(m, float16), m * 1e-6, [1, 1])",
+        "underflows(cast(m, float16), m * 1e-6, [1, 0])",
         "holds(float, int16) and holds(int16, uint8) and holds(float, bfloat16)",
         "not holds(float, int32) and not holds(uint16, int8) and not holds(bfloat16, float16)",
     ],
