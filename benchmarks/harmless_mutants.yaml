@@ -1,2 +1,27 @@
 # Mutants that the fuzzer passes and should: for each rule, the change and why no result differs.
-{}
+cast-chain:
+  without middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x)): It guards a cast that the standard leaves undefined, and that wraps on x86.
+concat-of-gathers:
+  without len(before + after) == 0 or readers(left) == 1 or readers(right) == 1: It only says whether the rewrite pays.
+gemm-between-reshapes:
+  without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
+reshape-constant-shape:
+  without not static(s): It only keeps the rule from firing on its own result.
+resize-nothing:
+  without (present(sizes) or all(scales == 1)): The standard resamples then, but ONNX Runtime copies whenever the sizes stay.
+scale-before-scores:
+  without opset(x) < 23: It only says whether the rewrite pays.
+scale-chain:
+  without (fits(a, b) or fits(b, a)): It only keeps the merged constant small.
+  without all(abs(k) > 1e-30): It guards sizes far below those that `rounding` covers.
+shape-part-from-earliest:
+  without len(s) < rank(x): It only says whether the rewrite pays.
+shift-chain:
+  without (fits(a, b) or fits(b, a)): It only keeps the merged constant small.
+  without dtype(x) in integer or all(abs(first) <= 1000) or all(first * second >= 0): It guards sizes above those that `rounding` covers.
+shift-matmul:
+  without present(b) or rank(x) == 2: It only says whether the rewrite pays.
+softmax-masked-fill:
+  without opset(c) >= 23: It only says whether the rewrite pays.
+transpose-past-binary:
+  without fits(a, b) or fits(b, a): It only says whether the rewrite pays.
