@@ -86,12 +86,12 @@ class Emitter:
         return returned
 
     def prefetch(self, coordinates: Sequence[Index], count: int) -> None:
-        """Ask for `count` elements of a row in every tensor. The row need not exist."""
+        """Ask for `count` elements of a row in every tensor that has rows. It need not exist."""
         steps = self.program.steps
         read = [(n, s.data) for n, s in enumerate(steps) if isinstance(s.data, Place)]
         for number, place in (*read, *self.program.stored):
             type = steps[number].type
-            if place.walk.step == 1:
+            if place.walk.step == 1 and any(map(any, place.walk.strides[:-1])):
                 address = self._address(place, Spot(coordinates, 1), type)
                 for line in range(0, count * type.itemsize, _LINE):
                     self.b.prefetch(address, line, level=2)

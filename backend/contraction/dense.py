@@ -11,7 +11,7 @@ from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import packed_ones
 from rewrite.backend.contraction.panels import panel_params, plan_panels
-from rewrite.backend.contraction.prefetching import TILES_AHEAD, Stream, choose_stream, fetch_tile
+from rewrite.backend.contraction.prefetching import Stream, choose_stream
 from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.schedule import Schedule, Sizes, band_at_run_time
 from rewrite.backend.contraction.sparse import SparseTasks
@@ -19,6 +19,8 @@ from rewrite.backend.contraction.staging import Converter, greatest, least, opti
 from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
 from rewrite.backend.target import Target
+
+TILES_AHEAD = 2  # how early the tail's memory is asked for
 
 
 def dense_kernel(
@@ -310,8 +312,8 @@ class _Task:
             first = plan.header_rows.index(name) * pitch
             return [b.load(vector, block, (first + n) * vector.lanes) for n in vectors]
 
-        later = column + TILES_AHEAD * width
-        fetch_tile(self.out, [(*self.batch, row, later + n, channel) for n in range(width)], most)
+        for n in range(width):
+            self.out.prefetch((*self.batch, row, column + TILES_AHEAD * width + n, channel), most)
         start = header("start")
         if "sums" in plan.header_rows:
             zero = self.convert.wide_zero

@@ -1,15 +1,10 @@
 """What a task's inner loops fetch into the second-level cache while they multiply."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rewrite.backend.codegen.builder import Builder
-from rewrite.backend.codegen.emitter import Emitter
-from rewrite.backend.codegen.program import Place
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.tiles import LINE
-
-TILES_AHEAD = 2  # how early the tail's memory is asked for
 
 
 @dataclass(frozen=True)
@@ -50,16 +45,3 @@ def choose_stream(
             b.select(condition, stream.size, size),
         )
     return start, b.minimum(size // steps + 1, LINE)
-
-
-def fetch_tile(out: Emitter, places: Sequence[Sequence[Index]], channels: int) -> None:
-    """Ask for the lines that the tail will read and write at these coordinates, in range or not."""
-    b, steps = out.b, out.program.steps
-    loads = [(step.type, step.data) for step in steps if step.op == "load"]
-    for type, place in [*loads, *((steps[n].type, place) for n, place in out.program.stored)]:
-        if isinstance(place, Place) and place.walk.step == 1 and any(place.walk.strides[-2]):
-            for coordinates in places:
-                offset = place.walk.offset(b, out.slots, coordinates)
-                start = b.offset(out.slots[place.slot.index], offset, type)
-                for line in range(0, channels * type.itemsize, LINE):
-                    b.prefetch(start, place.start + line, level=2)

@@ -14,7 +14,6 @@ from rewrite.backend.codegen.emitter import Emitter, Row
 from rewrite.backend.codegen.types import BOOL, I32, I64, U64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.panels import CHUNK, MAX_DENSITY, MIN_PIXELS, WORD, Panels
-from rewrite.backend.contraction.prefetching import fetch_tile
 from rewrite.backend.contraction.staging import within
 from rewrite.backend.contraction.tiles import LINE
 
@@ -166,5 +165,5 @@ class SparseTasks:
         outputs, width = self.form.outputs, self.plan.vectors * self.lanes
         places = (self._place(pixel + n)[1 - self.form.batch_axes :] for n in (0, PIXELS_AHEAD))
         here, later = ((*place, block * width) for place in places)
-        fetch_tile(self.out, [later], width)
+        self.out.prefetch(later, width)
         self.out.store([Row(here, totals, outputs - block * width if outputs % width else None)])

@@ -30,9 +30,8 @@ def goes_by_taps(node: body.Node) -> bool:
     weights = node.operand(1)
     outputs, inputs, *taps = weights.shape
     plain = node.attrs["group"] == max(node.attrs["strides"]) == 1 and weights.constant is not None
-    return (
-        plain and outputs <= FEW_OUTPUTS and inputs >= MANY_INPUTS and 1 < math.prod(taps) <= inputs
-    )
+    narrows = outputs <= FEW_OUTPUTS and inputs >= MANY_INPUTS
+    return plain and narrows and 1 < math.prod(taps) <= inputs
 
 
 def tap_products(node: body.Node) -> Contraction | Unsupported:
