@@ -5,6 +5,11 @@ concat-of-gathers:
   without len(before + after) == 0 or readers(left) == 1 or readers(right) == 1: It only says whether the rewrite pays.
 gemm-between-reshapes:
   without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
+lower-qlinear-matmul:
+  without size(sa) == 1: The standard allows a scale for each row, but ONNX Runtime cannot run one.
+requantize-same:
+  1e-30 -> 5e-31 in 1e-30 < scale < 1e30: The bound has a wide margin.
+  1e30 -> 2e+30 in 1e-30 < scale < 1e30: The bound has a wide margin.
 reshape-constant-shape:
   without not static(s): It only keeps the rule from firing on its own result.
 resize-nothing:
@@ -22,6 +27,9 @@ shift-chain:
 shift-matmul:
   without present(b) or rank(x) == 2: It only says whether the rewrite pays.
 softmax-masked-fill:
+  -1e30 -> -5e+29 in fill < -1e30: The bound has a wide margin.
   without opset(c) >= 23: It only says whether the rewrite pays.
 transpose-past-binary:
   without fits(a, b) or fits(b, a): It only says whether the rewrite pays.
+where-joined-sizes:
+  64 -> 65 in 0 < N <= 64: It only keeps the result small.

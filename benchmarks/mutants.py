@@ -47,6 +47,7 @@ def mutants(rule):
         return []
     guards = [part for guard in rule.guards for part in _conjuncts(guard) if not _of_profit(part)]
     computed = [part for tree in (*rule.lets.values(), *rule.action.lines) for part in s.walk(tree)]
+    inferred = {size for tree in computed for size in _inferred_sizes(tree)}
     found = [
         *((KINDS[0], f"without {_words(guard)}", [_edit(guard, "true")]) for guard in guards),
         *((KINDS[1], *swap) for tree in computed for swap in _swaps(tree)),
@@ -55,7 +56,7 @@ def mutants(rule):
             (KINDS[2], *_stepped(part, 1, tree))
             for tree in computed
             for part in s.children(tree)
-            if isinstance(part, s.Number)
+            if isinstance(part, s.Number) and part not in inferred
         ),
         *((KINDS[2], *change) for change in _literals(rule)),
     ]
@@ -84,6 +85,14 @@ def _conjuncts(guard):
 def _of_profit(guard):
     calls = {part.callee.text for part in s.walk(guard) if isinstance(part, s.Call)}
     return bool(calls & _OF_PROFIT) and calls <= {*_OF_PROFIT, "any", "all"}
+
+
+def _inferred_sizes(tree):
+    """With any other number for the -1 of a reshape, a rule merely stops firing."""
+    match tree:
+        case s.Call(callee=s.Name(text="reshape"), arguments=(_, sizes)):
+            return [part for part in s.walk(sizes) if _words(part) == "-1"]
+    return []
 
 
 def _swaps(tree):

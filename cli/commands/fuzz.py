@@ -58,7 +58,7 @@ def command(
     chosen = [subject for subject in subjects if isinstance(subject, Rule)]
     samples = real_samples(load_model(model), chosen) if model else {}
     tasks = [Task(each, cases, seed, samples.get(each.name, ())) for each in chosen]
-    reports = []
+    reports: list[Report] = []
     with progress() as display:
         bar = display.add_task("fuzzing", total=len(tasks) * cases)
         jobs = jobs or _cores()

@@ -1,5 +1,6 @@
 """The oracle: ONNX Runtime with its optimisations off."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,4 +42,5 @@ class Oracle:
 
 
 def one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:400]
+    """The message without the C++ file and signature that ONNX Runtime puts before its cause."""
+    return re.sub(r"/\S+\.(?:h|cc):\d+ [^(]*\(.*?\) ", "", " ".join(str(error).split()))[:400]

@@ -12,7 +12,7 @@ from rewrite.engine.equivalence.oracle import Array, Feed
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Key
 from rewrite.engine.fuzz.ops.sequences import MAKERS
-from rewrite.engine.fuzz.ops.table import Op, default_of
+from rewrite.engine.fuzz.ops.table import Op, default_of, kind_of
 from rewrite.engine.fuzz.sketch import ABSENT, Row, Value
 from rewrite.engine.fuzz.unfolding import Unfolding
 from rewrite.engine.language import schemas
@@ -182,16 +182,15 @@ class _Writer:
         domain, op_type = schemas.split_op(op.name)
         outputs = [self.names[value] for value in op.outputs]
         node = helper.make_node(op_type, inputs, outputs, domain=domain or None)
-        formals = schemas.attributes_of(op.schema)
         attributes = dict(self._attributes(op))
         for at, name in moved.items():
             if given := op.input(at):
-                items, kind = given.array().ravel().tolist(), formals[name].type.name
+                items, kind = given.array().ravel().tolist(), kind_of(op.schema, name)
                 attributes[name] = (
                     items if kind == "INTS" else {"INT": int}.get(kind, float)(items[0])
                 )
         for name, value in attributes.items():
-            kind_number: Any = int(formals[name].type)
+            kind_number = getattr(onnx.AttributeProto, kind_of(op.schema, name))
             node.attribute.append(helper.make_attribute(name, value, attr_type=kind_number))
         self.nodes.append(self._call(node, op.fused) if op.fused else node)
 
@@ -213,7 +212,7 @@ class _Writer:
             if name not in formals:
                 continue
             default = default_of(op.schema, name)
-            if formals[name].type.name == "GRAPH":
+            if kind_of(op.schema, name) == "GRAPH":
                 value = self._branch(op, name)
             elif isinstance(attribute, Row):
                 value = ABSENT if attribute.length.get() is ABSENT else tuple(attribute.get())
@@ -222,7 +221,7 @@ class _Writer:
                     continue
             elif isinstance(attribute, Value):
                 array = attribute.array()
-                if formals[name].type.name == "TENSOR" and not op.varies(name):
+                if kind_of(op.schema, name) == "TENSOR" and not op.varies(name):
                     continue
                 value = numpy_helper.from_array(array) if array.ndim else array.item()
             else:
@@ -279,7 +278,11 @@ class _Writer:
         return value.array() if value.listed or value.constant.get() else value.draw()
 
     def _feeds(self, count: int) -> Iterator[Feed]:
-        """Every third gives the dynamic sizes other values."""
+        """Every third gives the dynamic sizes other values.
+
+        Not beside an empty tensor: ONNX Runtime lets its sizes clash, and returns unset memory.
+        """
+        resizes = all(value.size() for value in self.graph.sketch.values)
         numbers, random = self.graph.sketch.numbers, self.choices.random
         resized: dict[Any, int] = {}
         for turn in range(count if self.inputs else 1):
@@ -287,7 +290,7 @@ class _Writer:
             for value, dims in self.inputs.items():
                 shape = value.shape()
                 for axis, declared in enumerate(dims):
-                    if turn % FEEDS == FEEDS - 1 and not isinstance(declared, int):
+                    if resizes and turn % FEEDS == FEEDS - 1 and not isinstance(declared, int):
                         other = random.choice([1, 1, 2, 3, 4])
                         shape[axis] = resized.setdefault(declared or shape[axis], other)
                 if value.listed:

@@ -30,7 +30,7 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
     text = traits(rule)
     style = Style(
         tiny=not choices.chance(("style", "roomy"), 0.92),
-        empty=choices.chance(("style", "empty"), 0.1),
+        empty=choices.chance(("style", "empty"), 0.13),
         square=choices.chance(("style", "square"), 0.25),
         modest=not choices.chance(("style", "broadcasts"), 0.6),
         faint=rule.equivalence == "rounding" and choices.chance(("style", "faint"), 0.06),

@@ -73,7 +73,7 @@ def counterexample(
     """With `run` false, the rewritten model is one that must not be run."""
     return Counterexample(
         _model_text(original),
-        rewritten and _model_text(rewritten),
+        _model_text(rewritten) if rewritten else None,
         {name: _array_text(array) for name, array in feed.items()},
         _outputs(original, feed),
         _outputs(undeclared(rewritten), feed) if rewritten and run else {},

@@ -1,5 +1,6 @@
 """What follows from an op's schema alone: the opsets that can hold a node, and its types."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import onnx
@@ -9,7 +10,7 @@ from onnx_ir import DataType
 from rewrite.engine.equivalence.oracle import CannotRun, Oracle
 from rewrite.engine.fuzz.ops import TABLE, Op
 from rewrite.engine.fuzz.ops.runtime import kernel_types, schema_at
-from rewrite.engine.fuzz.sketch import DTYPES
+from rewrite.engine.fuzz.sketch import DTYPES, Value
 from rewrite.engine.fuzz.solver import Variable
 from rewrite.engine.language import schemas
 from rewrite.engine.language.dtypes import DTYPES as NAMED_DTYPES
@@ -61,7 +62,8 @@ def constrain_types(op: Op) -> None:
     """Values of one type variable have one type, for which ONNX Runtime has a kernel."""
     moved = as_attributes(op, op.opset)
     ties: dict[str, Variable] = {}
-    for side, values in enumerate((op.inputs, op.outputs)):
+    sides: list[Sequence[Value | None]] = [op.inputs, op.outputs]
+    for side, values in enumerate(sides):
         for at, value in enumerate(values):
             if value is None:
                 continue

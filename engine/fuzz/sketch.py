@@ -69,7 +69,7 @@ class Sketch:
         if style.square:
             self._sizes[choices.random.choice([2, 2, 3])] = 40.0
         if style.empty:
-            self._sizes[0] = 3.0
+            self._sizes[0] = 6.0
 
     def value(self, key: Key) -> Value:
         """A new tensor of the graph."""

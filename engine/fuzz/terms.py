@@ -39,7 +39,7 @@ def equate(sketch: Sketch, left: Any, right: Any) -> None:
     match left, right:
         case Row(), Row():
             left.length.set(right.length)
-            sketch.solver.post(lambda: is_absent(left) or left.set(right.variables()))
+            sketch.solver.post(lambda: None if is_absent(left) else left.set(right.variables()))
         case Value(), Value():
             left.like(right)
             if left.listed and right.listed:

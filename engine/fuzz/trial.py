@@ -91,7 +91,7 @@ def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outc
         outcome = Refuted(CRASHES, runs[0][0], rewritten)
     else:
         outcome = _judge(rule, original, rewritten, runs)
-    if isinstance(outcome, Refuted) and (fault := _invalid(case.model)):
+    if isinstance(outcome, Refuted) and (fault := _invalid(_sized(case.model, outcome.feed))):
         return Skipped(f"the original is invalid: {fault}")
     return outcome
 
@@ -164,6 +164,18 @@ def _invalid(model: onnx.ModelProto) -> str:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return one_line(error)
     return ""
+
+
+def _sized(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
+    """A copy whose inputs have the sizes of that feed, which may not suit it."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for value in (value for value in copy.graph.input if value.name in feed):
+        for dim, size in zip(
+            value.type.tensor_type.shape.dim, feed[value.name].shape, strict=False
+        ):
+            dim.dim_value = size
+    return copy
 
 
 def _seldom_met(model: onnx.ModelProto, error: CannotRun) -> bool:

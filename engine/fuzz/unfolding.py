@@ -100,7 +100,8 @@ class Unfolding:
         while frame.use and frame.caller and pattern in frame.use.arguments:
             frame = frame.caller
         if isinstance(pattern, p.Use | p.Choice | p.Tensor):
-            return self._build(pattern, frame, key)
+            value: Value = self._build(pattern, frame, key)
+            return value
         if pattern not in frame.built:
             frame.built[pattern] = self._build(pattern, frame, key)
         built: Value | Op = frame.built[pattern]

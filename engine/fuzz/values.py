@@ -111,6 +111,8 @@ class Numbers:
         if role == "exponent" and random.random() < 0.7:
             return draw.choice([2, 2, 1, 3, 0.5, -1, 0, -0.5, -2, 4], shape)
         normal = draw.standard_normal(shape)
+        if not self.bounded and random.random() < 0.06:
+            return np.full(shape, random.choice([np.nan, np.nan, np.inf, -np.inf]))
         low, high = (-6, 3) if self.bounded or random.random() < 0.5 else _decades(dtype)
         in_mood = self.mood and random.random() < 0.8
         match self.mood if in_mood else self._regime(_FLOAT_REGIMES):

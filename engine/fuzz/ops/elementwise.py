@@ -10,6 +10,7 @@ from onnx_ir import DataType
 from rewrite.engine.fuzz.ops.table import Op, constrains
 from rewrite.engine.fuzz.sketch import Value
 from rewrite.engine.fuzz.solver import Variable, check
+from rewrite.engine.fuzz.terms import equate
 
 FLAG = (0, 1)
 
@@ -78,7 +79,7 @@ def fits_into(op: Op, value: Value, dims: Sequence[Variable]) -> None:
 def _carry(op: Op) -> None:
     if op.y.listed and op.name in _ON_LISTS:
         if op.name in ("Cast", "Identity"):
-            op.post(lambda: [a.set(b) for a, b in zip(op.y.items(), op.x.items(), strict=True)])
+            op.post(lambda: equate(op.sketch, op.y.items(), op.x.items()))
         else:
             op.post(_compute, op)
 
@@ -129,6 +130,9 @@ def broadcast_values(op: Op, operands: list[Value]) -> None:
             operand.rank.within(range(most + 1))
         operand.rank.get(partial(_ranks_beside, op, known))
     op.y.rank.set(max(operand.rank.get() for operand in operands))
+    for at, operand in enumerate(operands):
+        if operand.must_be_constant and op.decide(f"single {at}", {False: 6.0, True: 1.0}):
+            operand.has(*[1] * operand.rank.get())
     broadcast(op, [operand.dims() for operand in operands], op.y.dims())
     return _carry(op)
 

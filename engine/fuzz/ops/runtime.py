@@ -27,19 +27,18 @@ def _own_schema(name: str) -> OpSchema | None:
         return None
 
     def formals(listed: Any) -> list[OpSchema.FormalParameter]:
-        options = OpSchema.FormalParameterOption.__members__
         return [
             OpSchema.FormalParameter(
                 each.name,
                 each.typeStr,
-                param_option=options[each.option.name],
+                param_option=getattr(OpSchema.FormalParameterOption, each.option.name),
                 is_homogeneous=each.isHomogeneous,
             )
             for each in listed
         ]
 
     attributes = [
-        OpSchema.Attribute(key, OpSchema.AttrType.__members__[each.type.name], required=True)
+        OpSchema.Attribute(key, getattr(OpSchema.AttrType, each.type.name), required=True)
         if each.required or not each._default_value
         else OpSchema.Attribute(key, onnx.AttributeProto.FromString(each._default_value))
         for key, each in theirs.attributes.items()

@@ -17,7 +17,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 from onnx.defs import OpSchema
 
 from rewrite.engine.fuzz.choices import Key
@@ -70,6 +70,12 @@ def default_of(schema: OpSchema, name: str) -> Any:
         return ABSENT
     value = helper.get_attribute_value(formal.default_value)
     return value.decode() if isinstance(value, bytes) else value
+
+
+@cache
+def kind_of(schema: OpSchema, name: str) -> str:
+    """The type of an attribute, such as "INTS"."""
+    return schemas.attribute_kind(schemas.attributes_of(schema)[name])
 
 
 class _Strings:
@@ -190,7 +196,7 @@ class Op:
 
     def _new_attribute(self, name: str) -> Variable | Row | Value:
         sketch, key = self.sketch, (*self.key, name)
-        kind = schemas.attributes_of(self.today)[name].type.name
+        kind = kind_of(self.today, name)
         default = default_of(self.today, name)
         if kind == "INTS":
             length = sketch.solver.variable((*key, "length"), sketch.mixed(RANKS))
@@ -216,7 +222,7 @@ class Op:
 
     def _real(self, key: Key, role: str, first: float | None) -> Value:
         value = Value(self.sketch, key, role=role, must_be_constant=True)
-        value.dtype.value, value.rank.value = helper.TensorProto.FLOAT, 0
+        value.dtype.value, value.rank.value = TensorProto.FLOAT, 0
         if first is not None:
             value.data.options = lambda: (np.asarray(first, np.float32), *value.draws())
         return value

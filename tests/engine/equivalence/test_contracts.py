@@ -121,3 +121,10 @@ def test_an_original_in_doubles_has_an_error_of_its_own(addend, expected):
     old, new = oracle("s = Add(x, a) t = Add(s, b)"), oracle(f"s = Add(a, {addend}) t = Add(x, s)")
     findings = [Comparison(old, new, "rounding").check({"x": np.array(-x)}) for x in (40.0, 1e3)]
     assert all(isinstance(finding, expected) for finding in findings)
+
+
+def test_an_error_gives_its_cause_and_no_source_file():
+    model = parse("g (float[N] x) => (float[2] y) <int64[1] s = {2}> { y = Reshape(x, s) }")
+    with pytest.raises(CannotRun, match="cannot be reshaped") as caught:
+        Oracle(model).run({"x": np.zeros(3, np.float32)})
+    assert "reshape_helper" not in str(caught.value)
