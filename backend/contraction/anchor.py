@@ -15,15 +15,19 @@ from rewrite.backend.contraction.form import (
     window_axes,
     windows_of,
 )
+from rewrite.backend.contraction.tiles import MAX_COLUMNS, WAY_BYTES
 from rewrite.backend.contraction.transposed import goes_by_taps, tap_products
 from rewrite.backend.kernel import Unsupported
 from rewrite.backend.layout import Layout
+from rewrite.backend.target import Target
 
 OPS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger"})
 MAX_PLANAR_CHANNELS = 4  # up to here, an image is read as it comes, one plane a channel
 
 
-def find_contraction(body: Body, layouts: Mapping[Value, Layout]) -> Contraction | Unsupported:
+def find_contraction(
+    body: Body, layouts: Mapping[Value, Layout], target: Target
+) -> Contraction | Unsupported:
     anchors = [node for node in body.nodes if node.op in OPS]
     if len(anchors) != 1:
         return Unsupported("there is not exactly one convolution or matrix product")
@@ -39,7 +43,10 @@ def find_contraction(body: Body, layouts: Mapping[Value, Layout]) -> Contraction
     if node.op == "Gemm":
         body, node = _without_gemm_scaling(body, node)
     given = layouts.get(node.operand(0)) or Layout.dense(node.operand(0).shape)
-    found = (_convolution if node.op.startswith("Conv") else _product)(body, node, given)
+    if node.op.startswith("Conv"):
+        found = _convolution(body, node, given, target)
+    else:
+        found = _product(body, node, given)
     if isinstance(found, Unsupported) or not found.is_integer:
         return found
     return _with_integer_operands(found, node)
@@ -66,7 +73,9 @@ def _without_gemm_scaling(body: Body, node: Node) -> tuple[Body, Node]:
     return Body((*body.nodes[:at], *nodes, *body.nodes[at + 1 :]), body.outputs), nodes[0]
 
 
-def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsupported:
+def _convolution(
+    body: Body, node: Node, given: Layout, target: Target
+) -> Contraction | Unsupported:
     data, weights, result = node.operand(0), node.operand(1), node.output
     bias = node.input(2) if node.op == "Conv" else None
     spatial, groups = data.rank - 2, node.attrs["group"]
@@ -82,7 +91,10 @@ def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsuppo
     form = Form(groups, weights.shape[1], outputs, rows, columns, channels, batch_axes=1)
     batches: tuple[Batch, ...] = (Batch(data.shape[0], layout.strides[0]),)
     axes = window_axes(data.rank)
-    if all(each.taps == each.stride == 1 and not each.padded for each in windows):
+    pointwise = all(each.taps == 1 and not each.padded for each in windows)
+    if pointwise and groups == 1 and _is_read_in_planes(data, given, columns, target):
+        layout, form = Layout.dense(data.shape), replace(form, column_stride=1, planar=True)
+    elif pointwise and rows.stride == columns.stride == 1:
         pixels = (0, *range(2, data.rank))
         count = data.size // channels
         columns, batches, axes = Window(count, count), (), ((), pixels, (1,))
@@ -105,6 +117,15 @@ def _convolution(body: Body, node: Node, given: Layout) -> Contraction | Unsuppo
     return Contraction(
         label, body, result, *operands, form, columns, batches, *layouts, axes, arrange, True
     )
+
+
+def _is_read_in_planes(data: Value, given: Layout, columns: Window, target: Target) -> bool:
+    """Whether a pointwise convolution is better off without a transposition of its input."""
+    # An instruction that sums several channels, as a user's may, needs them side by side.
+    if data.dtype.kind != "f" or target.intrinsics or data.varying - {0} or not given.is_row_major:
+        return False
+    spreads_over_cache = given.strides[1] * data.dtype.itemsize % (WAY_BYTES // 4) != 0
+    return spreads_over_cache and columns.out >= MAX_COLUMNS
 
 
 def _is_image(layout: Layout) -> bool:

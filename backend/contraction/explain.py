@@ -13,7 +13,7 @@ from rewrite.backend.tensorize.unify import Mismatch, unify
 
 def why_unused(intrinsic: Intrinsic, body: Body, target: Target) -> str | None:
     """None if the body's kernel is built on the instruction."""
-    found = find_contraction(body, {})
+    found = find_contraction(body, {}, target)
     if isinstance(found, Unsupported):
         return found.reason
     fit = unify(intrinsic, found.nest())

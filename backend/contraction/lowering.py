@@ -44,7 +44,7 @@ def plan_contraction(found: Contraction, target: Target) -> Schedule | Strips | 
 def lower(
     body: Body, layouts: Mapping[Value, Layout], target: Target
 ) -> Sequence[Kernel] | Unsupported:
-    found = find_contraction(body, layouts)
+    found = find_contraction(body, layouts, target)
     if isinstance(found, Unsupported):
         return found
     kernels = _contraction_kernels(found, layouts, target)

@@ -10,6 +10,7 @@ from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.schedule import Mask, Schedule, Sizes
 from rewrite.backend.contraction.tiles import LINE
 
+PLANE_LINES_AHEAD = 4
 UNROLLED_PRODUCTS = 100  # a summed loop that has no more than this is written out
 
 State = list[Value]  # the accumulators column by column, then the address to prefetch
@@ -104,6 +105,8 @@ class Products:
         weights = b.offset(self.weights, step * self.pitch * vector.lanes, vector)
         offset = outer * outer_stride + middle * tap_stride + index * depth
         data = b.offset(self.data, offset, match.data.target)
+        if plan.form.planar and not plan.staged:  # more streams than the hardware follows
+            b.prefetch(data, PLANE_LINES_AHEAD * LINE, level=2)
         taps = sorted({tap for _, tap in mask})
         loaded = {
             (tap, n): b.load(vector, weights, (tap * count * self.pitch + n) * vector.lanes)

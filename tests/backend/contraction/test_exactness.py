@@ -83,6 +83,19 @@ def test_float_convolution(isa, case, seed, data):
     np.testing.assert_array_equal(actual, np.maximum(expected, 0))
 
 
+@pytest.mark.parametrize("isa", EVERY_ISA)
+@pytest.mark.parametrize(("size", "stride"), [((5, 31), 1), ((6, 29), 2), ((45,), 3)])
+def test_a_pointwise_convolution_reads_planes_in_place(isa, size, stride):
+    random, rank = np.random.default_rng(0), len(size)
+    x, w = whole_floats(random, (2, 37, *size)), whole_floats(random, (40, 37, *[1] * rank))
+    attrs = {"strides": [stride] * rank, "dilations": [1] * rank, "pads": [0, 0] * rank, "group": 1}
+    nodes, feeds = [("Conv", ["x", "w"], "y", attrs)], {"x": x}
+    (kernel,) = prepare(model_of(nodes, feeds), feeds, constants={"w": w}, isa=isa).kernels
+    assert kernel.args[0].layout.is_row_major
+    actual = run(nodes, feeds, {"w": w}, {"x": (0,)}, isa=isa)
+    np.testing.assert_array_equal(actual, convolve(x, w, **attrs))
+
+
 def product_options(data, isa, feeds):
     orders = {name: data.draw(st.permutations(range(x.ndim))) for name, x in feeds.items()}
     layouts = {name: Layout.dense(feeds[name].shape, order) for name, order in orders.items()}
