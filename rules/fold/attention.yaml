@@ -102,7 +102,9 @@ rules:
     match: |
       inner = Attention(heads(any[_, _, H, D] q), heads(any[_, _, G, D] k), heads(any[_, _, G, E] v), mask?, scale=s, is_causal=causal)
       heads(inner)
-    where: not any(same(n, 0) for n in shape(q) + shape(v))
+    where:
+      - not any(same(n, 0) for n in shape(q) + shape(v))
+      - not present(mask) or fits(shape(mask)[-3:-2], [H])
     rewrite: |
       joined = Attention(Reshape(q, [0, 0, H * D]), Reshape(k, [0, 0, G * D]), Reshape(v, [0, 0, G * E]), mask,
                          q_num_heads=H, kv_num_heads=G, scale=s, is_causal=causal)
