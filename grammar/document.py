@@ -1,7 +1,7 @@
 """YAML as a tree of raw text with source spans.
 
 Scalars stay text, so `on` is no boolean and `1e-5` loses no digits; the reader of each kind of
-file decides what they mean. JSON is read too, being YAML.
+file decides what they mean. JSON is read too.
 """
 
 import re
@@ -13,6 +13,7 @@ from pathlib import Path
 import yaml
 
 from rewrite.grammar.errors import RewriteError, Source, Span, did_you_mean
+from rewrite.grammar.json_events import is_json, json_events
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 32
@@ -136,7 +137,11 @@ class _Composer:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.lines = [0, *(found.end() for found in _LINE_BREAK.finditer(source.text))]
-        self.events: Iterator[yaml.Event] = yaml.parse(source.text, yaml.CSafeLoader)
+        self.events: Iterator[yaml.Event] = (
+            json_events(source.text)
+            if is_json(source.text)
+            else yaml.parse(source.text, yaml.CSafeLoader)
+        )
         self.anchors: dict[str, tuple[Node, int]] = {}
         self.aliased = 0
 

@@ -7,7 +7,7 @@ from rewrite.engine.language.check_expression import check_expression
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.language.rule import Kind, Place, RuleSet
 from rewrite.grammar.document import Node, Scalar, as_mapping, as_scalar
-from rewrite.grammar.errors import RewriteError, Span, did_you_mean, raise_all
+from rewrite.grammar.errors import RewriteError, Span, raise_all
 from rewrite.grammar.parser import parse_expression
 from rewrite.grammar.syntax import Syntax
 
@@ -61,8 +61,8 @@ def read_devices(rules: RuleSet) -> tuple[Device, ...]:
 
 
 def unknown_device(name: Scalar, known: list[str]) -> RewriteError:
-    hint = did_you_mean(name.value, known) or (
-        f"; the loaded rule files declare {', '.join(dict.fromkeys(known))} under 'devices:'"
+    hint = (
+        f"; the devices are {', '.join(dict.fromkeys(known))}"
         if len(set(known)) > 1
         else "; no loaded rule file declares it under 'devices:'"
     )

@@ -9,9 +9,13 @@ import yaml
 from rewrite.engine.language.rule import Phase
 from rewrite.engine.placement.plan import Plan
 from rewrite.grammar.document import Mapping, Node, Scalar, as_mapping, as_scalar, read_document
-from rewrite.grammar.errors import RewriteError
+from rewrite.grammar.errors import RewriteError, did_you_mean
 
 VERSION = 1
+_KEYS = ("version", "after", "nodes", "ops")
+_FORMS = (
+    "a pin file is lines of 'NODE: DEVICE' and 'OP: DEVICE', or has them under 'nodes:' and 'ops:'"
+)
 _PHASES = [phase.value for phase in Phase if phase != Phase.PLACE]
 
 
@@ -29,8 +33,18 @@ class Pins:
 
 
 def read_pins(path: Path) -> Pins:
-    file = as_mapping(read_document(path), "a pin file")
-    file.allow(("version", "after", "nodes", "ops"), "a pin file")
+    file = read_document(path)
+    if not isinstance(file, Mapping):
+        raise RewriteError(_FORMS, file.span)
+    if "fired" in file.entries and "placement" in file.entries:
+        raise RewriteError("this is a report; --save-plan writes a plan as pins", file.span)
+    if file.entries.keys().isdisjoint(_KEYS) and all(map(_is_device, file.entries.values())):
+        pins = _pins(file)
+        return Pins(pins, pins)
+    for key, written in file.keys.items():
+        if key not in _KEYS:
+            hint = did_you_mean(key, _KEYS) or f"; {_FORMS}"
+            raise RewriteError(f"unknown key '{key}'{hint}", written.span)
     version, after = (file.entries.get(key) for key in ("version", "after"))
     if version and (number := as_scalar(version, "version").value) != str(VERSION):
         message = f"this release reads pin files of version {VERSION}, not '{number}'"
@@ -42,10 +56,15 @@ def read_pins(path: Path) -> Pins:
 
 
 def _section(file: Mapping, name: str) -> dict[str, Pin]:
-    if name not in file.entries:
-        return {}
-    section = as_mapping(file.entries[name], f"'{name}:'")
+    return _pins(as_mapping(file.entries[name], f"'{name}:'")) if name in file.entries else {}
+
+
+def _pins(section: Mapping) -> dict[str, Pin]:
     return {text: Pin(key, _device(section.entries[text])) for text, key in section.keys.items()}
+
+
+def _is_device(node: Node) -> bool:
+    return isinstance(node, Scalar) or (isinstance(node, Mapping) and "device" in node.entries)
 
 
 def _device(node: Node) -> Scalar:

@@ -113,7 +113,7 @@ class Pinner:
         raise_all([self._unused(pin) for pin in islice(unused, _MAX_ERRORS)])
 
     def _all(self) -> Iterator[Pin]:
-        yield from (*self._pins.nodes.values(), *self._pins.ops.values())
+        yield from dict.fromkeys((*self._pins.nodes.values(), *self._pins.ops.values()))
 
     def _ops(self, node: ir.Node) -> list[str]:
         """The node's op and then, if it calls a function, the ops of that, the anchor first."""
@@ -123,14 +123,16 @@ class Pinner:
 
     def _unused(self, pin: Pin) -> RewriteError:
         key, graph = pin.key.value, self._model.graph
-        by_op = self._pins.ops.get(key) is pin
+        by_name, by_op = self._pins.nodes.get(key) is pin, self._pins.ops.get(key) is pin
         what = f"the pin of '{key}' matches no node"
         for node in graph:
             inner = (each for body in subgraphs(node) for each in nested_nodes(body))
-            if any(key == (each.op_type if by_op else each.name) for each in inner):
+            if any(
+                (by_op and key == each.op_type) or (by_name and key == each.name) for each in inner
+            ):
                 hint = f": it is inside '{node.name}', which is placed whole, so pin that"
                 return RewriteError(what + hint, pin.key.span)
-            if not by_op and self._pins.after and key in origin_of(node):
+            if by_name and self._pins.after and key in origin_of(node):
                 hint = f": it is part of '{node.name}' by the time of 'after: {self._pins.after}'"
                 return RewriteError(what + hint, pin.key.span)
         names = {node.name or "" for node in graph}
@@ -139,5 +141,5 @@ class Pinner:
             return RewriteError(
                 f"{what}; put it under '{'nodes' if by_op else 'ops'}:'", pin.key.span
             )
-        near = sorted(ops if by_op else names)[:_MAX_HINTED]
+        near = [*sorted(ops if by_op else ()), *sorted(names if by_name else ())][:_MAX_HINTED]
         return RewriteError(what + did_you_mean(key, near), pin.key.span)

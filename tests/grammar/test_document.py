@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from rewrite.grammar.document import as_scalar, parse_document, read_document
@@ -79,3 +81,19 @@ def test_other_encodings_are_named(tmp_path):
     path.write_bytes("a: 1\nb: café".encode("latin-1"))
     with pytest.raises(RewriteError, match=r"r.yaml:2: this is not UTF-8"):
         read_document(path)
+
+
+@pytest.mark.parametrize("style", [{}, {"indent": "\t"}, {"ensure_ascii": False}])
+def test_json_is_read_as_it_was_dumped(style):
+    names = ["\U0001f600", "a\tb", 'q"\\', "x\u2028 y\x85\x7f", "k" * 2000, "{[,:]}"]
+    text = json.dumps({"list": [1.5, {}], "names": {name: name for name in names}}, **style)
+    file = parse_document(Source("f.json", text))
+    assert {key: x.value for key, x in file.entries["names"].entries.items()} == {
+        name: name for name in names
+    }
+    assert file.entries["list"].items[0].span.text == "1.5"
+
+
+def test_a_duplicate_key_in_json_is_refused_with_its_place():
+    with pytest.raises(RewriteError, match=r"f\.json:2:2: duplicate key 'a'"):
+        parse_document(Source("f.json", '{"a": 1,\n "a": 2}'))

@@ -156,7 +156,7 @@ def test_a_bad_transfer_names_the_device_and_the_tensor(tmp_path):
         ("npu: {in: 0, out: 0, cost: assumed}", "did you mean 'costs'"),
         ("host: {in: 1}", "the host charges no 'in:'"),
         ("'a;b': {in: 0, out: 0}", "a device's name"),
-        ("npux: {in: 0, out: 0}", "unknown device 'npu'; did you mean 'npux'"),
+        ("npux: {in: 0, out: 0}", "unknown device 'npu'; the devices are host, npux"),
     ],
 )
 def test_a_bad_device_is_refused(tmp_path, devices, message):

@@ -38,6 +38,9 @@ def metadata(node):
         ("p.yml", "\ufeffnodes:\r\n  # née\r\n  m: {device: host}\r\n", "m"),
         ("p.yaml", "ops: {MatMul: host}\nnodes: {y: npu}", "am"),
         ("p.yaml", "nodes: {'*': host, a: npu}", "my"),
+        ("p.yaml", "MatMul: host\ny: npu", "am"),
+        ("p.json", '{"m": "host"}', "m"),
+        ("p.json", '{"m": {"device": "host", "reason": "\\ud83d\\ude00"}}', "m"),
     ],
 )
 def test_pins_hold(tmp_path, name, text, hosted):
@@ -56,6 +59,11 @@ def test_pins_hold(tmp_path, name, text, hosted):
         ("ops: {Shape: npu}", "pinned to npu, which cannot run it: no rule puts Shape on npu"),
         ("node: {stem: npu}", "did you mean 'nodes'"),
         ("nodes: {stem: [npu]}", "a pin names one device"),
+        ("stemm: npu", "the pin of 'stemm' matches no node; did you mean 'stem'"),
+        ("stem: cpu", "unknown device 'cpu'; the devices are host, npu"),
+        ("npu: [stem]", "a pin file is lines of 'NODE: DEVICE'"),
+        ("- {node: stem, device: npu}", "a pin file is lines of 'NODE: DEVICE'"),
+        ('{"fired": {}, "placement": {}}', "--save-plan writes a plan as pins"),
         ("version: 2", "version 1, not '2'"),
     ],
 )
