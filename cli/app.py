@@ -10,7 +10,7 @@ from typer.core import TyperGroup, TyperOption
 
 from rewrite.cli import commands
 from rewrite.cli.options import BAD_INPUT
-from rewrite.cli.output import complain, say
+from rewrite.cli.output import complain, print_json, say
 from rewrite.grammar.errors import RewriteError
 
 
@@ -48,5 +48,8 @@ def run(arguments: list[str] | None) -> None:
     try:
         program(arguments, prog_name="rewrite")
     except (RewriteError, MemoryError) as error:
-        complain("out of memory" if isinstance(error, MemoryError) else error)
+        message = "out of memory" if isinstance(error, MemoryError) else str(error)
+        complain(message)
+        if "--json" in (sys.argv if arguments is None else arguments):
+            print_json({"error": message})
         sys.exit(BAD_INPUT)

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import signal
@@ -9,6 +10,7 @@ import pytest
 
 from rewrite.cli import app, output
 from tests.rulekit import rule
+from tests.support import run_cli
 
 REWRITE = str(Path(sys.executable).with_name("rewrite"))
 
@@ -78,3 +80,10 @@ def test_a_piped_table_has_a_line_a_row_and_no_control_characters(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert [line.split() for line in lines[1:]] == [["n" * 200, "1"], [r"a\n\x1b[2J[red]", "22"]]
     assert len(set(map(len, lines))) == 1
+
+
+def test_bad_input_with_json_still_prints_one_object(capsys, tmp_path):
+    outcome = run_cli(capsys, "apply", tmp_path / "no.onnx", "-o", tmp_path / "o.onnx", "--json")
+    assert outcome.code == 2
+    assert json.loads(outcome.out) == {"error": outcome.err.strip()}
+    assert "no.onnx" in outcome.err
