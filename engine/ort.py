@@ -6,7 +6,7 @@ from typing import Any
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__all__ = ["ort", "plain_options", "plain_session", "quantization"]
+__all__ = ["op_schemas", "ort", "plain_options", "plain_session", "quantization"]
 
 
 class _OnFirstUse:
@@ -34,6 +34,11 @@ def plain_options(threads: int = 1) -> Any:
 def plain_session(model: bytes | str, threads: int = 1) -> Any:
     """An unoptimised CPU session on a serialized model or a model's path."""
     return ort.InferenceSession(model, plain_options(threads), ["CPUExecutionProvider"])
+
+
+def op_schemas() -> Any:
+    """The schemas of all its ops, its own among them."""
+    return ort.capi.onnxruntime_pybind11_state.get_all_operator_schema()
 
 
 def quantization() -> Any:

@@ -1,5 +1,6 @@
 """Parse the text of a YAML scalar as patterns, statements or an expression."""
 
+import math
 import re
 import threading
 from dataclasses import replace
@@ -20,6 +21,11 @@ MAX_DIGITS = 100
 
 _LAYOUT = re.compile(r""""[^"\n]*"|'[^'\n]*'|#[^\n]*|[()\[\]\n]""")
 _SPELLING = {"NAME": "a name", "NUMBER": "a number", "STRING": "a string", "_BREAK": "a new line"}
+_INSTEAD = {
+    "&": "; write 'and', and for arrays all(a) and all(b)",
+    "!": "; write 'not'",
+    "^": "; for a power, write '**'",
+}
 
 
 def parse_patterns(scalar: Scalar) -> tuple[s.Line, ...]:
@@ -98,7 +104,8 @@ def _blank_layout(scalar: Scalar, keep_lines: bool) -> str:
 def _syntax_error(scalar: Scalar, text: str, error: lark.UnexpectedInput) -> RewriteError:
     start = error.pos_in_stream or 0
     if not isinstance(error, lark.UnexpectedToken):
-        return RewriteError(f"unexpected character {text[start]!r}", scalar.part(start, start + 1))
+        message = f"unexpected character {text[start]!r}{_INSTEAD.get(text[start], '')}"
+        return RewriteError(message, scalar.part(start, start + 1))
     if error.token.type == "$END":
         return RewriteError("this ends too early", scalar.part(len(text) - 1, len(text)))
     expected = sorted(
@@ -181,6 +188,12 @@ class _Builder(lark.Transformer[Token, Any]):
 
     def signed(self, minus: Token | None, token: Token) -> s.Number:
         return _number(_span(minus or token, token), (minus or "") + token)
+
+    def negated(self, minus: Token, name: Token) -> s.Number:
+        if name != "inf":
+            message = "a pattern does not compute: write Neg(x) for a node, or a guard in 'where:'"
+            raise RewriteError(message, _span(minus, name))
+        return s.Number(_span(minus, name), -math.inf, "-inf")
 
     def string(self, token: Token) -> s.String:
         return s.String(_span(token), token[1:-1])

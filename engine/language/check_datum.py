@@ -1,5 +1,6 @@
 """Check the patterns for attributes, shapes and literal constants."""
 
+import math
 from collections.abc import Callable
 from decimal import Decimal
 
@@ -10,6 +11,9 @@ from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.schemas import attribute_kind
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError, Span
+
+# In a pattern these are literals. As names they would match anything.
+WORDS: dict[str, int | float] = {"true": 1, "True": 1, "false": 0, "False": 0, "inf": math.inf}
 
 _FITTING: dict[str, tuple[str, tuple[type, ...]]] = {
     "INT": ("a whole number", (int,)),
@@ -25,6 +29,8 @@ def datum(tree: s.Syntax, variable: Callable[[s.Name], p.Datum]) -> p.Datum:
             return tree.value
         case s.Name(text=text) if text in DTYPES:
             return int(DTYPES[text])
+        case s.Name(text=text) if text in WORDS:
+            return WORDS[text]
         case s.Name():
             return variable(tree)
         case s.Dots():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language import schemas
-from rewrite.engine.language.check_datum import check_attribute_type, datum, near
+from rewrite.engine.language.check_datum import WORDS, check_attribute_type, datum, near
 from rewrite.engine.language.dtypes import DTYPES, FAMILIES
 from rewrite.engine.language.rule import Kind, Variable
 from rewrite.grammar import syntax as s
@@ -174,7 +174,7 @@ class _Checker:
             return self.bind(argument.tree, argument.scope, kind)
         if name.text == "_":
             return None
-        if name.text in (*TYPE_WORDS, *ABSENT, "const"):
+        if name.text in (*TYPE_WORDS, *ABSENT, *WORDS, "const"):
             raise RewriteError(f"'{name.text}' is a reserved word, not a name", name.span)
         known = scope.variables.setdefault(name.text, Variable(kind, name.span))
         if {known.kind, kind} == {Kind.VALUE, Kind.CONSTANT}:
@@ -205,6 +205,8 @@ class _Checker:
 
     def unmeasured(self, tree: s.Syntax, scope: _Scope) -> p.Pattern:
         match tree:
+            case s.Name(text=text) if text in WORDS:
+                return p.Literal(tree.span, WORDS[text])
             case s.Name():
                 return self.reference(tree, scope) or self.tensor(tree, scope)
             case s.Declaration(name=name):

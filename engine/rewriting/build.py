@@ -71,6 +71,8 @@ class Builder(Scope):
             return
         listed = isinstance(result, list) and (starred or any(isinstance(x, Ref) for x in result))
         new = result if listed or (len(old) > 1 and isinstance(result, list)) else [result]
+        if not names and len(new) == 1:
+            old = self._wanted(old)
         if len(new) != len(old):
             if len(names) == 1 and old[0] is None:
                 self._assign(names[0], result)
@@ -99,6 +101,14 @@ class Builder(Scope):
             return [self.match.value]
         many = schemas.has_variadic_outputs((self.match.root.domain, self.match.root.op_type))
         return list(self.match.root.outputs[: None if many or named == 1 else named])
+
+    def _wanted(self, outputs: list[ir.Value | None]) -> list[ir.Value | None]:
+        """The one output of the root that is not `_`, if there is just one; else all."""
+        binds = getattr(self.match.rule.pattern, "outputs", ())
+        if len(binds) != len(outputs):
+            return outputs
+        named = [value for value, bind in zip(outputs, binds, strict=True) if bind.name]
+        return named if len(named) == 1 else outputs
 
     def _assign(self, name: str, value: Any) -> None:
         # A `let` speaks of the matched values, so it is computed before a name changes meaning.
@@ -135,7 +145,10 @@ class Builder(Scope):
             message = f"'{self.match.rule.name}' grows a node past {MAX_INPUTS} inputs"
             raise RewriteError(message, tree.span)
         given = [x if x is None or isinstance(x, Ref) else v.array(x) for x in arguments]
-        outputs = self._node(op, given, keywords, self._outputs.get(tree, 1))
+        count = self._outputs.get(tree, 1)
+        schema = schemas.today(op)
+        made = min(max(count, schema.min_output), schema.max_output) if schema else count
+        outputs = self._node(op, given, keywords, made)[:count]
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _node(self, op: Op, given: list[Any], keywords: dict[str, Any], count: int) -> list[Ref]:

@@ -8,7 +8,7 @@ from onnx.defs import OpSchema
 
 from rewrite.engine.graph.editor import Editor, InvalidNode
 from rewrite.engine.graph.sizes import shape_of
-from rewrite.engine.language import operators, schemas
+from rewrite.engine.language import contrib, operators, schemas
 from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.patterns import Op, op_name
@@ -44,7 +44,7 @@ def emit(
                 reason = f"at opset {opset}, {op_name(op)} {unfit}"
                 raise Refused(Cause.OPSET, reason, newer.since_version) from None
             raise Refused(Cause.INVALID, f"{op_name(op)} {unfit}") from None
-    made = [_attribute(name, value, schema) for name, value in attributes.items()]
+    made = [_attribute(op, name, value, schema) for name, value in attributes.items()]
     try:
         return editor.new_node(*op, inputs, made, outputs, near)
     except InvalidNode as error:
@@ -133,12 +133,13 @@ def _check_modes(name: str, schema: OpSchema, attributes: Attributes) -> None:
             raise _Unfit(f"cannot give {v.describe(ir.DataType(to))}")
 
 
-def _attribute(name: str, value: Any, schema: OpSchema | None) -> ir.Attr:
-    kind = (
-        schemas.attribute_kind(schemas.attributes_of(schema)[name])
-        if schema
-        else _guess_kind(value)
-    )
+def _attribute(op: Op, name: str, value: Any, schema: OpSchema | None) -> ir.Attr:
+    if schema:
+        kind = schemas.attribute_kind(schemas.attributes_of(schema)[name])
+    elif formal := (contrib.formal_attributes(op) or {}).get(name):
+        kind = formal.kind
+    else:
+        kind = _guess_kind(value)
     match kind:
         case "INT":
             named = isinstance(value, str) and value in DTYPES

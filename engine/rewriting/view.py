@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.sizes import shape_of
-from rewrite.engine.language import operators, schemas
+from rewrite.engine.language import contrib, operators, schemas
 from rewrite.engine.language import values as v
 from rewrite.engine.language.patterns import Op
 from rewrite.engine.language.values import Unknown
@@ -83,7 +83,10 @@ class View:
 
     def _default(self, name: str) -> Any:
         schema = schemas.today(self.op)
-        if schema is None or name not in schemas.attributes_of(schema):
+        if schema is None:
+            formal = (contrib.formal_attributes(self.op) or {}).get(name)
+            return attribute_value(formal.default) if formal and formal.default else None
+        if name not in schemas.attributes_of(schema):
             return None
         weights = _WEIGHTS.get(self.op[1])
         if name in _FILLS:

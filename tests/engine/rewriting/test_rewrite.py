@@ -212,3 +212,40 @@ def test_a_node_of_literals_takes_the_type_of_what_it_meets(dtype, new, nodes):
     graph = f"g ({dtype}[N] x) => ({dtype}[N] y) {{ y = Sub(x, x) }}"
     model, _ = run(graph, rules(rule("Sub(x, x)", new)))
     assert ops(model) == nodes
+
+
+@pytest.mark.parametrize(
+    ("match", "line", "fits", "other"),
+    [
+        ("Min(x, inf)", "y = Min(x, c)", "inf", "1"),
+        ("Max(x, -inf)", "y = Max(x, c)", "-inf", "inf"),
+        ("Where(true, x, _)", "k = Cast<to=9>(c)\nn = Neg(x)\ny = Where(k, x, n)", "1", "0"),
+    ],
+)
+def test_words_in_a_pattern_are_literals(match, line, fits, other):
+    for value, count in ((fits, 1), (other, 0)):
+        text = f"g (float[3] x) => (float[3] y) <float c = {{{value}}}> {{ {line} }}"
+        assert run(text, rules(rule(match, "x")))[1].fired["r"] == count
+
+
+@pytest.mark.parametrize(("word", "count"), [("true", 1), ("False", 0)])
+def test_a_flag_may_be_required_by_a_word(word, count):
+    text = "g (float[1] x) => (float[1] y) { y = ReduceMax(x) }"
+    assert run(text, rules(rule(f"ReduceMax(x, keepdims={word})", "x")))[1].fired["r"] == count
+
+
+def test_one_value_replaces_the_one_named_output_and_a_call_gives_its_first():
+    text = "g (float[2,3] x) => (float[2,1] y) <int64[1] k = {1}> { y, i = TopK(x, k) }"
+    model, _ = run(text, rules(rule("v, _ = TopK(x, 1)", "ReduceMax(x, [-1])")))
+    assert [node.op_type for node in model.graph.node] == ["ReduceMax"]
+    model, _ = run(model, rules(rule("ReduceMax(x, [-1])", "TopK(x, [1])")))
+    assert [node.op_type for node in model.graph.node] == ["TopK"]
+
+
+def test_onnx_runtimes_ops_have_their_attribute_types_and_defaults():
+    text = "g (float[3] x) => (float[3] y) { s = Sigmoid(x)\ny = Mul(x, s) }"
+    model, _ = run(text, rules(rule("Mul(x, Sigmoid(x))", "com.microsoft.QuickGelu(x, alpha=1)")))
+    assert model.graph.node[0].attribute[0].f == 1.0
+    del model.graph.node[0].attribute[:]
+    spelt = rule("com.microsoft.QuickGelu(x, alpha=a)", "Mul(x, Sigmoid(Mul(x, a)))")
+    assert run(model, rules(spelt))[1].fired == {"r": 1}
