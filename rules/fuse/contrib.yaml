@@ -71,6 +71,7 @@ rules:
       com.microsoft.QGemm(a, const float[] sa, const za, const w, const float sw, const zw,
                           const int32[N] c?, const float[] sy, const zy,
                           alpha=alpha, transA=ta, transB=tb)
+    where: not present(c) or size(sw) in [1, N]  # a bias takes the scales of its columns
     let:
       scale: sw * default(alpha, 1)
     rewrite: |
@@ -78,3 +79,10 @@ rules:
       bias = DequantizeLinear(c, sa * scale, axis=0) if present(c) else none
       QuantizeLinear(Gemm(DequantizeLinear(a, sa, za), weights, bias, transA=ta, transB=tb), sy, zy)
     equivalence: quantized
+    examples:
+      reject:
+        - |
+          <ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
+          one_bias (int8[1, 1] a) => (int8[1, 2] y)
+          <float s = {1}, int8 z = {0}, int8[1, 2] w = {1, 1}, float[2] sw = {1, 2}, int8[2] zw = {0, 0}, int32[1] c = {1}>
+          { y = com.microsoft.QGemm(a, s, z, w, sw, zw, c, s, z) }
