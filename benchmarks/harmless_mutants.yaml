@@ -1,4 +1,6 @@
 # Mutants that the fuzzer passes and should: for each rule, the change and why no result differs.
+attention-zero-mask:
+  0 -> 1 in match: A softmax does not change when all its inputs move alike.
 cast-chain:
   without middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x)): It guards a cast that the standard leaves undefined, and that wraps on x86.
 concat-of-gathers:
@@ -7,6 +9,8 @@ gemm-between-reshapes:
   without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
 lower-qlinear-matmul:
   without size(sa) == 1: The standard allows a scale for each row, but ONNX Runtime cannot run one.
+lower-weighted-sum:
+  without sa >= 1e-6: It guards sizes below those that `rounding` covers.
 requantize-same:
   1e-30 -> 5e-31 in 1e-30 < scale < 1e30: The bound has a wide margin.
   1e30 -> 2e+30 in 1e-30 < scale < 1e30: The bound has a wide margin.
@@ -29,6 +33,8 @@ shift-matmul:
 softmax-masked-fill:
   -1e30 -> -5e+29 in fill < -1e30: The bound has a wide margin.
   without opset(c) >= 23: It only says whether the rewrite pays.
+three-slices-to-split:
+  0 -> -1 in 0 < first < second < shape(x)[int(axes)]: A Split may have an empty part.
 transpose-past-binary:
   without fits(a, b) or fits(b, a): It only says whether the rewrite pays.
 where-joined-sizes:

@@ -53,6 +53,8 @@ def _slide_axis(op: Op, i: int, kernel: Variable, *attributes: Variable) -> None
         full = (source.get() - 1) * stride + span + extra - before - after
         return result.set(source.get() * stride if same else full)
     size = source.get(partial(_input_sizes, op, result, span - before - after, stride))
+    if op.name.endswith("Pool") and (before or after):
+        check(dilation <= size)  # else a window may hold nothing but padding, and has no result
     if same:
         check(span >= stride or not op.name.endswith("Pool"))  # else ONNX Runtime pads by -1
         return result.set(-(-size // stride))

@@ -46,6 +46,10 @@ rules:
     rewrite: Monotone(MaxPool(x, kernel_shape=k, strides=s))
     equivalence: rounding
 
+  - name: relu-before-any-max-pool
+    match: Relu(MaxPool(float x, **attrs))
+    rewrite: MaxPool(Relu(x), **attrs)
+
   - name: factor-out-matmul
     match: Add(MatMul(float[M, K] x, const float[K, N] a), MatMul(x, const float[K, N] b))
     rewrite: MatMul(x, a + b)
