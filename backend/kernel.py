@@ -8,9 +8,9 @@ that both refuse is split and offered again, piece by piece; a single op that bo
 on the host. The runtime itself does reshapes, transposes, slices, splits and expands (as views)
 and lone fills.
 
-Params, tasks and layouts follow from shapes, attributes, integer constants such as pads, and the
-kernel's key; never from weights. Code and packed data that serve one body at two sets of shapes
-must do so whatever its weights are. `runtime.precedents` relies on both.
+Tasks and layouts follow from shapes, attributes, integer constants such as pads, and the kernel's
+key. So does a Param, unless it comes from constants alone. Code and packed data that serve a body
+at two sets of shapes must do so whatever its weights are. `runtime.precedents` relies on all this.
 
 A kernel's module defines
 

@@ -9,8 +9,8 @@ from rewrite.backend.kernel import Kernel
 from rewrite.backend.runtime.memory import address, allocate
 from rewrite.backend.target import Target, target_for
 
-_TRIPS = 100_000
-_TRIALS = 25
+_TRIPS = 20_000
+_TRIALS = 200
 
 
 @cache

@@ -31,7 +31,7 @@ def feeds_for(model: Path, inputs: Path | None) -> dict[str, Any]:
 
 
 def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.3f}"
+    return f"{seconds * 1e3:.4f}"
 
 
 def share_of_peak(isa: str, cores: int, integer_ops: int, float_ops: int, seconds: float) -> float:

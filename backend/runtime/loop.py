@@ -21,7 +21,7 @@ CLAIMS = 640  # for each thread, the last epoch whose share has been taken
 LINE = 128
 
 SPINS_BEFORE_SLEEP = 20_000  # about half a millisecond
-SPINS_BEFORE_YIELD = 4_000
+SPINS_BEFORE_YIELD = 5_000
 _FILL_BYTES_A_TASK = 256 << 10
 
 _SHARED = """
@@ -225,8 +225,8 @@ entry:
   %signal = call ptr @at(ptr %team, i64 $WAKE)
   br label %watch
 watch:
-  %seen = phi i64 [0, %entry], [%epoch, %work], [%seen, %spin], [%seen, %woken]
-  %spins = phi i64 [0, %entry], [0, %work], [%again, %spin], [0, %woken]
+  %seen = phi i64 [0, %entry], [%epoch, %work], [%seen, %spin], [%seen, %yield], [%seen, %woken]
+  %spins = phi i64 [0, %entry], [0, %work], [%again, %spin], [%again, %yield], [0, %woken]
   %epoch = load atomic i64, ptr %epoch.p acquire, align 8
   %fresh = icmp ne i64 %epoch, %seen
   br i1 %fresh, label %work, label %spin
@@ -236,6 +236,12 @@ work:
 spin:
   call void @relax()
   %again = add i64 %spins, 1
+  %since = urem i64 %again, $SPINS_BEFORE_YIELD
+  %eager = icmp ne i64 %since, 0
+  br i1 %eager, label %watch, label %yield
+yield:
+  ; It may have been woken on the caller's own core.
+  call i32 @sched_yield()
   %patient = icmp ult i64 %again, $SPINS_BEFORE_SLEEP
   br i1 %patient, label %watch, label %doze
 doze:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
@@ -41,7 +42,7 @@ def open_model(
     check_threads(threads)
     request = Request(placement, native_check=native_check)
     extra = [rules] if isinstance(rules, str | os.PathLike) else list(rules or ())
-    target = target_for(isa, threads)
+    target = target_for(isa, int(threads))
     target.require_runnable()
     snapshot = None
     if isinstance(source, str | os.PathLike) and not inspect:
@@ -68,7 +69,7 @@ def open_model(
 
 
 def check_threads(threads: int) -> None:
-    if not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
         raise RewriteError(
             f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
         )

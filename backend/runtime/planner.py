@@ -13,7 +13,7 @@ from rewrite.backend.runtime.tracing import Trace, Traced
 from rewrite.backend.runtime.views import is_view
 from rewrite.backend.target import Target
 
-_EVERY_PREFIX_BELOW = 32  # nodes; longer bodies are halved
+MAX_NODES = 64  # in one piece: LLVM's time grows faster than a kernel's length
 
 
 def lower(body: Body, layouts: Mapping[Value, Layout], target: Target) -> Lowered:
@@ -49,11 +49,14 @@ class Planner:
     def _add(self, body: Body, call: Call) -> Node | None:
         """Schedule a body in as few pieces as it takes. Returns the first node with no kernel."""
         nodes = self._without_leading_views(list(body.nodes), call)
-        if not nodes or (not is_view(nodes[-1]) and self._offer(body.part(nodes), call)):
+        if not nodes:
+            return None
+        whole = len(nodes) <= MAX_NODES and not is_view(nodes[-1])
+        if whole and self._offer(body.part(nodes), call):
             return None
         nodes = self._dequantized_late(body, nodes)
         while nodes := self._without_leading_views(nodes, call):
-            for length in _prefix_lengths(len(nodes)):
+            for length in range(min(len(nodes), MAX_NODES), 0, -1):
                 if is_view(nodes[length - 1]):
                     continue
                 if self._offer(body.part(nodes[:length]), call):
@@ -100,9 +103,3 @@ class Planner:
             return False
         self._schedule.add_body(body, kernels, call)
         return True
-
-
-def _prefix_lengths(length: int) -> Iterator[int]:
-    while length:
-        yield length
-        length = length // 2 if length > 2 * _EVERY_PREFIX_BELOW else length - 1

@@ -1,8 +1,8 @@
 """At new shapes, a model's repeated layers are lowered once between them.
 
-Two bodies are twins if they differ only in their weights, and last had the same shapes and the
-same kernels. If one keeps its kernels and packed data at the new shapes, then so does the other,
-and it needs only the first one's sizes and layouts.
+Two bodies are twins if they differ only in their weights, and last had the same shapes, kernels
+and Params. If one keeps its kernels and packed data at the new shapes, then so does the other, and
+it needs only the first one's sizes and layouts.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from rewrite.backend import jit
 from rewrite.backend.body import Array, Body, Value
-from rewrite.backend.kernel import Arg, Kernel, Packed, Read, Unsupported, Write
+from rewrite.backend.kernel import Arg, Kernel, Packed, Param, Read, Unsupported, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.runtime.constants import Constants, already_packed, token_of
 from rewrite.backend.target import Target
@@ -26,6 +26,7 @@ class Precedent:
 
     situation: Hashable  # shapes, layouts and steering constants
     code: tuple[str, ...]
+    params: tuple[int, ...]  # which may follow from any constant, such as Resize's scales
     packed: tuple[Hashable, ...]  # what identifies each block
     blocks: tuple[Array, ...]
 
@@ -54,9 +55,11 @@ class Twins:
             *(v.constant.tobytes() for v in constants if v.constant is not None and _steers(v)),
         )
         last = self._precedents.get(identity)
-        move = last and (body.structure, last.situation, last.code, situation)
+        move = last and (body.structure, last.situation, last.code, last.params, situation)
         if last and (leader := self._leaders.get(move)):
-            self._precedents[identity] = replace(last, situation=situation)
+            self._precedents[identity] = replace(
+                last, situation=situation, params=_params(leader[1])
+            )
             return _followed(*leader, values, last.blocks)
 
         kernels = afresh()
@@ -65,7 +68,7 @@ class Twins:
         now = self._precedents[identity] = self._precedent(situation, kernels)
         if last and (last.code, last.packed) == (now.code, now.packed):
             self._leaders[move] = values, kernels
-        self._leaders[body.structure, situation, now.code, situation] = values, kernels
+        self._leaders[body.structure, situation, now.code, now.params, situation] = values, kernels
         return kernels
 
     def _precedent(self, situation: Hashable, kernels: Sequence[Kernel]) -> Precedent:
@@ -73,9 +76,14 @@ class Twins:
         return Precedent(
             situation,
             tuple(jit.digest_of(kernel, self._target) for kernel in kernels),
+            _params(kernels),
             tuple((recipe.key, *map(token_of, recipe.sources)) for recipe in recipes),
             tuple(map(self._constants.packed, recipes)),
         )
+
+
+def _params(kernels: Sequence[Kernel]) -> tuple[int, ...]:
+    return tuple(arg.value for kernel in kernels for arg in kernel.args if isinstance(arg, Param))
 
 
 def _steers(constant: Value) -> bool:

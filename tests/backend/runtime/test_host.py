@@ -70,7 +70,8 @@ def test_an_unknown_op_is_named():
 
 def test_the_native_check_matches_what_runs():
     text = """g (float[N, 4] x) => (float[?, ?] y, float16[N, 4] h) {
-        r = Relu(x)  m = Hardmax(r)  s = Shape(x)  y = Reshape(m, s)  h = Cast<to = 10>(x)
+        r = Relu(x)  m = Einsum<equation = "ij->ij">(r)
+        s = Shape(x)  y = Reshape(m, s)  h = Cast<to = 10>(x)
     }"""
     model = load_model(parse(text))
     infer_shapes(model)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from rewrite.backend import jit
 from rewrite.backend.runtime import executor
+from rewrite.backend.runtime.planner import MAX_NODES
 from rewrite.backend.runtime.runner import Runner
 from rewrite.backend.target import target_for
 from rewrite.engine.graph.files import load_model
@@ -153,7 +154,7 @@ def test_lengths_that_depend_on_data_run_natively_and_stop_compiling(monkeypatch
     loaded = len(jit._libraries)
     session = agreeing(model, *feeds[20:], feeds[0])
     assert len(jit._libraries) == loaded
-    assert set(devices(session)) == {"native"}
+    assert [d.kinds for d in session.dispatches if d.device == "host"] == [("Range",)]
     assert max(len(plans.by_key) for plans in session._runner._executor._plans.values()) == 4
 
 
@@ -199,3 +200,31 @@ def test_a_node_placed_on_the_host_runs_there():
     timed = runner.profile({"x": floats(4)}, runs=1)
     assert [step.dispatch.device for step, _ in timed] == ["native", "host", "native"]
     assert all(seconds > 0 for _, seconds in timed)
+
+
+def test_a_very_long_body_is_cut_into_kernels_of_bounded_size():
+    steps = " ".join(f"v{n + 1} = {('Abs', 'Neg')[n % 2]}(v{n})" for n in range(3 * MAX_NODES))
+    model = parse(f"""<ir_version: 10, opset_import: ["" : 18, "rewrite" : 1]>
+        g (float[9] x) => (float[9] y) {{ y = rewrite.Long(x) }}
+        <domain: "rewrite", opset_import: ["" : 18]>
+        Long (v0) => (v{3 * MAX_NODES}) {{ {steps} }}""")
+    (step,) = as_written(model, {"x": floats(9)}).steps
+    assert step.dispatch.kinds == ("elementwise",) * 3
+
+
+def test_a_body_is_not_cut_between_a_dequantized_operand_and_its_reader():
+    model = with_weights(
+        """<ir_version: 10, opset_import: ["" : 18, "rewrite" : 1]>
+        g (uint8[1, 8, 5, 5] x, float[1, 8, 1, 1] p) => (float[1, 8, 5, 5] y) {
+            y = rewrite.Excite(x, p, w, s)
+        }
+        <domain: "rewrite", opset_import: ["" : 18]>
+        Excite (x, p, w, s) => (y) {
+            big = DequantizeLinear(x, s)  c = Conv(p, w)  gate = Sigmoid(c)  y = Mul(big, gate)
+        }""",
+        w=floats(8, 8, 1, 1),
+        s=np.array(0.1, "f"),
+    )
+    feed = {"x": np.arange(200, dtype="B").reshape(1, 8, 5, 5), "p": floats(1, 8, 1, 1)}
+    (step,) = as_written(model, feed).steps
+    assert step.dispatch.kinds == ("conv 1x1", "elementwise")

@@ -47,3 +47,11 @@ def test_layers_whose_data_follows_from_their_sizes_are_right_at_every_size():
         },
     )
     agreeing(model, *feeds(5, 9, 64, 5, 3, 1, 17))
+
+
+def test_layers_of_one_shape_keep_their_own_scales():
+    text = """g (float[N, 4, 8, 8] x) => (float[N, 4, 12, 12] a, float[N, 4, 12, 12] b)
+        <float[4] less = {1, 1, 1.5, 1.5}, float[4] more = {1, 1, 1.6, 1.6}> {
+        a = Resize<mode = "linear">(x, , less)  b = Resize<mode = "linear">(x, , more)
+    }"""
+    agreeing(text, *({"x": floats(batch, 4, 8, 8)} for batch in (2, 3, 4)))

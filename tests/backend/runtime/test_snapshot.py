@@ -54,10 +54,10 @@ def test_the_second_session_is_the_first_without_the_work(tmp_path, builds, rows
 
 def test_another_process_takes_it_over(tmp_path):
     wanted = saved(tmp_path / "m.onnx")
-    result(tmp_path / "m.onnx")
+    result(tmp_path / "m.onnx", threads=7)  # kernels that no other test has compiled
     script = f"""from {__name__} import *
 opening.optimise = opening.load_rules = None
-np.save(sys.argv[2], result(sys.argv[1]))"""
+np.save(sys.argv[2], result(sys.argv[1], threads=7))"""
     command = [sys.executable, "-c", script, tmp_path / "m.onnx", tmp_path / "y.npy"]
     subprocess.run(command, cwd=ROOT, check=True, timeout=120)
     assert np.load(tmp_path / "y.npy") == wanted
