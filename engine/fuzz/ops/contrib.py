@@ -1,5 +1,6 @@
 """ONNX Runtime's own ops: its QOperator format, and its activations."""
 
+from dataclasses import replace
 from functools import partial
 
 from onnx_ir import DataType
@@ -9,7 +10,7 @@ from rewrite.engine.fuzz.ops.layout import concatenated
 from rewrite.engine.fuzz.ops.linear import multiply_matrices
 from rewrite.engine.fuzz.ops.table import TABLE, Op, constrains
 from rewrite.engine.fuzz.ops.windows import QLINEAR_ROLES, pool_globally
-from rewrite.engine.fuzz.sketch import Row
+from rewrite.engine.fuzz.sketch import Row, Value
 from rewrite.engine.fuzz.solver import Variable, check
 
 _TRIPLE = ("quantized", "scale", "zero point")
@@ -54,13 +55,21 @@ def _global_pool(op: Op) -> None:
 @constrains(
     "com.microsoft.QLinearAveragePool",
     roles=_UNARY_ROLES,
-    channels_last=(0,),
-    **TABLE["AveragePool"].choices,
+    channels_last=FLAG,
+    auto_pad=TABLE["AveragePool"].choices["auto_pad"],
+    ceil_mode=FLAG,
+    count_include_pad=FLAG,
 )
 def _average_pool(op: Op) -> None:
     _scalars(op, 1, 2, 3, 4)
     # It has no dilations, so a list that is never written out stands in.
     op.attributes.setdefault("dilations", Row(_number(op, "axes"), partial(_number, op)))
+    if op.get("channels_last"):
+        x, y = (Value(op.sketch, (*op.key, "channels first", name)) for name in "xy")
+        op.y.rank.set(op.pick(op.x.rank.within((3, 4)), (3, 4)))
+        for first, last in ((x, op.x), (y, op.y)):
+            first.has(last.dim(0), last.dim(-1), *last.dims()[1:-1])
+        op = replace(op, inputs=[x], outputs=[y])
     TABLE["AveragePool"].constrain(op)
 
 
