@@ -72,7 +72,6 @@ rules:
                           const int32[N] c?, const float[] sy, const zy,
                           alpha=alpha, transA=ta, transB=tb)
     where: not present(c) or size(sw) in [1, N]  # a bias takes the scales of its columns
-    where: not present(c) or size(sw) in [1, N]
     let:
       scale: sw * default(alpha, 1)
     rewrite: |
