@@ -92,7 +92,10 @@ def _conv_transpose(
     return y if b is None else y + _per_channel(b, x.ndim)
 
 
-def _window_sums(x: Array, border: float, kernel_shape: list[int], **attributes: Any) -> Any:
+def _pooled(
+    x: Array, border: float, beyond: float, kernel_shape: list[int], **attributes: Any
+) -> list[Array]:
+    """What each tap meets: `border` in the padding, and `beyond` where a window overhangs it."""
     strides, dilations, pads = _geometry(x.shape[2:], kernel_shape, attributes)
     padded = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=border)
     if attributes.get("ceil_mode"):
@@ -104,13 +107,20 @@ def _window_sums(x: Array, border: float, kernel_shape: list[int], **attributes:
             more = -room % s
             # A last window that would start in the padding is dropped.
             overhang.append((0, more if room + more < n - after else 0))
-        padded = np.pad(padded, [(0, 0), (0, 0), *overhang])
-    return sum(window for _, window in _windows(padded, kernel_shape, strides, dilations))
+        padded = np.pad(padded, [(0, 0), (0, 0), *overhang], constant_values=beyond)
+    return [window for _, window in _windows(padded, kernel_shape, strides, dilations)]
 
 
 def _average_pool(x: Array, count_include_pad: int = 0, **attributes: Any) -> Any:
-    counts = _window_sums(np.ones_like(x), count_include_pad, **attributes)
-    return _window_sums(x, 0, **attributes) / counts
+    counts = sum(_pooled(np.ones_like(x), count_include_pad, 0, **attributes))
+    return sum(_pooled(x, 0, 0, **attributes)) / counts
+
+
+def _max_pool(x: Array, **attributes: Any) -> Any:
+    """Beside a NaN, ONNX Runtime's result depends on the NaN's place in the window."""
+    if x.dtype.kind != "f":
+        raise NotImplementedError
+    return np.max(_pooled(x, -np.inf, -np.inf, **attributes), axis=0)
 
 
 def _spatial(x: Array) -> tuple[int, ...]:
@@ -207,6 +217,7 @@ KERNELS: dict[str, Kernel] = {
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, alpha * x, x),
     "Log": np.log,
+    "MaxPool": _max_pool,
     "Mean": lambda *xs: sum(xs) / len(xs),
     "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
     "PRelu": lambda x, slope: np.where(x < 0, slope * x, x),

@@ -149,8 +149,10 @@ class _Step:
         if self.op in KERNELS:
             try:
                 result = KERNELS[self.op](*inputs, **self.attributes)
-                return [np.asarray(r) for r in (result if isinstance(result, tuple) else [result])]
-            except (NotImplementedError, TypeError, ValueError):
+                results = result if isinstance(result, tuple) else (result,)
+                others = self.declared(inputs) if len(results) < len(self.outputs) else []
+                return [*map(np.asarray, results), *others[len(results) :]]
+            except (NotImplementedError, TypeError, ValueError, CannotRun):
                 pass  # a form of the op that the kernel does not cover
         try:
             return [widened(array) for array in self.declared(inputs)]

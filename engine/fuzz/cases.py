@@ -284,6 +284,8 @@ class _Writer:
         """
         resizes = all(value.size() for value in self.graph.sketch.values)
         numbers, random = self.graph.sketch.numbers, self.choices.random
+        # On a smaller input, a pool's window could hold nothing but padding.
+        pools = any("kernel_shape" in op.attributes and "Pool" in op.name for op in self.graph.ops)
         resized: dict[Any, int] = {}
         for turn in range(count if self.inputs else 1):
             feed = {}
@@ -291,7 +293,7 @@ class _Writer:
                 shape = value.shape()
                 for axis, declared in enumerate(dims):
                     if resizes and turn % FEEDS == FEEDS - 1 and not isinstance(declared, int):
-                        other = random.choice([1, 1, 2, 3, 4])
+                        other = random.choice([1, 1, 2, 3, 4]) + shape[axis] * pools
                         shape[axis] = resized.setdefault(declared or shape[axis], other)
                 if value.listed:
                     feed[self.names[value]] = value.array()

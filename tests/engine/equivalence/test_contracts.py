@@ -128,3 +128,13 @@ def test_an_error_gives_its_cause_and_no_source_file():
     with pytest.raises(CannotRun, match="cannot be reshaped") as caught:
         Oracle(model).run({"x": np.zeros(3, np.float32)})
     assert "reshape_helper" not in str(caught.value)
+
+
+def test_what_a_max_pool_makes_of_nan_refutes_nothing():
+    def oracle(body):
+        return Oracle(parse(f"g (float[1, 1, 3] x) => (float[1, 1, 2] y) {{ {body} }}"))
+
+    old = oracle("t, where = MaxPool<kernel_shape = [2]>(x) y = Relu(t)")
+    new = oracle("t = Relu(x) y = MaxPool<kernel_shape = [2]>(t)")
+    feed = {"x": np.array([[[1, np.nan, 1]]], np.float32)}
+    assert not isinstance(Comparison(old, new, "exact").check(feed), Broken)
