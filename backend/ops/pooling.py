@@ -1,4 +1,4 @@
-"""Pooling in any number of dimensions, with channels along the vectors.
+"""Pooling in any number of dimensions, with channels or columns along the vectors.
 
 SumPool is no ONNX op. It has a pool's attributes, and `axes` unless they are the spatial ones.
 """
@@ -20,7 +20,7 @@ from rewrite.backend.codegen.translate import element_type
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
-from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
+from rewrite.backend.ops.loops import store_at, sweep, values_at
 from rewrite.backend.ops.planner import Planner, extent, like, only_first_output, replacing
 from rewrite.backend.ops.work import Layouts, Share, lanes_for
 from rewrite.backend.target import Target
@@ -57,6 +57,11 @@ class Window:
             last = b.minimum(end, resolve(frame.args, self.size) + self.after)
         return (last - first + self.dilation - 1) // self.dilation
 
+    def clear_of_padding(self, b: Builder, frame: Frame) -> tuple[Value, Value]:
+        """At stride 1, the first result whose window lies inside the input, and how many do."""
+        count = b.index(resolve(frame.args, self.size) - (self.taps - 1) * self.dilation)
+        return b.index(self.before), b.maximum(count, 0)
+
 
 @dataclass(frozen=True)
 class Pool:
@@ -64,6 +69,7 @@ class Pool:
     type: Type
     windows: tuple[Window, ...]
     channels: Number
+    planar: bool  # the lanes take columns, and the channel is the second coordinate, not the last
     lanes: int
     prologue: Program
     tail: Program
@@ -71,39 +77,52 @@ class Pool:
 
     def emit(self, b: Builder, frame: Frame) -> None:
         *outer, width = (resolve(frame.args, window.results) for window in self.windows)
-        with self.share.each(b, frame, [0, *outer]) as row, b.loop(0, width) as loop:
-            self._pixel(b, frame, [*row, loop.index])
+        channels = resolve(frame.args, self.channels)
 
-    def _pixel(self, b: Builder, frame: Frame, pixel: list[Index]) -> None:
+        def visit(spots: list[Spot], _: object) -> None:
+            self._pool(b, frame, spots)
+
+        if not self.planar:
+            with self.share.each(b, frame, [0, *outer]) as row, b.loop(0, width) as loop:
+                sweep(b, (*row, loop.index, 0), channels, self.lanes, 4, visit)
+            return
+        start, inner = self.windows[-1].clear_of_padding(b, frame)
+        with self.share.each(b, frame, [0, channels, *outer]) as row:
+            sweep(b, (*row, start), inner, self.lanes, 4, visit)
+            with b.loop(0, width - inner) as edge:
+                column = b.index(edge.index)
+                self._pool(b, frame, [Spot((*row, b.select(column < start, 0, inner) + column), 1)])
+
+    def _pool(self, b: Builder, frame: Frame, spots: list[Spot]) -> None:
+        """The windows of all lanes must meet the padding as the first does."""
         prologue, tail = Emitter(b, self.prologue, frame.args), Emitter(b, self.tail, frame.args)
-        axes = list(zip(self.windows, pixel[1:], strict=True))
+        origin, lead = spots[0].coordinates, 1 + self.planar
+        axes = list(zip(self.windows, origin[lead:], strict=False))
         spans = [window.span(b, frame, at)[:2] for window, at in axes]
         unrolled = self.kind == "max" and all(window.dilation == 1 for window in self.windows)
         unrolled &= math.prod(window.taps for window in self.windows) <= _UNROLLED_TAPS
         join = partial(combine, "max" if self.kind == "max" else "add")
 
-        def fold(spots: list[Spot], at: list[Index], totals: list[Value]) -> list[Value]:
+        def fold(at: list[Index], totals: list[Value]) -> list[Value]:
             if len(at) == len(spans):
-                found = values_at(prologue, moved(spots, pixel[0], *at))
+                where = *origin[:lead], *at, *origin[lead + len(at) :]
+                found = values_at(prologue, [replace(spot, coordinates=where) for spot in spots])
                 return [join(*pair) for pair in zip(totals, found, strict=True)]
             window, (first, end) = self.windows[len(at)], spans[len(at)]
             if unrolled:  # a tap past the edge reads the edge again, which a maximum ignores
                 for tap in range(window.taps):
-                    totals = fold(spots, [*at, b.minimum(first + tap, end - 1)], totals)
+                    totals = fold([*at, b.minimum(first + tap, end - 1)], totals)
                 return totals
             with b.loop(first, end, window.dilation, totals, nonempty=True) as loop:
-                loop.carried = fold(spots, [*at, loop.index], loop.carried)
+                loop.carried = fold([*at, loop.index], loop.carried)
             return loop.carried
 
-        def visit(spots: list[Spot], _: object) -> None:
-            totals = fold(spots, [], [b.const(self.type.x(self.lanes), self._neutral)] * len(spots))
-            if "mean" in self.kind:
-                counts = (window.count(b, frame, at, self.kind != "mean") for window, at in axes)
-                count = b.convert(reduce(operator.mul, counts), self.type)
-                totals = [total / count for total in totals]
-            store_at(tail, spots, totals)
-
-        sweep(b, (*pixel, 0), resolve(frame.args, self.channels), self.lanes, 4, visit)
+        totals = fold([], [b.const(self.type.x(spot.lanes), self._neutral) for spot in spots])
+        if "mean" in self.kind:
+            counts = (window.count(b, frame, at, self.kind != "mean") for window, at in axes)
+            count = b.convert(reduce(operator.mul, counts), self.type)
+            totals = [total / count for total in totals]
+        store_at(tail, spots, totals)
 
     @property
     def _neutral(self) -> float:
@@ -113,8 +132,9 @@ class Pool:
 
     def __str__(self) -> str:
         taps = " x ".join(str(window.taps) for window in self.windows)
+        each = f"{self.lanes} columns" if self.planar else f"pixel and {self.lanes} channels"
         return (
-            f"for each row of results, in parallel:\n  for each pixel and {self.lanes} channels:\n"
+            f"for each row of results, in parallel:\n  for each {each}:\n"
             f"    {self.kind} of {taps}: {self.prologue}\n    {self.tail}"
         )
 
@@ -126,8 +146,10 @@ def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list
     x, y, planner = node.operand(0), node.output, Planner(body, layouts, target)
     axes = node.attrs.get("axes", range(2, x.rank))
     across = [axis for axis in range(1, x.rank) if axis not in axes]
-    groups = [[0], *([axis] for axis in axes), across]
     windows = tuple(_window(planner, node, number, axis) for number, axis in enumerate(axes))
+    planar = _suits_columns(windows[-1], y.shape[axes[-1]], extent(x, across), target)
+    spatial = [[axis] for axis in axes]
+    groups = [[0], across, *spatial] if planar else [[0], *spatial, across]
     prologue = planner.prologue(x, *groups)
     tail = planner.tail(y, *groups, exact=node.op == "MaxPool")
     (channels,) = planner.sizes(x, across)
@@ -137,12 +159,21 @@ def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list
         element_type(x.dtype),
         windows,
         channels,
+        planar,
         lanes_for(target, prologue, tail),
         prologue,
         tail,
     )
     ops = y.size * math.prod(node.attrs["kernel_shape"])
-    return planner.kernel(node.op, extent(y, [0, *axes[:-1]]), ops, recipe, ops=ops)
+    rows = extent(y, [0, *axes[:-1], *(across if planar else ())])
+    return planner.kernel(node.op, rows, ops, recipe, ops=ops)
+
+
+def _suits_columns(window: Window, width: int, channels: int, target: Target) -> bool:
+    """Whether channels would leave most lanes idle, and few enough columns meet the padding."""
+    lanes = target.vector_bytes // 4
+    steps = channels * (width / lanes + window.before + window.after)
+    return window.stride == 1 and channels <= lanes // 2 and steps < width / 2
 
 
 def _window(planner: Planner, node: Node, number: int, axis: int) -> Window:

@@ -174,6 +174,22 @@ def test_pooling(isa, rng, channels, rank, op):
 
 
 @every_isa
+@few
+@given(rng=seeds, rank=st.integers(1, 2), op=st.sampled_from(["Max", "Average"]))
+def test_pooling_of_few_channels_goes_along_the_rows(isa, rng, rank, op):
+    taps, dilations = rng.integers(1, 5, rank), rng.integers(1, 3, rank)
+    pads, sizes = rng.integers(0, np.tile(taps, 2)), [8, rng.integers(100, 170)][-rank:]
+    feeds = {"x": sample(rng, (2, 1 if isa == "generic" else rng.integers(1, 3), *sizes))}
+    attributes = (
+        f"kernel_shape={taps.tolist()}, pads={pads.tolist()}, dilations={dilations.tolist()}"
+    ) + f", count_include_pad={rng.integers(2)}" * (op == "Average")
+    text = f"p = {op}Pool<{attributes}>(x) y = Abs(p)"
+    check(text, feeds, **anyhow(rng, feeds, isa), **CLOSE)
+    (kernel,) = prepare(model_of(text, feeds), feeds, ops.lower, isa=isa).kernels
+    assert "columns" in kernel.loops()
+
+
+@every_isa
 @pytest.mark.parametrize(
     ("call", "scale", "steps"),
     [
