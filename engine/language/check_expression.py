@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from rewrite.engine.language import schemas
+from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.evaluate import NAMED_CONSTANTS
 from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.rule import Kind
@@ -77,6 +78,8 @@ def _check(tree: s.Syntax, names: Names, nodes: bool) -> None:
         case _:
             if nodes and isinstance(tree, s.Binary):
                 _check_computable(tree, names)
+            if isinstance(tree, s.Logic):
+                _check_logic(tree)
             for child in s.children(tree):
                 _check(child, names, nodes)
 
@@ -93,6 +96,21 @@ def _check_computable(tree: s.Binary, names: Names) -> None:
         hint = f"; to make a node, write {op}(a, b)" if (op := _OP_FOR.get(tree.operator)) else ""
         message = f"'{tree.operator}' computes on constants, but {problem}{hint}"
         raise RewriteError(message, operand.span)
+
+
+def _check_logic(tree: s.Logic) -> None:
+    """In Python `b or 0` is one of its operands. Here it would be true or false."""
+    for operand in tree.operands:
+        match operand.operand if isinstance(operand, s.Unary) else operand:
+            case s.Number() | s.String() | s.ListOf() | s.Name(text="inf"):
+                raise _no_fallback(tree)
+            case s.Call(callee=callee) if schemas.names_an_op(callee.text):
+                raise _no_fallback(tree)
+
+
+def _no_fallback(tree: s.Logic) -> RewriteError:
+    message = f"'{tree.operator}' gives true or false; for a fallback, write default(b, 0)"
+    return RewriteError(message, tree.span)
 
 
 def _check_function(call: s.Call, nodes: bool) -> None:
@@ -117,6 +135,12 @@ def _check_node(call: s.Call, names: Names, nodes: bool) -> None:
     if not nodes:
         hint = did_you_mean(callee.text, FUNCTIONS)
         raise RewriteError(f"nodes are made only in 'rewrite:'{hint}", callee.span)
+    for argument in call.arguments:
+        match argument:
+            case s.Logic(operands=parts) if any(isinstance(each, s.Name) for each in parts):
+                raise _no_fallback(argument)
+            case s.Name(text=text) if text in DTYPES and text not in names:
+                raise RewriteError(f"'{text}' is a type, and an input is a value", argument.span)
     keywords = [each.name for each in call.arguments if isinstance(each, s.Keyword)]
     given = [name.text for name in keywords]
     for position, name in enumerate(keywords):

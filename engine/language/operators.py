@@ -146,7 +146,7 @@ def _equal(left: Any, right: Any) -> bool | None:
             pairs = zip(left, right, strict=False)
             return len(left) == len(right) and every(attempt(equal, *pair) for pair in pairs)
         case dict(), dict():
-            return left.keys() == right.keys() and equal([*left.values()], [right[k] for k in left])
+            return every(attempt(equal, left[key], right[key]) for key in left | right)
         case (ir.DataType() as dtype, str() as name) | (str() as name, ir.DataType() as dtype):
             if name not in DTYPES:
                 raise TypeError(f"'{name}' is not a type")
@@ -198,7 +198,7 @@ def _decides(answers: Iterable[Any], deciding: bool) -> bool:
 
 def index(value: Any, subscripts: list[Any]) -> Any:
     if isinstance(value, dict):
-        return value.get(*subscripts[:1])
+        return value[subscripts[0]]
     if isinstance(value, list) and len(subscripts) == 1:
         return value[key if isinstance(key := subscripts[0], slice) else v.integer(key)]
     if isinstance(value, int | float | str):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -65,6 +66,17 @@ class Array:
         if self.dtype is not None and kind(self.dtype) == "f":
             return self.data.astype(self.dtype, copy=False)
         return self.wide() if kind(self.data.dtype) == "i" else self.data
+
+
+class Attributes(dict[str, Any]):
+    """What `**attrs` binds: it holds those that a node states, and knows the others' defaults."""
+
+    def __init__(self, stated: dict[str, Any], default: Callable[[str], Any]) -> None:
+        super().__init__(stated)
+        self._default = default
+
+    def __missing__(self, name: str) -> Any:
+        return self._default(name)
 
 
 @cache

@@ -44,6 +44,8 @@ def emit(
                 reason = f"at opset {opset}, {op_name(op)} {unfit}"
                 raise Refused(Cause.OPSET, reason, newer.since_version) from None
             raise Refused(Cause.INVALID, f"{op_name(op)} {unfit}") from None
+    if op[0] == schemas.FUSED_DOMAIN and (*op, "") not in editor.model.functions:
+        raise Refused(Cause.INVALID, f"there is no function {op_name(op)}; 'fuse:' makes one")
     made = [_attribute(op, name, value, schema) for name, value in attributes.items()]
     try:
         return editor.new_node(*op, inputs, made, outputs, near)
@@ -88,6 +90,10 @@ def _in_form(
         if value is not None and isinstance(value.type, ir.TensorType):
             if value.type.dtype not in schemas.formal_input(schema, position)[1]:
                 raise _Unfit(f"cannot take {v.describe(value.type.dtype)} as input {position + 1}")
+    if op in schemas.COMMUTATIVE and schema.max_input > 2 and schema.since_version < 8:
+        shapes = [shape_of(value) for value in dict.fromkeys(inputs) if value is not None]
+        if any(shape is None or shape != shapes[0] for shape in shapes[1:]):
+            raise _Unfit("does not broadcast")
     if schema is not today and not op[0]:
         _adapt_axes(op[1], schema.since_version, inputs, attributes)
         _check_modes(op[1], schema, attributes)
@@ -121,7 +127,9 @@ def _adapt_axes(name: str, version: int, inputs: Inputs, attributes: Attributes)
                 raise _Unfit("takes no negative axis")
             rank = len(shape) + len(axes) * (name == "Unsqueeze")
             axes = [axis + rank if axis < 0 else axis for axis in axes]
-            attributes[key] = axes[0] if key == "axis" else axes
+        if name in ("Squeeze", "Unsqueeze"):  # ONNX infers their shapes from sorted axes only
+            axes.sort()
+        attributes[key] = axes[0] if key == "axis" else axes
 
 
 def _check_modes(name: str, schema: OpSchema, attributes: Attributes) -> None:

@@ -1,5 +1,6 @@
 """Whether attributes, shapes and constants fit their patterns, and whether two bindings agree."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,9 @@ def agree(a: Any, b: Any) -> bool:
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(agree, a, b))
     if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(agree(a[key], b[key]) for key in a)
+        with suppress(Unknown):  # a default may be
+            return all(agree(a[key], b[key]) for key in a | b)
+        return False
     return bool(a == b)
 
 

@@ -16,7 +16,7 @@ from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.language import operators, schemas
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Place, Rule
-from rewrite.engine.language.values import Array, Ref, Unknown, array
+from rewrite.engine.language.values import Array, Attributes, Ref, Unknown, array
 from rewrite.engine.rewriting import reasons
 from rewrite.engine.rewriting.fit import Bindings, agree, fit
 from rewrite.engine.rewriting.match import Match
@@ -341,7 +341,7 @@ class Matcher:
                     return []
                 misses += self._fail(reasons.unmentioned, pattern, view.node, name, others[name])
         elif pattern.rest.name:
-            bindings[pattern.rest.name] = others
+            bindings[pattern.rest.name] = Attributes(others, view.attribute)
         if pattern.label:
             bindings[pattern.label] = view.node.domain, view.node.op_type
         if not bindings and not misses:

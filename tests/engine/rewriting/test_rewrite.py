@@ -249,3 +249,37 @@ def test_onnx_runtimes_ops_have_their_attribute_types_and_defaults():
     del model.graph.node[0].attribute[:]
     spelt = rule("com.microsoft.QuickGelu(x, alpha=a)", "Mul(x, Sigmoid(Mul(x, a)))")
     assert run(model, rules(spelt))[1].fired == {"r": 1}
+
+
+@pytest.mark.parametrize(("guard", "count"), [("== -1", 1), ("!= -1", 0)])
+def test_the_other_attributes_have_their_defaults(guard, count):
+    text = "g (float[3] x) => (float[3] y) { y = Softmax(x) }"
+    spelt = rule("Softmax(x, **attrs)", "Exp(LogSoftmax(x))", where=f'attrs["axis"] {guard}')
+    assert run(text, rules(spelt))[1].fired["r"] == count
+
+
+@pytest.mark.parametrize(("axis", "count"), [(-1, 1), (0, 0)])
+def test_a_stated_default_agrees_with_an_unstated_one(axis, count):
+    text = f"""g (float[2,3] x, float[2,3] z) => (float[2,3] y) {{
+        a = Softmax(x)
+        b = Softmax<axis = {axis}>(z)
+        y = Add(a, b)
+    }}"""
+    both = rule("Add(Softmax(_, **attrs), Softmax(_, **attrs))", "fuse: F")
+    assert run(text, rules(both))[1].fired["r"] == count
+
+
+def test_max_does_not_broadcast_before_opset_8():
+    text = "g (float[3] x) => (float[3] y) { y = Relu(x) }"
+    assert run(text, rules(rule("Relu(x)", "Max(x, 0)")), opset=7)[1].needs_opset == {"r": 8}
+
+
+def test_no_call_is_made_of_a_fused_function_that_does_not_exist():
+    text = "g (float[3] x) => (float[3] y) { y = Relu(x) }"
+    assert not run(text, rules(rule("Relu(x)", "rewrite.Mine(x)")))[1].fired
+
+
+def test_an_old_squeeze_gets_its_axes_in_order():
+    text = "g (float[1,1,3] x) => (float[3] y) { y = ReduceSum<axes = [1, 0], keepdims = 0>(x) }"
+    squeeze = rule("ReduceSum(any[1, 1, _] x, const axes, keepdims=0)", "Squeeze(x, axes)")
+    assert run(text, rules(squeeze), opset=9)[1].fired == {"r": 1}
