@@ -25,6 +25,7 @@ def command(
         from rewrite.engine.workbench.catalogue import is_built_in
         from rewrite.engine.workbench.lint.interplay import interplay
         from rewrite.engine.workbench.lint.loading import each_once, load_leniently
+        from rewrite.engine.workbench.lint.spelling import misspelt_names
         from rewrite.engine.workbench.lint.unused import unused_names
 
         loaded, errors = load_leniently(rules)
@@ -34,7 +35,7 @@ def command(
         cycles: set[frozenset[Rule]] = set()
         for number, rule in enumerate(subjects, 1):
             step(f"{number}/{len(subjects)} {rule.name}")
-            warnings += unused_names(rule)
+            warnings += (*misspelt_names(rule), *unused_names(rule))
             try:
                 warnings += (
                     interplay(rule, loaded.rules, cycles) if rule.phase != Phase.PLACE else ()

@@ -16,6 +16,10 @@ class Formal(NamedTuple):
     default: ir.Attr | None
 
 
+def op_names() -> list[str]:
+    return [each.name for each in op_schemas() if each.domain == CONTRIB_DOMAIN]
+
+
 @cache
 def formal_attributes(op: Op) -> dict[str, Formal] | None:
     """None for an op that the installed ONNX Runtime does not define."""

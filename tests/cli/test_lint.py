@@ -87,3 +87,11 @@ def test_an_unknown_device(desk):
 @pytest.mark.parametrize("source", [RULE_SAMPLES / "sound.yaml", "npu.yaml"])
 def test_good_files_are_clean(desk, source):
     assert desk.json(f"lint {source}") == {"errors": [], "warnings": []}
+
+
+def test_misspelt_names_in_onnx_runtimes_domain(desk):
+    op, attribute = warnings(
+        desk, rule("com.microsoft.QuikGelu(x)", "com.microsoft.QuickGelu(x, alfa=1)")
+    )
+    assert op.endswith("no op 'QuikGelu'; did you mean 'QuickGelu'?")
+    assert attribute == "QuickGelu has no attribute 'alfa'; did you mean 'alpha'?"
