@@ -9,7 +9,7 @@ from rewrite.engine.language.rule import Kind, Place, RuleSet
 from rewrite.grammar.document import Node, Scalar, as_mapping, as_scalar
 from rewrite.grammar.errors import RewriteError, Span, raise_all
 from rewrite.grammar.parser import parse_expression
-from rewrite.grammar.syntax import Syntax
+from rewrite.grammar.syntax import Number, Syntax
 
 HOST_NAME = "host"
 MAX_DEVICES = 64
@@ -85,7 +85,7 @@ def _device(key: Scalar, node: Node) -> Device:
         raise RewriteError("a kind is one word, such as npu, gpu or gpu:1", kind.span)
     if name == HOST_NAME:
         for way in ("in", "out"):
-            if way in written.keys:
+            if way in written.keys and not _is_zero(as_scalar(written.entries[way], way)):
                 message = f"the host charges no '{way}:'; add it to the other devices"
                 raise RewriteError(message, written.keys[way].span)
         return Device(name, basis, kind.value)
@@ -93,3 +93,7 @@ def _device(key: Scalar, node: Node) -> Device:
     for price in prices:
         check_expression(price, {"t": Kind.VALUE})
     return Device(name, basis, kind.value, *prices)
+
+
+def _is_zero(price: Scalar) -> bool:
+    return isinstance(tree := parse_expression(price), Number) and tree.value == 0

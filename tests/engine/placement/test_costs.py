@@ -154,7 +154,7 @@ def test_a_bad_transfer_names_the_device_and_the_tensor(tmp_path):
         ("npu: {in: 0, out: bytes(u)}", "'u'"),
         ("npu: {in: 0, out: 0, costs: guessed}", "not 'guessed'"),
         ("npu: {in: 0, out: 0, cost: assumed}", "did you mean 'costs'"),
-        ("host: {in: 1}", "the host charges no 'in:'"),
+        ("host: {in: 0, out: 1}", "the host charges no 'out:'"),
         ("'a;b': {in: 0, out: 0}", "a device's name"),
         ("npux: {in: 0, out: 0}", "unknown device 'npu'; the devices are host, npux"),
     ],
