@@ -43,19 +43,6 @@ class Scope:
         return self.tensors[value] if value in self.tensors else tensor_of(value)
 
 
-def facts_for(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> dict[ir.Value, Fact]:
-    """The facts of the main graph's inputs and results, had the named inputs these shapes."""
-    scope = Scope(model.opset_imports)
-    inputs = [
-        Fact(_declared_type(value), tuple(shapes[value.name]))
-        if value.name and value.name in shapes
-        else fact_of(value)
-        for value in model.graph.inputs
-    ]
-    Inference(model).graph(model.graph, inputs, scope)
-    return scope.facts
-
-
 def common(facts: Sequence[Fact]) -> Draft:
     """What holds for a value that may be any one of these."""
     first = facts[0]

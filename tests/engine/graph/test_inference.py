@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.inference import facts_for
 from rewrite.engine.graph.sizes import elements_of, same, shape_of
 from tests.graphs import assert_same_results, edit, floats, named, run, shape_text, size_at, tidied
 from tests.support import ops, parse
@@ -32,14 +31,6 @@ def test_shape_chains_keep_their_symbols():
     assert str(elements_of(named(editor, "target"))) == "[B, S, 12, 32]"
     assert shape_text(editor, "split") == "[B, S, 12, 32]"
     assert shape_text(editor, "y") == "[B, S, 384]"
-
-
-def test_other_input_shapes_are_inferred_without_editing():
-    editor = edit(HEADS)
-    facts = facts_for(editor.model, {"x": [2, 7, 384]})
-    assert facts[named(editor, "split")].shape == (2, 7, 12, 32)
-    assert facts[named(editor, "target")].elements == (2, 7, 12, 32)
-    assert shape_text(editor, "split") == "[B, S, 12, 32]"
 
 
 def test_a_static_size_of_a_dynamic_shape_folds():
