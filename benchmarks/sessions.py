@@ -39,6 +39,7 @@ def opener(runtime):
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
+        options.log_severity_level = 3
         session = onnxruntime.InferenceSession
         return lambda path: (lambda s: lambda feeds: s.run(None, feeds))(session(path, options))
     import openvino

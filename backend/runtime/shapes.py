@@ -126,8 +126,10 @@ def _explicit_window(op: str, attrs: dict[str, Any], sizes: Shape) -> dict[str, 
 
 def _consistent(op: str, attrs: Mapping[str, Any], shapes: Sequence[Shape | None]) -> bool:
     """The demands on operands that ONNX's own inference does not check."""
-    first, *rest = [*shapes, None, None, None]
-    x, w, bias = first or (), rest[0] or (), rest[1]
+    rest = [*shapes[1:], None, None]
+    x: Shape = (shapes[0] if shapes else None) or ()
+    w: Shape = rest[0] or ()
+    bias = rest[1]
     match op:
         case "Conv" | "ConvInteger":
             group = attrs["group"]
