@@ -66,6 +66,8 @@ class Scope:
             raise Unknown(f"{' '.join(tree.span.text.split())}: {error}") from None
         if isinstance(value, Unknown):
             raise value
+        if type(value) is list and not isinstance(tree, s.Name):
+            v.check_nested(value)
         return value
 
     def _maybe(self, tree: s.Syntax, local: Locals) -> Any:

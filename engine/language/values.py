@@ -192,6 +192,15 @@ def check_items(count: int) -> None:
         raise Unknown(f"a list of {count} items is over the limit of {MAX_ITEMS}")
 
 
+def check_nested(outer: list[Any]) -> None:
+    """Lists share their items, so a few short ones can stand for more than memory holds."""
+    count, pending = 0, [outer]
+    while pending:
+        inner = pending.pop()
+        check_items(count := count + len(inner))
+        pending += [item for item in inner if type(item) is list]
+
+
 def check_elements(count: int, *operands: Array) -> None:
     if count > max(MAX_ELEMENTS, 2 * sum(operand.data.size for operand in set(operands))):
         raise Overflow(f"a new constant of {count} elements is over the limit of {MAX_ELEMENTS}")

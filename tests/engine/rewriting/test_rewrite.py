@@ -283,3 +283,10 @@ def test_an_old_squeeze_gets_its_axes_in_order():
     text = "g (float[1,1,3] x) => (float[3] y) { y = ReduceSum<axes = [1, 0], keepdims = 0>(x) }"
     squeeze = rule("ReduceSum(any[1, 1, _] x, const axes, keepdims=0)", "Squeeze(x, axes)")
     assert run(text, rules(squeeze), opset=9)[1].fired == {"r": 1}
+
+
+def test_lists_within_lists_count_towards_the_limit():
+    text = "g (float[3] x) => (float[3] y) { y = Relu(x) }"
+    for size, count in ((10, 1), (1000, 0)):
+        guard = f"len([[[1] * {size}] * {size}] * {size}) > 0"
+        assert run(text, rules(rule("Relu(x)", "Max(x, 0)", where=guard)))[1].fired["r"] == count
