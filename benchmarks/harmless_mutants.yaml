@@ -4,7 +4,10 @@ attention-zero-mask:
 cast-chain:
   without middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x)): It guards a cast that the standard leaves undefined, and that wraps on x86.
 concat-of-gathers:
+  0 -> 1 in len(before + after) == 0: It only says whether the rewrite pays.
   without len(before + after) == 0 or readers(left) == 1 or readers(right) == 1: It only says whether the rewrite pays.
+conv-transpose-batchnorm:
+  1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number a group or the rule does not fire.
 gemm-between-reshapes:
   without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
 lower-qlinear-matmul:
@@ -32,6 +35,7 @@ shift-matmul:
   without present(b) or rank(x) == 2: It only says whether the rewrite pays.
 softmax-masked-fill:
   -1e30 -> -5e+29 in fill < -1e30: The bound has a wide margin.
+  23 -> 22 in opset(c) >= 23: It only says whether the rewrite pays.
   without opset(c) >= 23: It only says whether the rewrite pays.
 three-slices-to-split:
   0 -> -1 in 0 < first < second < shape(x)[int(axes)]: A Split may have an empty part.

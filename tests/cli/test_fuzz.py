@@ -15,7 +15,9 @@ def fuzz(capsys, tmp_path):
     def run(text, *options):
         (path := tmp_path / "mine.yaml").write_text(f"version: 1\n{text}")
         outcome = run_cli(capsys, "fuzz", path, "--json", "--cases", 10, *options)
-        return outcome.code, json.loads(outcome.out)["rules"][0] if outcome.out else outcome.err
+        return outcome.code, outcome.err if outcome.code == 2 else json.loads(outcome.out)["rules"][
+            0
+        ]
 
     return run
 
