@@ -1,6 +1,8 @@
 # Mutants that the fuzzer passes and should: for each rule, the change and why no result differs.
 attention-zero-mask:
   0 -> 1 in match: A softmax does not change when all its inputs move alike.
+batchnorm-conv:
+  len(w) <-> g: It then fires only where the two are equal.
 cast-chain:
   without middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x)): It guards a cast that the standard leaves undefined, and that wraps on x86.
 concat-of-gathers:
@@ -22,10 +24,13 @@ reshape-constant-shape:
 resize-nothing:
   without (present(sizes) or all(scales == 1)): The standard resamples then, but ONNX Runtime copies whenever the sizes stay.
 scale-before-scores:
+  23 -> 24 in opset(x) < 23: It only says whether the rewrite pays.
   without opset(x) < 23: It only says whether the rewrite pays.
 scale-chain:
   without (fits(a, b) or fits(b, a)): It only keeps the merged constant small.
   without all(abs(k) > 1e-30): It guards sizes far below those that `rounding` covers.
+scale-conv:
+  1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
 shape-part-from-earliest:
   without len(s) < rank(x): It only says whether the rewrite pays.
 shift-chain:
@@ -39,6 +44,8 @@ softmax-masked-fill:
   without opset(c) >= 23: It only says whether the rewrite pays.
 three-slices-to-split:
   0 -> -1 in 0 < first < second < shape(x)[int(axes)]: A Split may have an empty part.
+transpose-into-weights:
+  '1 -> 2 in 1:': It then fires only on a vector, where both slices are empty.
 transpose-past-binary:
   without fits(a, b) or fits(b, a): It only says whether the rewrite pays.
 where-joined-sizes:
