@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -90,5 +91,6 @@ def test_bad_input_gives_one_error_and_keeps_the_output(desk, arguments, message
     Path("typo.yaml").write_text("rules:\n  - name: r\n    match: Rleu(x)\n    rewrite: x\n")
     Path("o.onnx").write_text("kept")
     outcome = desk.run(f"apply {arguments} -o o.onnx --json", code=2)
-    assert message in outcome.err.splitlines()[0] and not outcome.out
+    assert message in outcome.err.splitlines()[0]
+    assert message in json.loads(outcome.out)["error"]
     assert Path("o.onnx").read_text() == "kept"
