@@ -1,11 +1,13 @@
 """Where a tensor's elements lie in memory. Transposes, slices and reshapes only change this."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from rewrite.backend.body import Shape
+
+_SHORT_STRIDE = 16  # so few are shorter that each can have its own kernel
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,23 @@ class Layout:
     @property
     def is_row_major(self) -> bool:
         return self.same(Layout.dense(self.shape))
+
+    def steady_up_to(self, varying: Collection[int]) -> float:
+        """Longer strides may differ in a later run, so no kernel should have them compiled in.
+
+        They step over a `varying` axis, or over a gap, which may be what a slice left of one.
+        """
+        filled = 1
+        for axis in reversed(self.order):
+            size, stride = self.shape[axis], self.strides[axis]
+            if size == 1 or not stride:
+                continue
+            if stride > max(filled, _SHORT_STRIDE):
+                return stride - 1
+            if axis in varying:
+                return stride
+            filled = size * stride
+        return math.inf
 
     def same(self, other: "Layout") -> bool:
         if self.shape != other.shape:

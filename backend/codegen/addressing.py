@@ -105,13 +105,11 @@ class Space:
 
     def walk(self, layout: Layout, arguments: Arguments) -> Walk:
         """`layout` must have this space's shape."""
-        # A stride changes with the size of any axis that lies inside it.
-        moving = [layout.strides[a] for a in self.varying if self.shape[a] > 1]
-        least = min((stride for stride in moving if stride), default=math.inf)
+        steady = layout.steady_up_to(self.varying)
         strides, sizes = [], []
         for group in self.groups:
             runs = self.runs(layout, group)
-            strides.append(tuple(arguments.number(step, step > least) for _, step in runs))
+            strides.append(tuple(arguments.number(step, step > steady) for _, step in runs))
             inner = Space(self.shape, tuple(tuple(axes) for axes, _ in runs[1:]), self.varying)
             sizes.append(inner.sizes(arguments))
         return Walk(tuple(strides), tuple(sizes))

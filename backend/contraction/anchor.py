@@ -139,7 +139,8 @@ def _product(body: Body, node: Node, given: Layout) -> Contraction:
     sum_axis = 0 if flipped else data.rank - 1
     depth = data.shape[sum_axis]
     # Integers may be converted on the way in, which reads their rows as one run.
-    if (depth > 1 and given.strides[sum_axis] != 1) or data.dtype.kind != "f":
+    crosswise = depth > 1 and given.strides[sum_axis] != 1
+    if crosswise or data.dtype.kind != "f" or not _rows_are_steady(data, given, sum_axis):
         given = Layout.dense(data.shape, (1, 0) if flipped else None)
 
     def arrange(own: Layout) -> Layout:
@@ -180,6 +181,12 @@ def _product(body: Body, node: Node, given: Layout) -> Contraction:
     return Contraction(
         "matmul", body, result, *operands, form, columns, batches, *layouts, axes, arrange
     )
+
+
+def _rows_are_steady(data: Value, given: Layout, sum_axis: int) -> bool:
+    """The step from row to row is compiled in, unless the rows lie end to end."""
+    steps = [given.strides[a] for a in range(data.rank) if a != sum_axis and data.shape[a] > 1]
+    return not steps or steps[-1] <= given.steady_up_to(data.varying)
 
 
 def _with_integer_operands(found: Contraction, node: Node) -> Contraction | Unsupported:

@@ -158,6 +158,24 @@ def test_lengths_that_depend_on_data_run_natively_and_stop_compiling(monkeypatch
     assert max(len(plans.by_key) for plans in session._runner._executor._plans.values()) == 4
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = Gather<axis = 1>(x, first)  y = Gemm(t, w)",
+        "t = Gather<axis = 1>(x, first)  y = Softmax(t)",
+        "t = Transpose<perm = [1, 0, 2]>(x)  y = MatMul(t, w)",
+        "y = Concat<axis = 1>(token, x)",
+    ],
+)
+def test_a_length_that_shows_only_in_a_stride_compiles_nothing(nodes):
+    text = f"g (float[2, S, 24] x) => (float[] y) {{ {nodes} }}"
+    model = with_weights(text, first=np.array(0), w=floats(24, 8), token=floats(2, 1, 24))
+    agreeing(model, {"x": floats(2, 20, 24)})
+    loaded = len(jit._libraries)
+    agreeing(model, *({"x": floats(2, length, 24)} for length in (21, 34)))
+    assert len(jit._libraries) == loaded
+
+
 def test_the_host_decides_a_shape_between_native_dispatches():
     text = """g (float[N] x) => (float[1, ?] y) {
         r = Relu(x)  found = NonZero(r)  f = Cast<to = 1>(found)  y = Sqrt(f)
