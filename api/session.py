@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import onnx
 
@@ -31,6 +31,9 @@ class Session:
         rules: Sequence[str | os.PathLike[str]] = (),
     ) -> None:
         self._runner = open_model(model, threads, isa, placement, rules)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Session cannot be pickled or copied; open another, or fork")
 
     def run(
         self,

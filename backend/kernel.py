@@ -1,6 +1,8 @@
 """The contract between the code that generates kernels and the runtime that calls them.
 
-`rewrite.backend.contraction` and `rewrite.backend.ops` each offer a `Lowerer` named `lower`.
+`rewrite.backend.contraction` and `rewrite.backend.ops` each offer `lower(body, layouts, target)`,
+which gives `Unsupported`, or kernels that run in order and write all of `body.outputs`.
+
 It is called for every dispatch at every new set of input shapes, so it must be quick: it
 generates no IR and scans no large constant (see `Packed` and `Value.facts`). It chooses the
 layout of each output, and may ask for another layout of an input, which costs a copy. A body
@@ -22,13 +24,12 @@ any thread, usually as one contiguous range for each thread. A kernel has ended 
 before the next begins. `scratch` is the calling thread's own, and holds nothing on entry.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Literal
 
-from rewrite.backend.body import Array, Body, Value
+from rewrite.backend.body import Array, Value
 from rewrite.backend.layout import Layout
-from rewrite.backend.target import Target
 
 ENTRY = "kernel"
 ALIGNMENT = 64  # of every `Write`, `Packed` and scratch; a `Read` is aligned only to its element
@@ -107,11 +108,3 @@ class Kernel:
 @dataclass(frozen=True)
 class Unsupported:
     reason: str
-
-
-# `layouts` has every one of `body.inputs`. The kernels run in order and write all `body.outputs`.
-Lowerer = Callable[[Body, Mapping[Value, Layout], Target], Sequence[Kernel] | Unsupported]
-
-# `rewrite.backend.ops.copy(source, destination, target)`: one kernel between any two layouts of
-# one shape and dtype.
-Copier = Callable[[Read, Write, Target], Kernel]

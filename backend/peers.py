@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,6 +52,8 @@ def open_onnxruntime(path: Path, threads: int) -> Run:
 
 def open_openvino(path: Path, threads: int) -> Run:
     os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16")  # VNNI, but no AMX
+    # OpenVINO reports its import over the network, unless it fails to import this package.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 
     core = openvino.Core()

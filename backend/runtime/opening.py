@@ -2,9 +2,10 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -41,7 +42,7 @@ def open_model(
 ) -> Runner:
     check_threads(threads)
     request = Request(placement, native_check=native_check)
-    extra = [rules] if isinstance(rules, str | os.PathLike) else list(rules or ())
+    extra = _listed(rules)
     target = target_for(isa, int(threads))
     target.require_runnable()
     snapshot = None
@@ -73,6 +74,14 @@ def check_threads(threads: int) -> None:
         raise RewriteError(
             f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
         )
+
+
+def _listed(rules: RuleFiles) -> RuleFiles:
+    alone = isinstance(rules, str) or not isinstance(rules, Iterable | None)
+    listed: list[Any] = [rules] if alone else list(rules or ())
+    if not all(isinstance(each, str | os.PathLike) for each in listed):
+        raise RewriteError(f"rules are a list of files or folders, not {rules!r}")
+    return listed
 
 
 def _files_of(sources: RuleFiles) -> list[Path]:

@@ -1,6 +1,7 @@
 """`rewrite run`: run a model once, and look inside."""
 
 import zipfile
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -49,6 +50,9 @@ def command(
 
     listings = show or ([] if dispatch is None else [Listing.LOOPS])
     feeds = running.feeds_for(model, inputs)
+    with suppress(OSError):  # usually there is no such file yet
+        if output is not None and output.samefile(model):
+            raise RewriteError(f"{output}: this is the model; the outputs need a file of their own")
     runner = open_model(model, threads, isa, placement, rules or (), inspect=bool(listings))
     names = [arg.name for arg in runner.signature.outputs]
     results = dict(zip(names, runner.run(None, feeds), strict=True))

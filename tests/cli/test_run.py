@@ -1,8 +1,11 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+from rewrite.backend import peers
 from rewrite.backend.runtime.runner import Runner
 from tests.support import run_cli
 
@@ -59,6 +62,21 @@ def test_bad_input_exits_with_2_and_keeps_the_old_output(capsys, tmp_path, argum
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
     assert (tmp_path / "y.npz").read_text() == "old"
+
+
+def test_the_outputs_never_replace_the_model(capsys, tmp_path):
+    outcome = run_cli(capsys, "run", "m.onnxtxt", "-o", tmp_path / "m.onnxtxt")
+    assert outcome.code == 2 and "this is the model" in outcome.err
+    assert (tmp_path / "m.onnxtxt").read_text() == MODEL
+
+
+@pytest.mark.skipif("openvino" not in peers.installed_peers(), reason="no OpenVINO here")
+def test_bench_keeps_openvino_from_loading_its_telemetry(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was loaded')")
+    script = "import pathlib, rewrite.backend.peers as p\n"
+    script += "p.open_openvino(pathlib.Path('m.onnxtxt'), 1)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_bench_reports_each_runtime(capsys):
