@@ -1,21 +1,38 @@
-# Mutants that the fuzzer passes and should: for each rule, the change and why no result differs.
+# Mutants that the fuzzer passes and should, model-labelled: for each rule, the change and why no
+# result differs.
 attention-zero-mask:
   0 -> 1 in match: A softmax does not change when all its inputs move alike.
+  1 -> 2 in shape(q)[1]: A mask that then fits, and did not before, makes the original invalid.
+  4 -> 5 in rank(q) == 4: At rank 4 the rule then does not fire.
 batchnorm-conv:
   len(w) <-> g: It then fires only where the two are equal.
 cast-chain:
   without middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x)): It guards a cast that the standard leaves undefined, and that wraps on x86.
+concat-chain:
+  64 -> 65 in len(inputs(inner)) < 64: It only bounds the time.
 concat-of-gathers:
   0 -> 1 in len(before + after) == 0: It only says whether the rewrite pays.
+  1 -> 2 in readers(right) == 1: It only says whether the rewrite pays.
   without len(before + after) == 0 or readers(left) == 1 or readers(right) == 1: It only says whether the rewrite pays.
 conv-transpose-batchnorm:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number a group or the rule does not fire.
+conv-transpose-scale:
+  1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number or the rule does not fire.
+gather-joined-sizes:
+  1 -> 0 in 1 < len(indices) <= 64: It only says whether the rewrite pays.
 gemm-between-reshapes:
   without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
 lower-qlinear-matmul:
+  1 -> 2 in size(sb) > 1: With two scales the rule then does not fire.
   without size(sa) == 1: The standard allows a scale for each row, but ONNX Runtime cannot run one.
 lower-weighted-sum:
   without sa >= 1e-6: It guards sizes below those that `rounding` covers.
+pad-average-pool:
+  1 -> 2 in count_include_pad=1: Any number but 0 means yes.
+qlinear-softmax:
+  0.00390625 -> 0.0078125 in sy == 0.00390625: The rule holds at any power of two.
+requantize-moved:
+  1e30 -> 2e+30 in 1e-30 < scale < 1e30: The bound has a wide margin.
 requantize-same:
   1e-30 -> 5e-31 in 1e-30 < scale < 1e30: The bound has a wide margin.
   1e30 -> 2e+30 in 1e-30 < scale < 1e30: The bound has a wide margin.
@@ -31,6 +48,7 @@ scale-chain:
   without all(abs(k) > 1e-30): It guards sizes far below those that `rounding` covers.
 scale-conv:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
+  1 -> 2 in shape(w)[1] (2): Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
 shape-part-from-earliest:
   without len(s) < rank(x): It only says whether the rewrite pays.
 shift-chain:
@@ -40,6 +58,8 @@ shift-matmul:
   without present(b) or rank(x) == 2: It only says whether the rewrite pays.
 softmax-masked-fill:
   -1e30 -> -5e+29 in fill < -1e30: The bound has a wide margin.
+  0 -> 1 in Where(c, 0, fill): A softmax does not change when all its inputs move alike.
+  0 -> 1 in Where(c, fill, 0): A softmax does not change when all its inputs move alike.
   23 -> 22 in opset(c) >= 23: It only says whether the rewrite pays.
   without opset(c) >= 23: It only says whether the rewrite pays.
 three-slices-to-split:

@@ -30,7 +30,7 @@ rules:
   - name: qlinear-global-average-pool
     doc: Spell out ONNX Runtime's QLinearGlobalAveragePool on channels-first data.
     match: com.microsoft.QLinearGlobalAveragePool(x, const float[] sx, const zx, const float[] sy, const zy, channels_last=last)
-    where: default(last, 0) == 0
+    where: last == 0 and shape(x)[1] > 0  # ONNX Runtime has no float pool of no channels
     rewrite: QuantizeLinear(GlobalAveragePool(DequantizeLinear(x, sx, zx)), sy, zy)
     equivalence: quantized
 
@@ -41,9 +41,9 @@ rules:
                                        channels_last=last, kernel_shape=kernel, ceil_mode=up,
                                        count_include_pad=whole, **attrs)
     where:
-      - default(last, 0) == 0 and sy > 0
+      - last == 0 and sy > 0
       # It also counts the part of a window that overhangs the padding, so none may.
-      - not default(whole, 0) or (not default(up, 0) and all(n >= k for n, k in zip(shape(x)[2:], kernel)))
+      - not whole or (not up and all(n >= k for n, k in zip(shape(x)[2:], kernel)))
     rewrite: |
       mean = AveragePool(DequantizeLinear(x, sx, zx), kernel_shape=kernel, ceil_mode=up,
                          count_include_pad=whole, **attrs)
@@ -53,7 +53,7 @@ rules:
   - name: qlinear-softmax
     doc: Spell out ONNX Runtime's QLinearSoftmax at the scale of 1/256 that its quantizer gives it.
     match: com.microsoft.QLinearSoftmax(x, const float[] sx, const zx, const float[] sy, const zy, axis=a, opset=_)
-    where: sy == 0.00390625 and default(a, -1) in [-1, rank(x) - 1]
+    where: sy == 0.00390625 and a in [-1, rank(x) - 1]
     rewrite: QuantizeLinear(Softmax(DequantizeLinear(x, sx, zx), axis=-1), sy, zy)
     equivalence: quantized
 
@@ -73,9 +73,9 @@ rules:
                           alpha=alpha, transA=ta, transB=tb)
     where: not present(c) or size(sw) in [1, N]  # a bias takes the scales of its columns
     let:
-      scale: sw * default(alpha, 1)
+      scale: sw * alpha
     rewrite: |
-      weights = DequantizeLinear(w, scale, zw, axis=0 if default(tb, 0) else 1)
+      weights = DequantizeLinear(w, scale, zw, axis=0 if tb else 1)
       bias = DequantizeLinear(c, sa * scale, axis=0) if present(c) else none
       QuantizeLinear(Gemm(DequantizeLinear(a, sa, za), weights, bias, transA=ta, transB=tb), sy, zy)
     equivalence: quantized

@@ -52,7 +52,7 @@ rules:
       - axis == -1 or axis == rank(x) - 1
       - sa >= 1e-6
       # ONNX Runtime leaves a sum of no terms unset. With as many rows as terms there is none.
-      - rank(a) > 1 and shape(a)[-2] == shape(a)[-1] == shape(x)[-1]
+      - shape(a)[-2] == shape(a)[-1] == shape(x)[-1]
       - dtype(a) == uint8 or dtype(b) == int8  # ONNX Runtime has no int8 x uint8 product
     rewrite: Mul(Cast(MatMulInteger(a, b, za, zb), to=float), sa * sb)
     equivalence: rounding
