@@ -98,7 +98,7 @@ def _link(digest: str, code: bytes) -> None:
 
 @lru_cache(maxsize=16)
 def _described(target: Target) -> str:
-    sizes = target.vector_bytes, target.registers, target.l1, target.l2, target.threads
+    sizes = target.vector_bytes, target.registers, target.l1, target.l2, target.core, target.threads
     return f"{target.isa} {sorted(target.features)} {sorted(target.available)} {sizes}"
 
 

@@ -23,6 +23,22 @@ _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 @dataclass(frozen=True)
+class Core:
+    """What a core sustains in a cycle, taken as the time of two vector multiply-adds."""
+
+    loads: float  # of vectors, beside those multiply-adds
+    memory_bytes: float  # from beyond the second-level cache
+    # Skipping zeros needs a load for each product, so it pays only if less than this is not zero.
+    sparse_share: float
+    follows_planes: bool  # whether it can read hundreds of an image's planes side by side
+
+
+# Measured on Zen 4 and on Ice Lake, whose 512-bit multipliers outrun its loads.
+BALANCED = Core(loads=2, memory_bytes=8, sparse_share=0.6, follows_planes=True)
+LOAD_BOUND = Core(loads=1.1, memory_bytes=4, sparse_share=0.5, follows_planes=False)
+
+
+@dataclass(frozen=True)
 class Target:
     isa: str
     features: frozenset[str]  # LLVM's names for what every kernel may use
@@ -31,6 +47,7 @@ class Target:
     registers: int  # vector registers
     l1: int  # data bytes, for one core
     l2: int
+    core: Core
     threads: int = 1
     intrinsics: tuple[document.Node, ...] = ()  # those that the user's rule files declare
 
@@ -68,6 +85,7 @@ def target_for(
         registers=32 if wide or (isa == "generic" and not is_x86()) else 16,
         l1=_cache_bytes(1, 32 << 10),
         l2=_cache_bytes(2, 512 << 10),
+        core=LOAD_BOUND if wide and not llvm.get_host_cpu_name().startswith("znver") else BALANCED,
         threads=threads,
         intrinsics=intrinsics,
     )

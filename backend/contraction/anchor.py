@@ -125,7 +125,7 @@ def _is_read_in_planes(data: Value, given: Layout, columns: Window, target: Targ
     if data.dtype.kind != "f" or target.intrinsics or data.varying - {0} or not given.is_row_major:
         return False
     spreads_over_cache = given.strides[1] * data.dtype.itemsize % (WAY_BYTES // 4) != 0
-    return spreads_over_cache and columns.out >= MAX_COLUMNS
+    return target.core.follows_planes and spreads_over_cache and columns.out >= MAX_COLUMNS
 
 
 def _is_image(layout: Layout) -> bool:

@@ -10,7 +10,7 @@ from rewrite.backend.contraction.dense import dense_kernel
 from rewrite.backend.contraction.depthwise import depthwise_kernel
 from rewrite.backend.contraction.form import Contraction, window_axes
 from rewrite.backend.contraction.packing import packed_blocks
-from rewrite.backend.contraction.panels import plan_panels
+from rewrite.backend.contraction.panels import plan_panels, suited_to_panels
 from rewrite.backend.contraction.patches import Patches, plan_winograd
 from rewrite.backend.contraction.repacking import repacking_kernel
 from rewrite.backend.contraction.schedule import Schedule, plan_schedule
@@ -35,7 +35,7 @@ def plan_contraction(found: Contraction, target: Target) -> Schedule | Strips | 
         return None
     if match.interleaved:
         return plan_strips(found, match, target)
-    direct = plan_schedule(found, match, target)
+    direct = suited_to_panels(found, plan_schedule(found, match, target), target)
     skips_zeros = not found.is_integer and plan_panels(found, direct, target)
     margin = MARGIN_OVER_SPARSE if skips_zeros else MARGIN
     return plan_winograd(found, direct, tensorize(nest, target), margin, target) or direct

@@ -7,14 +7,14 @@ import numpy as np
 
 from rewrite.backend.codegen.types import I64, U32
 from rewrite.backend.contraction.form import Contraction
-from rewrite.backend.contraction.schedule import Schedule, zero_point_vanishes
+from rewrite.backend.contraction.schedule import Schedule, plan_schedule, zero_point_vanishes
 from rewrite.backend.contraction.sharing import band_size
+from rewrite.backend.contraction.tiles import VECTOR_COUNTS
 from rewrite.backend.kernel import Param
 from rewrite.backend.target import Target
 
 WORD = U32  # of data, for one use of the instruction: a float, or four bytes
 CHUNK = I64.bits  # words that meet one panel; each has a bit in a mask
-MAX_DENSITY = 0.6  # each product needs a load of its own, so it costs more than a dense one
 MIN_PIXELS, MAX_PIXELS = 16, 128  # that share a panel
 MIN_WORK = 1 << 24  # products
 MIN_INTEGER_PRODUCTS = 2048  # in one sum
@@ -28,6 +28,7 @@ class Panels:
     dense: Schedule
     blocks: int
     band: int  # pixels, at most
+    density: float  # the share of the data that may be other than zero
 
     @property
     def vectors(self) -> int:
@@ -63,7 +64,7 @@ class Panels:
     def __str__(self) -> str:
         match = self.dense.match
         return (
-            f"or, if under {MAX_DENSITY:.0%} of a sample of the input is not zero:\n"
+            f"or, if under {self.density:.0%} of a sample of the input is not zero:\n"
             f"  parallel for band, block:  # up to {self.band} pixels x {self.vectors} vectors\n"
             f"    for panel in {self.panels}, pixel in band:\n"
             f"      for input channel / {match.depth} in {CHUNK}, if not zero:\n"
@@ -74,13 +75,27 @@ class Panels:
 def plan_panels(found: Contraction, dense: Schedule, target: Target) -> Panels | None:
     if not _may_pay(found) or not _can_skip(found, dense):
         return None
-    counts = range(1, VECTORS // dense.tile.vectors + 1)
-    plan = Panels(dense, max((n for n in counts if dense.blocks % n == 0), default=0), 1)
-    if plan.vectors < VECTORS // 2:
+    plan = Panels(dense, _gathered(dense.vectors, dense.tile.vectors), 1, target.core.sparse_share)
+    if not plan.blocks:
         return None
     reads = math.prod(min(w.stride, w.taps) for w in (found.form.rows, found.form.columns))
     pixel = plan.scratch_bytes + reads * plan.words * WORD.itemsize
     return replace(plan, band=min(MAX_PIXELS, max(MIN_PIXELS, target.l2 // 2 // pixel)))
+
+
+def suited_to_panels(found: Contraction, dense: Schedule, target: Target) -> Schedule:
+    """With another tile, if only its own keeps the zeros from being skipped."""
+    if _gathered(dense.vectors, dense.tile.vectors) or not _may_pay(found):
+        return dense
+    allowed = tuple(n for n in VECTOR_COUNTS if n <= dense.vectors and _gathered(dense.vectors, n))
+    other = plan_schedule(found, dense.match, target, allowed) if allowed else dense
+    return other if plan_panels(found, other, target) else dense
+
+
+def _gathered(vectors: int, a_block: int) -> int:
+    """The blocks in a task, if they can be shared out evenly with enough accumulators; or 0."""
+    counts = range(math.ceil(VECTORS / 2 / a_block), VECTORS // a_block + 1)
+    return max((n for n in counts if math.ceil(vectors / a_block) % n == 0), default=0)
 
 
 def _may_pay(found: Contraction) -> bool:

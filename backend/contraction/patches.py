@@ -13,11 +13,10 @@ from rewrite.backend.contraction.schedule import Schedule
 from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.tiles import LINE, MULTIPLIERS, Work, choose_tile
 from rewrite.backend.contraction.transforms import F2, F4, Filter
-from rewrite.backend.target import Target
+from rewrite.backend.target import Core, Target
 from rewrite.backend.tensorize.unify import Match
 
 MIN_CHANNELS = 32
-MEMORY_BYTES_PER_CYCLE = 8  # transformed weights are too large to stay in any cache
 TRANSFORM_CYCLES = 2.5  # for each point of one vector
 PATCHES_A_VECTOR = 2  # of output channels, for a thread to have bands of its own
 
@@ -87,14 +86,14 @@ class Patches:
     def scratch_bytes(self) -> int:
         return self.padding_bytes + self.points * self.point_bytes + self.band * self.patch_bytes
 
-    @property
-    def cycles(self) -> float:
+    def cycles(self, core: Core) -> float:
+        """The transformed weights are taken to be too large to stay in the cache."""
         product, match = self.product, self.product.match
         inputs = product.form.column_stride * match.data.target.itemsize
         vectors = product.vectors + inputs / match.intrinsic.vector_bytes
         multiplying = product.steps * product.vectors * match.intrinsic.cost / MULTIPLIERS
         work = self.count * self.points * (multiplying + TRANSFORM_CYCLES * vectors)
-        fetching = product.blocks * self.block_bytes / MEMORY_BYTES_PER_CYCLE
+        fetching = product.blocks * self.block_bytes / core.memory_bytes
         return max(work, fetching) + 0.1 * min(work, fetching)
 
 
@@ -125,8 +124,8 @@ def plan_winograd(
         for w in (form.rows, form.columns)
     )
     cycles = taps * direct.steps * direct.vectors * direct.match.intrinsic.cost / MULTIPLIERS
-    best = min(plans, key=lambda plan: plan.cycles, default=None)
-    return best if best is not None and best.cycles < margin * cycles else None
+    best = min(plans, key=lambda plan: plan.cycles(target.core), default=None)
+    return best if best is not None and best.cycles(target.core) < margin * cycles else None
 
 
 def _is_exact(found: Contraction, filter: Filter) -> bool:
@@ -164,7 +163,7 @@ def _plan(form: Form, filter: Filter, match: Match, target: Target) -> Patches:
     patch = filter.points**2 * (pitch * size + tile.vectors * intrinsic.vector_bytes)
     budget = target.l2 // 4 if weights <= target.l2 * 2 // 3 else target.l2 * 3 // 4
     blocks = 1 if apart else math.ceil(bare.vectors / tile.vectors)
-    most = max(1, budget // patch // tile.width)
+    most = max(1, round(budget / patch / tile.width))
     tiles = band_size(math.ceil(count / tile.width), most, blocks, target.threads)
     band = min(count, tiles * tile.width)
     return Patches(form, filter, Schedule(flat, match, "none", tile, 1, band))

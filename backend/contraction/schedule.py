@@ -11,6 +11,7 @@ from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.tiles import (
     LINE,
     SMALLEST,
+    VECTOR_COUNTS,
     Tile,
     Work,
     choose_tile,
@@ -214,18 +215,23 @@ def zero_point_vanishes(found: Contraction, match: Match) -> bool:
     return match.data.kind == "widen" or number == -match.data.offset
 
 
-def plan_schedule(found: Contraction, match: Match, target: Target) -> Schedule:
+def plan_schedule(
+    found: Contraction, match: Match, target: Target, allowed: tuple[int, ...] = VECTOR_COUNTS
+) -> Schedule:
+    """Its tile has one of the `allowed` numbers of vectors."""
     form = found.form.typical
     padded = form.rows.padded or form.columns.padded
     skips = padded and zero_point_vanishes(found, match) and form.columns.out > 0
     skips = skips and not form.planar and form.channels >= MIN_SKIPPING_CHANNELS
     plan = Schedule(form, match, data_zero_of(found, match), skips=skips)
     result_size = max(value.dtype.itemsize for value in found.body.outputs)
-    return _complete(plan, result_size, target)
+    return _complete(plan, result_size, target, allowed)
 
 
 @lru_cache(maxsize=1024)
-def _complete(plan: Schedule, result_size: int, target: Target) -> Schedule:
+def _complete(
+    plan: Schedule, result_size: int, target: Target, allowed: tuple[int, ...]
+) -> Schedule:
     form, match = plan.form, plan.match
     work = Work(
         form.columns.out,
@@ -238,11 +244,11 @@ def _complete(plan: Schedule, result_size: int, target: Target) -> Schedule:
         match.intrinsic.cost,
         match.intrinsic.temporaries,
     )
-    plan = replace(plan, tile=choose_tile(work, target))
+    plan = replace(plan, tile=choose_tile(work, target, allowed))
     if plan.skips:
         loops = sum(len(plan.masks(plan.tile.width, taps)) for taps in plan.tap_sets)
         if loops > MAX_SKIPPING_LOOPS:
-            return _complete(replace(plan, skips=False), result_size, target)
+            return _complete(replace(plan, skips=False), result_size, target, allowed)
     return _with_bands(plan, result_size, target)
 
 

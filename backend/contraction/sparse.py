@@ -13,7 +13,7 @@ from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.emitter import Emitter, Row
 from rewrite.backend.codegen.types import BOOL, I32, I64, U64
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.contraction.panels import CHUNK, MAX_DENSITY, MIN_PIXELS, WORD, Panels
+from rewrite.backend.contraction.panels import CHUNK, MIN_PIXELS, WORD, Panels
 from rewrite.backend.contraction.staging import within
 from rewrite.backend.contraction.tiles import LINE
 
@@ -52,7 +52,7 @@ class SparseTasks:
             present = b.compare("!=", b.load(WORD.x(lanes), self.data, at), self.blank)
             sample.carried = [sample.carried[0] + b.convert(present, I32)]
         count = b.reduce(sample.carried[0], operator.add)
-        return (count < int(MAX_DENSITY * SAMPLES * lanes)) & (self.pixels >= MIN_PIXELS)
+        return (count < int(self.plan.density * SAMPLES * lanes)) & (self.pixels >= MIN_PIXELS)
 
     def emit(self, share: tuple[Value, Value], dense_tasks: Value) -> None:
         """Do the same part of these tasks as `share` is of the dense kernel's."""

@@ -9,13 +9,13 @@ from rewrite.backend.target import Target
 LINE = 64
 # What current x86 and Arm cores have in common, at the least.
 MULTIPLIERS = 2
-LOAD_PORTS = 2
 ISSUE_WIDTH = 4.5
 LATENCY = 4.5  # cycles from one accumulation to the next
 L2_BYTES_PER_CYCLE = 32
 L3_BYTES_PER_CYCLE = 16
 WAY_BYTES = 4096  # addresses this far apart share a set of the first-level cache
 MAX_COLUMNS = 14
+VECTOR_COUNTS = tuple(range(1, 9))
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class Work:
 
 
 @lru_cache(maxsize=4096)
-def choose_tile(work: Work, target: Target) -> Tile:
+def choose_tile(work: Work, target: Target, allowed: tuple[int, ...] = VECTOR_COUNTS) -> Tile:
     options = []
-    for vectors in range(1, min(work.vectors, 8) + 1):
+    for vectors in (count for count in allowed if count <= work.vectors):
         # Each vector of weights has a register, and so has one broadcast; a lone column needs none.
         free = target.registers - work.temporaries - 1
         most = max(1, min(MAX_COLUMNS, work.columns or MAX_COLUMNS, free // vectors - 1))
@@ -103,7 +103,7 @@ def _tile_cycles(work: Work, width: int, vectors: int, target: Target) -> float:
     streamed = vectors * work.weight_bytes / bandwidth if panel > target.l1 // 2 else 0
     limits = (
         arithmetic / MULTIPLIERS,
-        (loads + 1) / LOAD_PORTS,
+        (loads + 1) / target.core.loads,
         (arithmetic + loads + 4) / ISSUE_WIDTH,
         LATENCY,
         streamed,

@@ -39,6 +39,12 @@ def allocate(size: int) -> Array:
     return block[start : start + size]
 
 
+def uninitialised(like: Array) -> Array:
+    """From the C library, which hands back warm pages that an earlier result has freed."""
+    block = np.empty(like.nbytes + SLACK + ALIGNMENT, np.uint8)
+    return np.ndarray(like.shape, like.dtype, block, -address(block) % ALIGNMENT)
+
+
 def return_freed_memory() -> None:
     """The C library keeps freed weights for reuse, but packed ones go to pages of their own."""
     if _malloc_trim is not None:

@@ -42,7 +42,7 @@ class Port:
     offset: int
     dtype: np.dtype[Any]
     layout: Layout
-    # The slots of `Plan.arguments` that point into an input, if nothing else needs its place.
+    # The slots of `Plan.arguments` that point into it, if it may as well lie outside the arena.
     pointers: Array | None = None
 
 

@@ -1,5 +1,6 @@
 """Collects kernels in order, and tracks where each tensor lies, until they make a plan."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -139,14 +140,19 @@ class Schedule:
             lent = np.array(pointers[buffer], int) if buffer.last < len(rows) else None
             slot = self._trace.entries[value]
             inputs.append(Port(slot, buffer.offset, value.dtype, self.layout(value), lent))
+        outputs = []
+        sharers = Counter(buffer for buffer, _ in leaving.values())
+        for slot, (buffer, place) in leaving.items():
+            dtype = exports[slot].dtype
+            fills = buffer.size == exports[slot].size * dtype.itemsize
+            is_own = fills and buffer.first >= 0 and sharers[buffer] == 1
+            lent = np.array(pointers[buffer], int) if is_own else None
+            outputs.append(Port(slot, buffer.offset + place.offset, dtype, place.layout, lent))
         steps = {call: number for number, call in enumerate(self._tallies)}
         return Plan(
             end=end,
             inputs=tuple(inputs),
-            outputs=tuple(
-                Port(slot, buffer.offset + place.offset, exports[slot].dtype, place.layout)
-                for slot, (buffer, place) in leaving.items()
-            ),
+            outputs=tuple(outputs),
             known={slot: known[value] for slot, value in exports.items() if value in known},
             kernels=tuple(launch.kernel for launch in self._launches),
             launches=np.array(rows, np.int64).reshape(-1, 2),

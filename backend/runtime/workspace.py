@@ -9,13 +9,13 @@ import numpy as np
 from rewrite.backend import jit
 from rewrite.backend.body import Array
 from rewrite.backend.kernel import SLACK
-from rewrite.backend.runtime.memory import address, allocate, window
-from rewrite.backend.runtime.plan import ARENA, Plan
+from rewrite.backend.runtime.memory import address, allocate, uninitialised, window
+from rewrite.backend.runtime.plan import ARENA, Plan, Port
 from rewrite.backend.runtime.pool import run_launches
 from rewrite.backend.runtime.program import Slot
 from rewrite.grammar.errors import RewriteError
 
-_COPY_BELOW = 64 << 10  # bytes; a smaller input is copied sooner than it is pointed at
+_COPY_BELOW = 64 << 10  # bytes; a smaller tensor is copied sooner than it is pointed at
 
 
 class _Binding:
@@ -32,7 +32,12 @@ class _Binding:
         self.launches[:, 2] = plan.launches[:, 1]
         self.first_launch = address(self.launches)
         self.inputs = [(p, window(memory, p.offset, p.dtype, p.layout)) for p in plan.inputs]
-        self.outputs = [(p.slot, window(memory, p.offset, p.dtype, p.layout)) for p in plan.outputs]
+        self.outputs = [(p, window(memory, p.offset, p.dtype, p.layout)) for p in plan.outputs]
+
+    def point(self, plan: Plan, port: Port, array: Array) -> None:
+        """Have the kernels use `array`, and not the port's place in the arena."""
+        shift = address(array) - port.offset
+        self.arguments[port.pointers] = plan.arguments[port.pointers] + shift
 
 
 class Workspace:
@@ -52,8 +57,12 @@ class Workspace:
             if not _readable_in_place(array):
                 place[...] = array
                 array = place
-            shift = address(array) - port.offset
-            binding.arguments[port.pointers] = plan.arguments[port.pointers] + shift
+            binding.point(plan, port, array)
+        results = {}
+        for port, place in binding.outputs:
+            if port.pointers is not None and place.nbytes >= _COPY_BELOW:
+                results[port.slot] = uninitialised(place)
+                binding.point(plan, port, results[port.slot])
         status = run_launches(
             binding.first_launch,
             len(binding.launches),
@@ -66,8 +75,8 @@ class Workspace:
             launch, fault = divmod(status, 1 << 32)
             name = plan.steps[plan.step_of_launch[launch]].dispatch.name
             raise RewriteError(f"node '{name}': {plan.faults[launch][fault - 1]}")
-        for slot, place in binding.outputs:
-            values[slot] = place.copy()
+        for port, place in binding.outputs:
+            values[port.slot] = results[port.slot] if port.slot in results else place.copy()
         for slot, array in plan.known.items():
             values[slot] = array.copy()
 
