@@ -18,7 +18,7 @@ from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
 from rewrite.backend.codegen.program import Formulas, Program
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.kernel import Kernel, Write
+from rewrite.backend.kernel import ALIGNMENT, Kernel, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.ops.planner import order_of
 from rewrite.backend.ops.work import Layouts, Share, make_kernel, task_count
@@ -89,6 +89,8 @@ class Transposition:
         for column, vector in enumerate(transpose_square(b, vectors)[:columns]):
             offset = self.walk.offset(b, frame.args, (*at, top, left + column))
             b.store(vector, pointer, offset, rows)
+            if rows == lanes:  # the result's rows are more streams than the hardware follows
+                b.prefetch(b.offset(pointer, offset, vector.type), ALIGNMENT, level=2)
 
     def __str__(self) -> str:
         tile = f"{self.lanes} x {self.lanes}"

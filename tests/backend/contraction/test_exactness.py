@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewrite.backend.layout import Layout
-from rewrite.backend.target import target_for
+from rewrite.backend.target import BALANCED, LOAD_BOUND, target_for
 from tests.backend.contraction.cases import (
     BYTES,
     EVERY_ISA,
@@ -28,6 +28,7 @@ from tests.backend.harness import prepare
 def draw_target(data, isa):
     """Tiny caches cut even these small shapes into several bands."""
     target = target_for(isa, threads=data.draw(st.sampled_from([1, 2])))
+    target = replace(target, core=data.draw(st.sampled_from([BALANCED, LOAD_BOUND])))
     return replace(target, l1=2048, l2=8192) if data.draw(st.booleans()) else target
 
 
@@ -90,9 +91,10 @@ def test_a_pointwise_convolution_reads_planes_in_place(isa, size, stride):
     x, w = whole_floats(random, (2, 37, *size)), whole_floats(random, (40, 37, *[1] * rank))
     attrs = {"strides": [stride] * rank, "dilations": [1] * rank, "pads": [0, 0] * rank, "group": 1}
     nodes, feeds = [("Conv", ["x", "w"], "y", attrs)], {"x": x}
-    (kernel,) = prepare(model_of(nodes, feeds), feeds, constants={"w": w}, isa=isa).kernels
+    target = replace(target_for(isa), core=BALANCED)
+    (kernel,) = prepare(model_of(nodes, feeds), feeds, constants={"w": w}, target=target).kernels
     assert kernel.args[0].layout.is_row_major
-    actual = run(nodes, feeds, {"w": w}, {"x": (0,)}, isa=isa)
+    actual = run(nodes, feeds, {"w": w}, {"x": (0,)}, target=target)
     np.testing.assert_array_equal(actual, convolve(x, w, **attrs))
 
 

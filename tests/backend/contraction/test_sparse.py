@@ -1,5 +1,6 @@
 """Skipping the zeros in the data changes no result."""
 
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 
 from rewrite.backend.contraction import panels
 from rewrite.backend.layout import Layout
-from rewrite.backend.target import target_for
+from rewrite.backend.target import BALANCED, LOAD_BOUND, target_for
 from tests.backend.contraction.cases import (
     EVERY_ISA,
     EXAMPLES,
@@ -61,6 +62,16 @@ def test_sparse_convolution(isa, dtype, seed):
     }
     with at_any_size:
         np.testing.assert_array_equal(run(nodes, feeds, constants, **options), expected + z)
+
+
+@pytest.mark.parametrize("core", [BALANCED, LOAD_BOUND])
+@pytest.mark.parametrize("outputs", [320, 512, 2048])
+def test_the_tile_leaves_room_for_skipping(core, outputs):
+    nodes, feeds = [("MatMul", ["x", "w"], "y", {})], {"x": np.ones((49, 2048), np.float32)}
+    constants = {"w": np.ones((2048, outputs), np.float32)}
+    target = replace(target_for("avx512vnni"), core=core)
+    (kernel,) = prepare(model_of(nodes, feeds), feeds, constants=constants, target=target).kernels
+    assert "if not zero" in kernel.loops()
 
 
 def product(share):

@@ -246,3 +246,25 @@ def test_a_body_is_not_cut_between_a_dequantized_operand_and_its_reader():
     feed = {"x": np.arange(200, dtype="B").reshape(1, 8, 5, 5), "p": floats(1, 8, 1, 1)}
     (step,) = as_written(model, feed).steps
     assert step.dispatch.kinds == ("conv 1x1", "elementwise")
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_large_results_are_the_callers_to_keep(threads):
+    """`a` and `d` are read again, `b` shares memory with `a`, and `c` is a part of `e`."""
+    text = """g (float[200, 200] x) => (float[200, 200] a, float[40000] b, float[100, 200] c,
+                                        float[200, 200] d, float[200, 200] f)
+        <int64[1] flat = {-1}, int64[1] from = {100}, int64[1] to = {200}> {
+        a = Softmax(x)  b = Reshape(a, flat)  d = MatMul(a, x)  e = Softmax(d)
+        c = Slice(e, from, to)  f = Add(e, d)
+    }"""
+    feeds = [{"x": floats(200, 200, seed=seed)} for seed in range(3)]
+    session, oracle = (
+        agreeing(text, threads=threads),
+        plain_session(parse(text).SerializeToString()),
+    )
+    results = [session.run(None, feed) for feed in feeds]
+    for feed, outputs in zip(feeds, results, strict=True):
+        for have, want in zip(outputs, oracle.run(None, feed), strict=True):
+            assert_same(have, want)
+            assert have.flags.c_contiguous
+            have[...] = np.nan
