@@ -127,7 +127,7 @@ class _Campaign:
         self.stretched |= not self.hits and self.drought > self._patience()
         hit = False
         try:
-            graph = construct(self.rule, choices, 50 + 2 * self.drought, self.stretched)
+            graph = construct(self.rule, choices, self._budget(), self.stretched)
         except (NoInstance, NotInTable) as failure:
             if isinstance(failure, NoInstance) and (place := failure.place):
                 self.obstacles[f"nothing satisfies `{' '.join(place.text.split())}`"] += 1
@@ -147,6 +147,10 @@ class _Campaign:
             self.hits.append(choices.made)
         if not preferred:
             self.fresh[hit] += 1
+
+    def _budget(self) -> int:
+        """Conflicts for the solver. Few cases need over 20, and starting afresh is cheaper."""
+        return min(20 + 10 * self.drought, 50 + 2 * self.drought)
 
     def _patience(self) -> int:
         """Attempts after which a guard is taken to need a constant that no contract covers."""

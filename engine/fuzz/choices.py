@@ -14,6 +14,7 @@ T = TypeVar("T")
 Key = tuple[Hashable, ...]
 Decisions = dict[Key, Any]
 
+_PLAIN = int, float, str
 _PATIENCE = 3  # a decision loses turns once it hits this many times less often than the rest
 
 
@@ -29,15 +30,16 @@ class Experience:
     def note(self, decisions: Decisions, hit: bool) -> None:
         self.attempts += 1
         self.successes += hit
-        plain = [pair for pair in decisions.items() if isinstance(pair[1], int | str)]
+        plain = [pair for pair in decisions.items() if isinstance(pair[1], (int, str))]
         self.tries.update(plain)
         if hit:
             self.hits.update(plain)
 
     def trust(self, key: Key, value: Hashable) -> float:
         """The share of its turns that a decision should keep."""
-        expected = self.tries[key, value] * (self.successes + 1) / (self.attempts + 1)
-        return min(1.0, _PATIENCE * (self.hits[key, value] + 0.5) / (expected + 0.5))
+        expected = self.tries.get((key, value), 0) * (self.successes + 1) / (self.attempts + 1)
+        share = _PATIENCE * (self.hits.get((key, value), 0) + 0.5) / (expected + 0.5)
+        return share if share < 1 else 1.0
 
 
 class Choices:
@@ -86,17 +88,18 @@ class Choices:
         """`options` in random order; of a mapping, the heavier ones tend to come first."""
         draw = self.random.random
         if isinstance(options, Mapping):
-            return sorted(options, key=lambda option: -(draw() ** (1 / options[option])))
+            keys = {option: -(draw() ** (1 / weight)) for option, weight in options.items()}
+            return sorted(keys, key=keys.__getitem__)
         return sorted(options, key=lambda _: draw())
 
     def ordered(self, key: Key, options: Iterable[Any]) -> Iterator[Any]:
         """`options` once each, after the preferred one, with those that never hit put last."""
         seen = set()
         doubted = []
-        if isinstance(self.preferred.get(key), int | float | str):
+        if isinstance(self.preferred.get(key), _PLAIN):
             yield self.preferred[key]
         for option in options:
-            if not isinstance(option, int | str | float):
+            if not isinstance(option, _PLAIN):
                 yield option
             elif option not in seen:
                 seen.add(option)

@@ -65,9 +65,9 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
 
 def _opset(graph: Unfolding, text: Traits) -> int:
     """Old opsets, where ops had other forms, come up as often as the recent ones."""
-    allowed = [n for n in signatures.opsets() if all(n in bound for bound in text.opset_bounds)]
-    usual = sorted(allowed, key=lambda opset: (opset < 18, abs(opset - 18)))
-    possible = [n for n in usual if all(signatures.can_hold(op, n) for op in graph.ops)]
+    held = set(signatures.opsets()).intersection(*map(signatures.holding, graph.ops))
+    allowed = [n for n in held if all(n in bound for bound in text.opset_bounds)]
+    possible = sorted(allowed, key=lambda opset: (opset < 18, abs(opset - 18)))
     check(possible)
     weights = [(2.0 if n <= 13 else 1.0) * (1.0 if n >= text.opset else 0.03) for n in possible]
     return graph.choices.choose_value(("opset",), possible, weights)

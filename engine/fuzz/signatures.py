@@ -39,23 +39,41 @@ def warm_up() -> None:
 
 def as_attributes(op: Op, opset: int) -> dict[int, str]:
     """The positions of the inputs that are attributes at that opset, with their names."""
-    schema = op.schema_at(opset)
-    moved = schemas.MOVED.get(op.name, {})
-    return {at: name for name, at in moved.items() if name in schemas.attributes_of(schema)}
+    return _moved(op.name, op.schema_at(opset))
 
 
-def can_hold(op: Op, opset: int) -> bool:
-    schema = schema_at(op.name, opset)
-    if schema is None or schema.deprecated or opset < TABLE[op.name].since:
-        return False
-    moved = as_attributes(op, opset)
-    given = {at: value for at, value in enumerate(op.inputs) if value}
-    return (
-        len(op.inputs) >= schema.min_input
-        and not (op.fused and moved.keys() & given.keys())
-        and len(op.outputs) <= schema.max_output
-        and all(not v.computed if at in moved else at < schema.max_input for at, v in given.items())
-    )
+@cache
+def _moved(name: str, schema: OpSchema) -> dict[int, str]:
+    moved = schemas.MOVED.get(name, {})
+    return {at: each for each, at in moved.items() if each in schemas.attributes_of(schema)}
+
+
+def holding(op: Op) -> frozenset[int]:
+    """The opsets that can hold the node."""
+    computed = tuple(value and value.computed for value in op.inputs)
+    return _holding(op.name, computed, len(op.outputs), bool(op.fused))
+
+
+@cache
+def _holding(
+    name: str, computed: tuple[bool | None, ...], outputs: int, fused: bool
+) -> frozenset[int]:
+    """`computed` is None for an input that is left out."""
+    given = {at for at, each in enumerate(computed) if each is not None}
+
+    def holds(opset: int) -> bool:
+        schema = schema_at(name, opset)
+        if schema is None or schema.deprecated or opset < TABLE[name].since:
+            return False
+        moved = _moved(name, schema)
+        return (
+            len(computed) >= schema.min_input
+            and not (fused and moved.keys() & given)
+            and outputs <= schema.max_output
+            and all(not computed[at] if at in moved else at < schema.max_input for at in given)
+        )
+
+    return frozenset(filter(holds, opsets()))
 
 
 def constrain_types(op: Op) -> None:

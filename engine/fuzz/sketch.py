@@ -99,7 +99,7 @@ class Sketch:
         yield from (int(n) for n in self.numbers.literals if abs(n) < 2**63)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Row:
     """A list of unknowns, of unknown length: a shape, an attribute, or a vector's elements."""
 
@@ -107,7 +107,7 @@ class Row:
     at: Callable[[int], Variable]
 
     def variables(self) -> list[Variable]:
-        return [self.at(i) for i in range(self.length.get())]
+        return list(map(self.at, range(self.length.get())))
 
     def get(self, options: Options | None = None) -> list[Any]:
         return [variable.get(options) for variable in self.variables()]
@@ -143,24 +143,23 @@ class Value:
         self.data = variable((*self.key, "data"), self.draws)
         self._dims: dict[int, Variable] = {}
         self._drawn = 0
+        self.row = Row(self.rank, self.dim)
 
     @property
     def computed(self) -> bool:
         return bool(self.producer)
 
     def dim(self, axis: int) -> Variable:
+        if axis in self._dims:
+            return self._dims[axis]
         if axis < 0:
             axis += self.rank.get()
             check(axis >= 0)
-        if axis not in self._dims:
-            sizes = _ANY_SIZE if self.listed or self.sketch.style.empty else _NOT_EMPTY
-            key = (*self.key, "size", axis)
-            self._dims[axis] = self.sketch.solver.variable(key, self.sketch.sizes, sizes)
+            return self.dim(axis)
+        sizes = _ANY_SIZE if self.listed or self.sketch.style.empty else _NOT_EMPTY
+        key = (*self.key, "size", axis)
+        self._dims[axis] = self.sketch.solver.variable(key, self.sketch.sizes, sizes)
         return self._dims[axis]
-
-    @property
-    def row(self) -> Row:
-        return Row(self.rank, self.dim)
 
     def dims(self) -> list[Variable]:
         return self.row.variables()

@@ -20,11 +20,9 @@ Options = Callable[[], Iterable[Any]]
 
 
 class Blocked(Exception):
-    """The running constraint needs a variable that has no value yet."""
+    """The running constraint needs a variable that has no value yet, and may suggest some."""
 
-    def __init__(self, variable: Variable, options: Options | None) -> None:
-        self.variable = variable
-        self.options = options
+    args: tuple[Variable, Options | None]
 
 
 class Conflict(Exception):
@@ -56,7 +54,8 @@ class Variable:
 
     def get(self, options: Options | None = None) -> Any:
         """The value. Should it be still open, `options` are tried before the variable's own."""
-        value = self.root().value
+        self.solver.why |= self.why
+        value = (self if self.parent is None else self.parent.root()).value
         if value is None:
             raise Blocked(self, options)
         return value
@@ -102,7 +101,10 @@ class Variable:
         return self
 
     def admits(self, value: Any) -> bool:
-        return all(value in domain for domain in self.domains)
+        for domain in self.domains:  # noqa: SIM110 - a generator takes three times as long
+            if value not in domain:
+                return False
+        return True
 
 
 def check(condition: object) -> None:
@@ -117,9 +119,8 @@ class _Constraint:
     why: int
     done: bool = False
     posted: int = 0  # constraints that earlier runs of this one have posted
-    needs: Variable | None = None
-    options: Options | None = None
-    read: int = 0  # the decisions behind what it had read when it blocked
+    # What it last blocked on, what it suggests, and the decisions behind what it had read by then.
+    wait: tuple[Variable, Options | None, int] | None = None
 
 
 @dataclass(slots=True)
@@ -149,9 +150,10 @@ class Solver:
         self, key: Key, options: Options, domain: Container[Any] | None = None
     ) -> Variable:
         """The variable of that name, made on first use."""
-        if key not in self._variables:
-            self._variables[key] = Variable(self, key, options, domain)
-        return self._variables[key]
+        variable = self._variables.get(key)
+        if variable is None:
+            variable = self._variables[key] = Variable(self, key, options, domain)
+        return variable
 
     def require(self, label: object, run: Callable[[], object]) -> None:
         """Add a constraint, before solving."""
@@ -205,21 +207,25 @@ class Solver:
             for position in range(index if number == first else 0, len(constraints)):
                 constraint = constraints[position]
                 if not constraint.done:
-                    assert constraint.needs is not None
-                    variable = constraint.needs
-                    options = self.choices.ordered(variable.key, self._options(constraint))
-                    mark = len(self._trail)
-                    return _Decision(variable, options, mark, (number, position), constraint.read)
+                    assert constraint.wait is not None
+                    variable, _, read = constraint.wait
+                    options = self.choices.ordered(
+                        variable.key, self._options(constraint, variable)
+                    )
+                    return _Decision(variable, options, len(self._trail), (number, position), read)
         return None
 
-    def _options(self, first: _Constraint) -> Iterator[Any]:
+    def _options(self, first: _Constraint, variable: Variable) -> Iterator[Any]:
         """What the waiting constraints suggest, then the variable's own options."""
-        assert first.needs is not None
-        variable, root = first.needs, first.needs.root()
-        others = [c for c in root.waiting if not c.done and c.needs and c.needs.root() is root]
+        root = variable.root()
+        suggested = {
+            c: c.wait[1]
+            for c in (first, *root.waiting)
+            if not c.done and c.wait and c.wait[0].root() is root and c.wait[1]
+        }
         # Guards and later ops come last among the constraints, and know best what they need.
-        ranked = sorted(dict.fromkeys([first, *others]), key=lambda c: -c.group)
-        for options in [*(c.options for c in ranked if c.options), variable.options]:
+        ranked = sorted(suggested, key=lambda c: -c.group)
+        for options in [*map(suggested.__getitem__, ranked), variable.options]:
             try:
                 yield from options()
             except (Blocked, Conflict):
@@ -232,7 +238,7 @@ class Solver:
             setattr(*trail.pop())
         self.why = 0
         root = decision.variable.root()
-        value = next((option for option in decision.options if root.admits(option)), None)
+        value = next(filter(root.admits, decision.options), None)
         decision.conflicts |= self.why & (bit - 1)
         if value is None:
             return decision.conflicts
@@ -250,13 +256,12 @@ class Solver:
             try:
                 constraint.run()
             except Blocked as blocked:
-                self.change(constraint, "needs", blocked.variable)
-                self.change(constraint, "options", blocked.options)
-                for variable in (blocked.variable, *self.peeked):
+                needed, options = blocked.args
+                for variable in (needed, *self.peeked):
                     root = variable.root()
                     if constraint not in root.waiting:
                         self.change(root, "waiting", (*root.waiting, constraint))
-                self.change(constraint, "read", self.why)
+                self.change(constraint, "wait", (needed, options, self.why))
             except Conflict:
                 self.blame[self._groups[constraint.group].label] += 1
                 self.awake.clear()

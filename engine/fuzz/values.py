@@ -66,7 +66,7 @@ class Numbers:
     def fit(self, values: Any, dtype: np.dtype[Any]) -> Array:
         """`values` as floats of that type, moved into the range that the contract covers."""
         if self.bounded:
-            sizes = np.clip(np.abs(np.nan_to_num(values)), SMALLEST * 1.02, LARGEST)
+            sizes = np.minimum(np.fmax(np.abs(values), SMALLEST * 1.02), LARGEST)  # NaN: the least
             values = np.where(values == 0, 0, np.copysign(sizes, values))
         with np.errstate(over="ignore"):
             return np.asarray(values).astype(dtype)

@@ -40,7 +40,7 @@ class _Worker:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         faulthandler.disable()
         gc.freeze()  # collecting the parent's objects would copy every page that holds one
-        gc.set_threshold(50_000)  # a case is a few thousand objects in cycles, soon dead
+        gc.set_threshold(10_000)  # a few cases, whose dead cycles are then still in the CPU cache
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
             resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
