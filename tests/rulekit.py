@@ -48,7 +48,7 @@ def outputs(model):
     for value in model.graph.input:
         tensor = value.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        shape = [dim.dim_value or 3 for dim in tensor.shape.dim]
+        shape = [dim.dim_value if dim.HasField("dim_value") else 3 for dim in tensor.shape.dim]
         data = rng.standard_normal(shape) if dtype.kind == "f" else rng.integers(0, 256, shape)
         feed[value.name] = np.asarray(data).astype(dtype)
     return plain_session(model.SerializeToString()).run(None, feed)

@@ -119,6 +119,7 @@ rules:
       keys = Reshape(any[B, G, R, T, D] ks, _, allowzero=_)
       values = Reshape(any[B, G, R, T, E] vs, _, allowzero=_)
       Attention(q, any[B, H, T, D] keys, any[B, H, T, E] values, mask?, **attrs)
+    where: not same(G, 0)
     rewrite: Attention(q, k, v, mask, **attrs)
     equivalence: rounding
 

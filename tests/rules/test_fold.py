@@ -90,6 +90,12 @@ def test_left_alone(text, opset):
     assert not run(model(text, opset), FOLD)[1].fired
 
 
+def test_attention_is_not_left_with_no_heads_of_keys():
+    text = """float[0,1,1,1] q, float[0,0,1,1] k: u = Unsqueeze(k, [2]) e = Expand(u, [2, 1, 1])
+    r = Reshape(e, [0, 1, 1, 1]) y = Attention(q, r, r)"""
+    assert not run(model(text, 26), FOLD)[1].fired["attention-shared-heads"]
+
+
 def test_a_batch_row_of_padding_keeps_its_result():
     before = model(
         f"""{c.HEADS}, float[B,1,1,T] keep: {c.SCORES} h = Sub(1.0, keep) m = Mul(h, -3.4028235e38)
