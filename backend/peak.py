@@ -7,7 +7,7 @@ from functools import cache
 from rewrite.backend import jit
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.runtime.memory import address, allocate
-from rewrite.backend.target import Target, target_for
+from rewrite.backend.target import Target, is_x86, target_for
 
 _TRIPS = 20_000
 _TRIALS = 200
@@ -39,14 +39,16 @@ def _step(target: Target, integer: bool) -> tuple[str, str, int]:
         call = f"call {kind} @llvm.fmuladd.v{lanes}f32({kind} %x, {kind} %x, {kind} %a#)"
         return kind, f"%z# = {call}", 2 * lanes
     kind = f"<{lanes} x i32>"
-    if target.isa == "generic":
+    if not is_x86():
         return kind, f"%p# = mul {kind} %a#, %x\n%z# = add {kind} %p#, %x", 2 * lanes
     # Assembly, so that LLVM cannot hoist the products out of the loop.
     if target.isa == "avx512vnni":
         call = f'call {kind} asm sideeffect "vpdpbusd $2, $2, $0", "=v,0,v"({kind} %a#, {kind} %x)'
         return kind, f"%z# = {call}", 8 * lanes
     # The exact sequence for full-range operands: 16-bit products, summed in pairs.
-    products = f'call {kind} asm sideeffect "vpmaddwd $1, $1, $0", "=v,v"({kind} %x)'
+    # It is also what LLVM makes of the portable products.
+    text = "movdqa $1, $0; pmaddwd $1, $0" if target.isa == "generic" else "vpmaddwd $1, $1, $0"
+    products = f'call {kind} asm sideeffect "{text}", "=v,v"({kind} %x)'
     return kind, f"%p# = {products}\n%z# = add {kind} %p#, %a#", 4 * lanes
 
 
