@@ -2,11 +2,15 @@
 
 import importlib
 import os
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["op_schemas", "ort", "plain_options", "plain_session", "quantization"]
+
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class _OnFirstUse:
@@ -26,14 +30,37 @@ def plain_options(threads: int = 1) -> Any:
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = 4
-    # Without VNNI, u8 x s8 products saturate unless this is set.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return options
 
 
-def plain_session(model: bytes | str, threads: int = 1) -> Any:
-    """An unoptimised CPU session on a serialized model or a model's path."""
-    return ort.InferenceSession(model, plain_options(threads), ["CPUExecutionProvider"])
+def plain_session(model: bytes | str, threads: int = 1, options: Any = None) -> Any:
+    """An unoptimised CPU session on a serialized model or a model's path, exact on every CPU."""
+    options = options or plain_options(threads)
+    if saturates():
+        from rewrite.engine.saturation import without_saturation
+
+        if isinstance(model, str):
+            options.add_session_config_entry(_DATA_FOLDER, str(Path(model).absolute().parent))
+        serialized = Path(model).read_bytes() if isinstance(model, str) else model
+        model = without_saturation(serialized) or model
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+@cache
+def saturates() -> bool:
+    """Whether it sums pairs of uint8 x int8 products in 16 bits, as it does without VNNI.
+
+    Its own cure, `session.x64quantprecision`, is a graph optimisation, and is off with the rest.
+    """
+    import numpy as np
+    import onnx
+
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 13]>
+        probe (uint8[4,16] a, int8[16,16] b) => (int32[4,16] y) { y = MatMulInteger(a, b) }""")
+    options, providers = plain_options(), ["CPUExecutionProvider"]
+    feed = {"a": np.full((4, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
+    (sums,) = ort.InferenceSession(model.SerializeToString(), options, providers).run(None, feed)
+    return bool((sums != 16 * 255 * 127).any())
 
 
 def op_schemas() -> Any:

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from rewrite.backend.body import Array
 from rewrite.backend.runtime.program import Operation, Program, Slot
-from rewrite.engine.ort import ort, plain_options, plain_session
+from rewrite.engine.ort import plain_options, plain_session
 from rewrite.grammar.errors import RewriteError
 
 # Past this, constants are fed like inputs: a serialized model cannot hold 2 GB.
@@ -90,8 +90,7 @@ class HostRun:
         # Its threads must not spin on the cores that the next native dispatch needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.enable_cpu_mem_arena = False  # an arena for each run would hoard memory
-        providers = ["CPUExecutionProvider"]
-        return ort.InferenceSession(model.SerializeToString(), options, providers), inputs
+        return plain_session(model.SerializeToString(), options=options), inputs
 
     def _explain(self, error: Exception) -> str:
         """ONNX Runtime's complaint, about the user's node and without its source locations."""

@@ -1,5 +1,9 @@
 # Products of quantized operands become integer products with a float tail. 33,025 terms of
 # 255 * 255 are the most that an int32 sum is sure to hold.
+#
+# On a CPU without VNNI, ONNX Runtime saturates a matrix product of uint8 by int8, and a ConvInteger
+# of int8 by uint8. No rule brings in either: `shift` moves an operand and its zero point to the
+# other's type. The backend packs the weights of both types alike.
 version: 1
 phase: lower
 patterns:
@@ -20,8 +24,10 @@ rules:
       - prod(shape(w)[1:]) <= 33025
     let:
       zero: default(zw, 0)
+      shift: -128 if dtype(x) == int8 and dtype(w) == uint8 else 0
     rewrite: |
-      sums = ConvInteger(x, w, reshape(default(zx, 0), []), max(zero), **attrs)
+      moved = Cast(Add(Cast(w, to=int32), shift), to=int8)
+      sums = ConvInteger(x, moved if shift else w, reshape(default(zx, 0), []), max(zero) + shift, **attrs)
       y = Mul(Cast(sums, to=float), along(sx * sw, 1, rank(w)))
       Add(y, along((b - default(zb, 0)) * default(sb, 1), 1, rank(w))) if present(b) else y
     equivalence: rounding
@@ -34,11 +40,14 @@ rules:
       - size(sb) == 1 or (rank(b) > 1 and axis % rank(b) == rank(b) - 1)
       - min(zero) == max(zero)
       - 0 < shape(b)[-min(2, rank(b))] <= 33025  # ONNX Runtime leaves a sum of no terms unset
-      - dtype(a) == uint8 or dtype(b) == int8  # ONNX Runtime has no int8 x uint8 product
     let:
+      shift: 0 if dtype(a) == dtype(b) else 128 if dtype(a) == uint8 else -128
       zero: default(zb, 0)
       scale: reshape(sa * sb, [-1] if size(sb) > 1 else [])
-    rewrite: Mul(Cast(MatMulInteger(a, b, reshape(default(za, 0), []), max(zero)), to=float), scale)
+    rewrite: |
+      moved = Cast(Add(Cast(b, to=int32), shift), to=dtype(a))
+      sums = MatMulInteger(a, moved if shift else b, reshape(default(za, 0), []), max(zero) + shift)
+      Mul(Cast(sums, to=float), scale)
     equivalence: rounding
 
   - name: lower-weighted-sum
@@ -53,8 +62,11 @@ rules:
       - sa >= 1e-6
       # ONNX Runtime leaves a sum of no terms unset. With as many rows as terms there is none.
       - shape(a)[-2] == shape(a)[-1] == shape(x)[-1]
-      - dtype(a) == uint8 or dtype(b) == int8  # ONNX Runtime has no int8 x uint8 product
-    rewrite: Mul(Cast(MatMulInteger(a, b, za, zb), to=float), sa * sb)
+    let:
+      shift: 0 if dtype(a) == dtype(b) else 128 if dtype(a) == uint8 else -128
+    rewrite: |
+      moved = Cast(Add(Cast(b, to=int32), shift), to=dtype(a))
+      Mul(Cast(MatMulInteger(a, moved if shift else b, za, zb + shift), to=float), sa * sb)
     equivalence: rounding
 
   - name: lower-gemm
@@ -67,13 +79,14 @@ rules:
       - size(sa) == 1
       - size(sw) == 1 or axis % 2 == (0 if transposed else 1)
       - min(zero) == max(zero)
-      - shape(w)[1 if transposed else 0] <= 33025
-      - dtype(a) == uint8 or dtype(w) == int8  # ONNX Runtime has no int8 x uint8 product
+      - 0 < shape(w)[1 if transposed else 0] <= 33025  # ONNX Runtime leaves a sum of no terms unset
       - size(default(sc, 1)) == 1 or rank(c) == 1
     let:
       zero: default(zw, 0)
+      shift: 0 if dtype(a) == dtype(w) else 128 if dtype(a) == uint8 else -128
     rewrite: |
-      sums = MatMulInteger(a, transpose(w) if transposed else w, reshape(default(za, 0), []), max(zero))
+      moved = cast(w + shift, dtype(a)) if shift else w
+      sums = MatMulInteger(a, transpose(moved) if transposed else moved, reshape(default(za, 0), []), max(zero) + shift)
       y = Mul(Cast(sums, to=float), sa * sw * alpha)
       Add(y, (c - default(zc, 0)) * default(sc, 1) * beta) if present(c) else y
     equivalence: rounding
@@ -102,6 +115,14 @@ rules:
       sums = MatMulInteger(a, b, reshape(za, []), max(zb))
       QuantizeLinear(Mul(Cast(sums, to=float), scale), 1.0, reshape(zy, []))
     equivalence: quantized
+
+  - name: shift-weights
+    doc: Constant weights that a product takes in the other byte type are stored in that type.
+    match: |
+      Cast(Add(Cast(const int8 w, to=int32), const int32[] shift), to=uint8)
+      | Cast(Add(Cast(const uint8 w, to=int32), const int32[] shift), to=int8)
+    where: shift == (128 if dtype(w) == int8 else -128)
+    rewrite: cast(w + shift, uint8 if dtype(w) == int8 else int8)
 
   - name: centre-weights
     doc: Integer products take one weight zero point, so those that differ move into the weights.

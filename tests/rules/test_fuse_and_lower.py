@@ -223,6 +223,12 @@ LOWER = [
         "QLinearMatMul(MatMulInteger Cast Mul Q)",
     ),
     (
+        "shift-weights",
+        ROWS,
+        f"{DQ} mf = DequantizeLinear(m, s) c = MatMul(f, mf) {TO_BYTES}",
+        "MatMulTail(MatMulInteger Cast Mul Q)",
+    ),
+    (
         "centre-weights",
         BYTES,
         f"{DQ} wf = DequantizeLinear<axis = 0>(w, sw, apart) c = Conv(f, wf) {TO_BYTES}",
