@@ -1,8 +1,11 @@
 # Mutants that the fuzzer passes and should, model-labelled: for each rule, the change and why no
 # result differs.
+attention:
+  2 -> 3 in rank(mask) >= 2: A matrix is then expanded to the shape that it has.
 attention-zero-mask:
   0 -> 1 in match: A softmax does not change when all its inputs move alike.
   1 -> 2 in shape(q)[1]: A mask that then fits, and did not before, makes the original invalid.
+  24 -> 25 in opset(q) < 24: The standard allows a short mask at opset 24, but ONNX Runtime cannot run one before 25.
   4 -> 5 in rank(q) == 4: At rank 4 the rule then does not fire.
 batchnorm-conv:
   len(w) <-> g: It then fires only where the two are equal.
@@ -10,6 +13,7 @@ cast-chain:
   without middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x)): It guards a cast that the standard leaves undefined, and that wraps on x86.
 concat-chain:
   64 -> 65 in len(inputs(inner)) < 64: It only bounds the time.
+  without len(inputs(inner)) < 64: It only bounds the time.
 concat-of-gathers:
   0 -> 1 in len(before + after) == 0: It only says whether the rewrite pays.
   1 -> 2 in readers(right) == 1: It only says whether the rewrite pays.
@@ -18,17 +22,27 @@ conv-transpose-batchnorm:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number a group or the rule does not fire.
 conv-transpose-scale:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number or the rule does not fire.
+  len(w) <-> g: It then fires only where the two are equal.
 gather-joined-sizes:
   1 -> 0 in 1 < len(indices) <= 64: It only says whether the rewrite pays.
+  64 -> 65 in len(joined) <= 64: It only bounds the time.
 gemm-between-reshapes:
+  1 -> 0 in len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
   without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
+lower-matmul:
+  128 <-> -128: The operand wraps to the same bytes and the zero point overflows, so the rule then does not fire on mixed types.
 lower-qlinear-matmul:
+  1 -> 2 in rank(sb) <= 1: The only matrix of scales that runs is one row, which means what the vector does.
   1 -> 2 in size(sb) > 1: With two scales the rule then does not fire.
   without size(sa) == 1: The standard allows a scale for each row, but ONNX Runtime cannot run one.
 lower-weighted-sum:
   without sa >= 1e-6: It guards sizes below those that `rounding` covers.
 pad-average-pool:
   1 -> 2 in count_include_pad=1: Any number but 0 means yes.
+pad-chain:
+  without all(q >= 0): It guards a crop past the data, which the standard leaves undefined and ONNX Runtime fills alike.
+pad-max-pool:
+  0 -> 1 in match: Zeros cannot win after a Clip from 1 either.
 qlinear-softmax:
   0.00390625 -> 0.0078125 in sy == 0.00390625: The rule holds at any power of two.
 requantize-moved:
@@ -44,11 +58,14 @@ scale-before-scores:
   23 -> 24 in opset(x) < 23: It only says whether the rewrite pays.
   without opset(x) < 23: It only says whether the rewrite pays.
 scale-chain:
+  1e-30 -> 5e-31 in abs(k) > 1e-30: The bound has a wide margin.
   without (fits(a, b) or fits(b, a)): It only keeps the merged constant small.
   without all(abs(k) > 1e-30): It guards sizes far below those that `rounding` covers.
 scale-conv:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
   1 -> 2 in shape(w)[1] (2): Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
+scale-product:
+  1 -> 2 in 1 if default(flipped, 0) else 0: A matrix has no axis 2, so the rule then does not fire on transposed weights.
 shape-part-from-earliest:
   without len(s) < rank(x): It only says whether the rewrite pays.
 shift-chain:
@@ -56,6 +73,8 @@ shift-chain:
   without dtype(x) in integer or all(abs(first) <= 1000) or all(first * second >= 0): It guards sizes above those that `rounding` covers.
 shift-matmul:
   without present(b) or rank(x) == 2: It only says whether the rewrite pays.
+slice-same-axis:
+  0 -> -1 in default(t2, 1) > 0: A step of 0 makes the original invalid.
 softmax-masked-fill:
   -1e30 -> -5e+29 in fill < -1e30: The bound has a wide margin.
   0 -> 1 in Where(c, 0, fill): A softmax does not change when all its inputs move alike.

@@ -148,8 +148,6 @@ class Numbers:
             return draw.integers(0, 5, shape)
         if role == "zero point" and dtype.itemsize == 4:
             return np.zeros(shape)
-        if role == "uniform zero point":
-            return np.full(shape, self._integers(dtype, (), "zero point"))
         if role == "zero point" and random.random() < 0.7:
             return np.full(shape, random.choice([0, 0, middle, middle + 1, limits.min, limits.max]))
         if role == "quantized" and dtype.itemsize == 4:  # a bias

@@ -139,7 +139,6 @@ def qlinear_grids(op: Op, channels: Variable) -> None:
 @constrains("QLinearConv", roles=QLINEAR_ROLES, auto_pad=_AUTO_PAD, group=_GROUPS)
 def _qlinear_conv(op: Op) -> None:
     op.y.dtype.set(op.x.dtype)
-    op.required(5).role = "uniform zero point"
     op.post(qlinear_grids, op, op.y.dim(1))
     _convolve(op, op.required(3), op.input(8))
 

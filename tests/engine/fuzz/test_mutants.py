@@ -19,7 +19,8 @@ def test_slips_in_the_samples_are_refuted(name):
 
 
 def test_built_in_rules_without_a_guard_are_refuted():
-    pairs = chosen("^(add-zero|cast-same-type|pad-conv|clip-chain)$", "drop a guard", 0, 0)
+    names = "add-zero|cast-same-type|pad-conv|clip-chain|lower-qlinear-conv"
+    pairs = chosen(f"^({names})$", "drop a guard", 0, 0)
     tasks = [Task(rule, shrinks=False) for mutant, rule in pairs if not is_harmless(mutant)]
     assert {report.verdict for report in fuzz_rules(tasks)} == {"refuted"}
 
