@@ -7,6 +7,7 @@ attention-zero-mask:
   1 -> 2 in shape(q)[1]: A mask that then fits, and did not before, makes the original invalid.
   24 -> 25 in opset(q) < 24: The standard allows a short mask at opset 24, but ONNX Runtime cannot run one before 25.
   4 -> 5 in rank(q) == 4: At rank 4 the rule then does not fire.
+  shape(q)[1] <-> attrs["q_num_heads"]: A mask that then fits, and did not before, makes the original invalid.
 batchnorm-conv:
   len(w) <-> g: It then fires only where the two are equal.
 cast-chain:
@@ -26,9 +27,15 @@ conv-transpose-scale:
 gather-joined-sizes:
   1 -> 0 in 1 < len(indices) <= 64: It only says whether the rewrite pays.
   64 -> 65 in len(joined) <= 64: It only bounds the time.
+  without len(joined) <= 64: It only bounds the time.
+gemm-batchnorm:
+  1 -> 2 in 0 if flipped else 1: A matrix has no axis 2, so the rule then fires only on transposed weights.
 gemm-between-reshapes:
   1 -> 0 in len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
   without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
+lower-gemm:
+  -128 -> -127 in 128 if dtype(a) == uint8 else -128: The weights and their zero point still move alike, or overflow, and then the rule does not fire.
+  128 -> 129 in 128 if dtype(a) == uint8 else -128: The weights and their zero point still move alike, or overflow, and then the rule does not fire.
 lower-matmul:
   128 <-> -128: The operand wraps to the same bytes and the zero point overflows, so the rule then does not fire on mixed types.
 lower-qlinear-matmul:

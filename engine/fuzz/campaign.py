@@ -7,7 +7,7 @@ from random import Random
 
 from rewrite.engine.equivalence.contracts import LARGEST, SMALLEST, lopsided
 from rewrite.engine.fuzz.cases import Case, write_case
-from rewrite.engine.fuzz.choices import Choices, Decisions, Experience
+from rewrite.engine.fuzz.choices import Choices, Decisions, Experience, Key
 from rewrite.engine.fuzz.construction import NoInstance, construct
 from rewrite.engine.fuzz.report import DEFAULT_CASES, Report, counterexample
 from rewrite.engine.fuzz.samples import Sample, example_model, fires_on
@@ -21,6 +21,7 @@ from rewrite.engine.graph.files import to_proto
 from rewrite.engine.language.rule import Rule
 
 _DROUGHT = 400  # attempts in a row without a case that counts, after which the search ends
+_EMPTIED = 4  # attempts in which each size is made 0 on purpose
 _FEWEST = 20  # constructed cases on which a rule may pass
 # Drift is looked into at the first chance, and refutes a rule at the second.
 _SUSPECT, _CONVINCING = 0.05, 1e-5
@@ -57,6 +58,7 @@ class _Campaign:
         self.sampled = 0
         self.drought = 0
         self.fresh = Counter[bool]()  # attempts that built on no earlier hit, by success
+        self.emptied = Counter[Key]()  # attempts with each size made 0
         self.stretched = False
         self.obstacles = Counter[str]()
         self.notes: dict[str, str] = {}  # one of each kind
@@ -122,7 +124,7 @@ class _Campaign:
         return case, {}, outcome
 
     def _constructed(self) -> Iterator[tuple[Case, Decisions, Outcome]]:
-        preferred = self._from_a_hit()
+        preferred = self._emptied() or self._from_a_hit()
         choices = Choices(Random(self.random.random()), preferred, self.experience)
         self.stretched |= not self.hits and self.drought > self._patience()
         hit = False
@@ -156,6 +158,18 @@ class _Campaign:
         """Attempts after which a guard is taken to need a constant that no contract covers."""
         sizes = [abs(number) for number in traits(self.rule).literals if number]
         return _DROUGHT // (4 if all(SMALLEST <= size <= LARGEST for size in sizes) else 16)
+
+    def _emptied(self) -> Decisions:
+        """At times, an earlier case with one size or list length made 0. Chance misses many."""
+        if not self.hits or self.random.random() > 0.2:
+            return {}
+        hit = self.random.choice(self.hits)
+        sizes = [key for key, value in hit.items() if key[-2:-1] == ("size",) and value]
+        key = min(self.random.sample(sizes, len(sizes)), key=self.emptied.__getitem__, default=None)
+        if key is None or self.emptied[key] >= _EMPTIED:
+            return {}
+        self.emptied[key] += 1
+        return hit | {key: 0, ("style", "empty"): 1}
 
     def _from_a_hit(self) -> Decisions:
         """Some decisions of an earlier case: the more often, the harder new ones are to find."""

@@ -165,6 +165,8 @@ def scalar(value: Any) -> Any:
     whole = array(value)
     if whole.data.size != 1:
         raise Unknown(f"an array of {whole.data.size} elements is used as one; see all() and any()")
+    if whole.dtype is not None and kind(whole.dtype) == "f":
+        return convert(whole, whole.dtype).item()
     return whole.rounded().item()
 
 

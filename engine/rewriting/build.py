@@ -1,6 +1,6 @@
 """Evaluate a `rewrite:` into new nodes and constants, which are not yet part of the graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,6 +152,8 @@ class Builder(Scope):
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _node(self, op: Op, given: list[Any], keywords: dict[str, Any], count: int) -> list[Ref]:
+        if not all(map(_finite, _numbers(keywords.values()))) and not self._had_infinity():
+            raise Overflow("a computed attribute is not finite")
         node = emit(self.editor, op, self._inputs(op, given), keywords, count, self.match.root)
         self.nodes.append(node)
         sources = sharing_type(op, None, given)
@@ -206,13 +208,19 @@ class Builder(Scope):
         trees = [*getattr(rule.action, "lines", ()), *rule.lets.values()]
         if any(isinstance(t, s.Name) and t.text == "inf" for tree in trees for t in s.walk(tree)):
             return True
-        bound = [
-            y for x in self.match.bindings.values() for y in (x if isinstance(x, list) else [x])
-        ]
-        constants = [
-            v.array(each).data
-            for each in bound
-            if isinstance(each, Array)
-            or (isinstance(each, Ref) and self.editor.is_constant(each.value))
-        ]
-        return any(v.kind(x.dtype) == "f" and not np.isfinite(x).all() for x in constants)
+        return not all(map(_finite, _numbers(self.match.bindings.values())))
+
+
+def _numbers(values: Iterable[Any]) -> Iterator[Array]:
+    """The floats and constants among `values`, and in the lists and attributes among them."""
+    for value in values:
+        if isinstance(value, list | dict):
+            yield from _numbers(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, float | Array) or (
+            isinstance(value, Ref) and value.editor.is_constant(value.value)
+        ):
+            yield v.array(value)
+
+
+def _finite(value: Array) -> bool:
+    return v.kind(value.data.dtype) != "f" or bool(np.isfinite(value.data).all())

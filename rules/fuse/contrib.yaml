@@ -6,14 +6,28 @@ rules:
   - name: qlinear-add
     doc: Spell out ONNX Runtime's QLinearAdd.
     match: com.microsoft.QLinearAdd(a, const float[] sa, const za, b, const float[] sb, const zb, const float[] sy, const zy)
+    where: abs(sa) + abs(sb) < 8e6 * sy  # it wraps a result of over 2**31 steps
     rewrite: QuantizeLinear(Add(DequantizeLinear(a, sa, za), DequantizeLinear(b, sb, zb)), sy, zy)
     equivalence: quantized
+    examples:
+      reject:
+        - |
+          <ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
+          wraps (int8[1] a) => (int8[1] y) <float s = {1000}, float sy = {0.00001}, int8 z = {0}>
+          { y = com.microsoft.QLinearAdd(a, s, z, a, s, z, sy, z) }
 
   - name: qlinear-mul
     doc: Spell out ONNX Runtime's QLinearMul.
     match: com.microsoft.QLinearMul(a, const float[] sa, const za, b, const float[] sb, const zb, const float[] sy, const zy)
+    where: abs(sa * sb) < 3e4 * sy  # it wraps a result of over 2**31 steps
     rewrite: QuantizeLinear(Mul(DequantizeLinear(a, sa, za), DequantizeLinear(b, sb, zb)), sy, zy)
     equivalence: quantized
+    examples:
+      reject:
+        - |
+          <ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
+          wraps (int8[1] a) => (int8[1] y) <float s = {1000}, float sy = {0.00001}, int8 z = {0}>
+          { y = com.microsoft.QLinearMul(a, s, z, a, s, z, sy, z) }
 
   - name: qlinear-sigmoid
     doc: Spell out ONNX Runtime's QLinearSigmoid.

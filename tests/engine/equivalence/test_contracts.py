@@ -53,6 +53,12 @@ def test_rounding_allows_what_cancellation_explains():
     assert isinstance(check("exact", old, new, x), Broken)
 
 
+@pytest.mark.parametrize(("x", "expected"), [(np.finfo("f").max, Holds), (3e38, Broken)])
+def test_only_the_largest_numbers_may_round_to_infinity(x, expected):
+    new = "a = Mul(x, two) y = Div(a, two)"
+    assert isinstance(check("rounding", "y = Identity(x)", new, [x]), expected)
+
+
 def test_a_large_element_does_not_hide_the_error_of_a_small_one():
     new = "a = Sub(third, rough) y = Add(x, a)"
     assert isinstance(check("rounding", "y = Identity(x)", new, [1e3, 1e-3]), Broken)

@@ -25,6 +25,14 @@ def test_built_in_rules_without_a_guard_are_refuted():
     assert {report.verdict for report in fuzz_rules(tasks)} == {"refuted"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_guard_against_one_empty_size_is_missed_by_no_seed(seed):
+    pairs = chosen("^layer-norm-moments$", "drop a guard", 0, 0)
+    (rule,) = (rule for mutant, rule in pairs if mutant.change == "without N > 0")
+    (report,) = fuzz_rules([Task(rule, seed=seed, shrinks=False)])
+    assert report.verdict == "refuted"
+
+
 def test_every_excuse_is_for_a_mutant_that_exists():
     rules = load_rules(["fold", "fuse", "lower"]).rules
     existing = {(rule.name, mutant.change) for rule in rules for mutant in mutants(rule)}

@@ -5,7 +5,7 @@ import pytest
 from rewrite.engine.rewriting import runaway
 from rewrite.grammar.errors import RewriteError
 from tests.rulekit import rule, rules, run
-from tests.support import RULE_SAMPLES, ops
+from tests.support import RULE_SAMPLES, ops, parse
 
 SOUND = [RULE_SAMPLES / "sound.yaml"]
 NO_FUSION = {"disable": ["conv-tail"]}
@@ -68,6 +68,22 @@ def test_arithmetic_is_wide_and_rounded_once():
 def test_a_constant_that_does_not_fit_skips_the_rule(dtype, value, result):
     graph = f"g ({dtype}[1] x) => ({dtype}[1] y) <{dtype} c = {{{value}}}> {{ y = Div(x, c) }}"
     assert not run(graph, rules(rule("Div(x, const c)", f"Mul(x, {result})")))[1].fired
+
+
+@pytest.mark.parametrize("slope", ["1 / c", "float(1 / c)"])
+@pytest.mark.parametrize(("value", "fires"), [(0, False), (1e-40, False), (2, True)])
+def test_an_attribute_that_does_not_fit_skips_the_rule(slope, value, fires):
+    graph = "g (float[1] x) => (float[1] y) <float c = {0}> { y = Div(x, c) }"
+    model = parse(graph)
+    model.graph.initializer[0].float_data[0] = value
+    written = rules(rule("Div(x, const c)", f"LeakyRelu(x, alpha={slope})"))
+    assert bool(run(model, written, same=False)[1].fired) == fires
+
+
+def test_an_infinite_attribute_is_passed_on():
+    graph = "g (float[1] x) => (float[1] y) { y = LeakyRelu<alpha = inf>(x) }"
+    written = rules(rule("LeakyRelu(x, **attrs)", "Elu(x, **attrs)"))
+    assert run(graph, written, same=False)[1].fired
 
 
 @pytest.mark.parametrize("action", ["x", "Cast(Add(x, c), to=double)", "Add(x, [1, 2])"])
