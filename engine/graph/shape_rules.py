@@ -54,7 +54,8 @@ def product(sizes: Iterable[Size]) -> Size:
 
 @_rule(
     "Add Sub Mul Div Mod Pow And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual Where "
-    "Min Max Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor"
+    "Min Max Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor "
+    "PRelu"  # ONNX Runtime stretches its input to the slope too
 )
 def _elementwise(call: Call) -> list[Partial]:
     if call.opset < 7:
@@ -79,6 +80,9 @@ def _attention(call: Call) -> list[Partial]:
     query, value = call.shape(0), call.shape(2)
     if len(query) != len(value) or len(query) not in (3, 4):
         raise Undecided
+    if call.has(3) and (mask := call.fact(3).shape) and len(mask) == 4:
+        # At some opsets, ONNX Runtime stretches a batch of 1 to the mask's.
+        query = (mask[0] if isinstance(mask[0], int) and mask[0] != 1 else query[0], *query[1:])
     if len(query) == 4:
         return [[*query[:3], value[3]]]
     width = value[2] * call.get("q_num_heads", 1) // (call.get("kv_num_heads") or 1)

@@ -1,4 +1,5 @@
-# Transposes move towards the outputs, where they meet, merge and cancel.
+# Transposes move towards the outputs, where they meet, merge and cancel. They stop at a Pow of
+# integers, which ONNX Runtime overflows differently from one position in a tensor to the next.
 version: 1
 ops:
   Unary: [Abs, Cast, Ceil, Cos, Elu, Erf, Exp, Floor, Gelu, HardSigmoid, HardSwish, LeakyRelu, Log,
@@ -72,17 +73,27 @@ rules:
     match: |
       left = Transpose(x, perm=p)
       right = Transpose(x, perm=p)
-      Binary(left, const c) | Binary(const c, right)
-    where: fits(c, default(left, right))
+      y = Binary(left, const c) | Binary(const c, right)
+    where:
+      - fits(c, default(left, right))
+      - op(y) != "Pow" or dtype(y) in floating
     let:
       full: reshape(c, [1] * (len(p) - rank(c)) + shape(c))
       back: c if size(c) == 1 else transpose(full, argsort(p))
     rewrite: Transpose(Binary(x, back) if present(left) else Binary(back, x), perm=p)
+    examples:
+      reject:
+        - |
+          <ir_version: 10, opset_import: ["" : 18]>
+          cube (int32[2, 1] x) => (int32[1, 2] y) <double c = {3}>
+          { t = Transpose<perm = [1, 0]>(x)  y = Pow(t, c) }
 
   - name: transpose-past-binary
     doc: Move the same Transpose of both operands past an elementwise op.
-    match: Binary(Transpose(a, perm=p), Transpose(b, perm=p))
-    where: fits(a, b) or fits(b, a)
+    match: y = Binary(Transpose(a, perm=p), Transpose(b, perm=p))
+    where:
+      - fits(a, b) or fits(b, a)
+      - op(y) != "Pow" or dtype(y) in floating
     rewrite: Transpose(Binary(a, b), perm=p)
 
   - name: transpose-past-concat
@@ -152,7 +163,9 @@ rules:
       left = Transpose(x, perm=p)
       inner = Binary(left, z) | Binary(z, Transpose(x, perm=p))
       Transpose(inner, perm=q)
-    where: q == argsort(p) and rank(z) == len(p) and readers(inner) == 1
+    where:
+      - q == argsort(p) and rank(z) == len(p) and readers(inner) == 1
+      - op(inner) != "Pow" or dtype(inner) in floating
     rewrite: Binary(x, Transpose(z, perm=q)) if present(left) else Binary(Transpose(z, perm=q), x)
 
   - name: transpose-around-unsqueeze

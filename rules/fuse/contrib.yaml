@@ -74,10 +74,17 @@ rules:
   - name: qlinear-concat
     doc: Spell out ONNX Runtime's QLinearConcat, whose inputs come as (data, scale, zero point).
     match: com.microsoft.QLinearConcat(const float[] sy, const zy, *parts, axis=a)
+    where: sy > 0  # it copies a part of the same scale, where dividing by 0 would lose it
     rewrite: |
       floats = [DequantizeLinear(*parts[i:i + 3]) for i in range(0, len(parts), 3)]
       QuantizeLinear(Concat(*floats, axis=a), sy, zy)
     equivalence: quantized
+    examples:
+      reject:
+        - |
+          <ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
+          no_scale (int8[1] a) => (int8[2] y) <float s = {0}, int8 z = {0}>
+          { y = com.microsoft.QLinearConcat<axis = 0>(s, z, a, s, z, a, s, z) }
 
   - name: qgemm
     doc: Spell out ONNX Runtime's QGemm with a quantized result. Its alpha scales the bias too.

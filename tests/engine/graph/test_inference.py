@@ -139,6 +139,13 @@ def test_sizes_that_onnx_reads_as_zero():
     assert shape_text(editor, "scores") == "[B, H, S, ?]"
 
 
+def test_a_slope_or_a_mask_decides_a_dynamic_size_that_may_stretch_to_it():
+    text = """g (float[2,N] x, float[1,3] slope, float[B,1,S,8] q, float[2,1,1,S] mask)
+        => (float[?,?] y, float[?,?,?,?] z) { y = PRelu(x, slope)  z = Attention(q, q, q, mask) }"""
+    editor = edit(text, opset=23)
+    assert [shape_text(editor, name) for name in "yz"] == ["[2, 3]", "[2, 1, S, 8]"]
+
+
 def test_shapes_pass_through_the_quantizers_own_ops():
     editor = edit("""<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
         g (uint8[N,4,5,5] x) => (uint8[?,?] y) <float s = {0.1}, uint8 z = {3}> {
