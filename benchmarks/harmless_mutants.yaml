@@ -4,7 +4,6 @@ attention:
   2 -> 3 in rank(mask) >= 2: A matrix is then expanded to the shape that it has.
 attention-zero-mask:
   0 -> 1 in match: A softmax does not change when all its inputs move alike.
-  1 -> 2 in shape(q)[1]: A mask that then fits, and did not before, makes the original invalid.
   24 -> 25 in opset(q) < 24: The standard allows a short mask at opset 24, but ONNX Runtime cannot run one before 25.
   4 -> 5 in rank(q) == 4: At rank 4 the rule then does not fire.
   shape(q)[1] <-> attrs["q_num_heads"]: A mask that then fits, and did not before, makes the original invalid.

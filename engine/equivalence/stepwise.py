@@ -17,7 +17,7 @@ Values = dict[str, Array]
 Inputs = Sequence[Array | None]
 Adjust = Callable[[str, Array], Array]
 _Opsets = tuple[tuple[str, int], ...]
-_Signature = tuple[tuple[str, np.dtype[Any]], ...]
+_Signature = tuple[tuple[str, np.dtype[Any], bool], ...]  # True for a sequence of such tensors
 
 # Float inputs that decide a shape. Off by one rounding, they would give another shape.
 _STRUCTURAL = {"Resize": 1, "Upsample": 1, "Range": 0, "OneHot": 0}
@@ -32,7 +32,7 @@ def widened(array: Array) -> Array:
 
 
 class Stepwise:
-    """Each method gives every value of the model by name, or raises CannotRun."""
+    """Each method gives every tensor of the model by name, or raises CannotRun."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         if model.functions:
@@ -83,7 +83,9 @@ class Stepwise:
     def _run(
         self, feed: Feed, compute: Callable[["_Step", Inputs], list[Array]], load: Adjust
     ) -> Values:
-        values = {name: np.asarray(load(name, array)) for name, array in feed.items()}
+        values: dict[str, Any] = {
+            name: np.asarray(load(name, array)) for name, array in feed.items()
+        }
 
         def visit(block: _Block) -> list[Array]:
             for name, array in block.constants.items():
@@ -95,14 +97,17 @@ class Stepwise:
                     results = [load(step.outputs[0], step.declared([])[0])]
                 elif step.op == "If":
                     results = visit(step.branches[0 if values[step.inputs[0]].item() else 1])
+                elif "Sequence" in step.op or any(isinstance(each, list) for each in inputs):
+                    results = step.declared(inputs)  # moving tensors about rounds nothing
                 else:
                     results = compute(step, inputs)
-                values.update(zip(step.outputs, map(np.asarray, results), strict=False))
+                for name, result in zip(step.outputs, results, strict=False):
+                    values[name] = result if isinstance(result, list) else np.asarray(result)
             return [values[name] for name in block.outputs]
 
         with np.errstate(all="ignore"):
             visit(self._block)
-        return values
+        return {name: value for name, value in values.items() if not isinstance(value, list)}
 
 
 class _Block:
@@ -199,14 +204,23 @@ def _captures(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def _signature(feed: Feed) -> _Signature:
-    return tuple((name, array.dtype) for name, array in feed.items())
+    return tuple((name, _dtype(value), isinstance(value, list)) for name, value in feed.items())
+
+
+def _dtype(value: Array | list[Array]) -> np.dtype[Any]:
+    if not isinstance(value, list):
+        return value.dtype
+    if not value:
+        raise CannotRun("an empty sequence does not show its type")
+    return value[0].dtype
 
 
 def _model(serialized: bytes, opsets: _Opsets, signature: _Signature) -> onnx.ModelProto:
     node = onnx.NodeProto.FromString(serialized)
+    declare = {False: helper.make_tensor_value_info, True: helper.make_tensor_sequence_value_info}
     inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
-        for name, dtype in signature
+        declare[sequence](name, helper.np_dtype_to_tensor_dtype(dtype), None)
+        for name, dtype, sequence in signature
     ]
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets]

@@ -46,6 +46,16 @@ def test_a_reciprocal(contract, factor, expected):
     assert isinstance(finding, expected)
 
 
+@pytest.mark.parametrize(
+    ("contract", "factor", "expected"),
+    [("exact", "third", Broken), ("rounding", "third", Holds), ("rounding", "rough", Broken)],
+)
+def test_values_are_followed_through_a_sequence(contract, factor, expected):
+    old = """twice = Concat<axis = 0>(x, x)  parts = SequenceConstruct(twice, x)
+        last = Constant<value_int = 1>()  part = SequenceAt(parts, last)  y = Div(part, three)"""
+    assert isinstance(check(contract, old, f"y = Mul(x, {factor})", range(20)), expected)
+
+
 def test_rounding_allows_what_cancellation_explains():
     old, new = "y = Sub(x, one)", "a = Mul(x, tenth) b = Sub(a, tenth) y = Div(b, tenth)"
     x = 1 + np.arange(200) * 2.0**-23
