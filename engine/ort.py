@@ -43,6 +43,10 @@ def plain_session(model: bytes | str, threads: int = 1, options: Any = None) -> 
             options.add_session_config_entry(_DATA_FOLDER, str(Path(model).absolute().parent))
         serialized = Path(model).read_bytes() if isinstance(model, str) else model
         model = without_saturation(serialized) or model
+    return _on_cpu(model, options)
+
+
+def _on_cpu(model: bytes | str, options: Any) -> Any:
     return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
@@ -57,9 +61,8 @@ def saturates() -> bool:
 
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 13]>
         probe (uint8[4,16] a, int8[16,16] b) => (int32[4,16] y) { y = MatMulInteger(a, b) }""")
-    options, providers = plain_options(), ["CPUExecutionProvider"]
     feed = {"a": np.full((4, 16), 255, np.uint8), "b": np.full((16, 16), 127, np.int8)}
-    (sums,) = ort.InferenceSession(model.SerializeToString(), options, providers).run(None, feed)
+    (sums,) = _on_cpu(model.SerializeToString(), plain_options()).run(None, feed)
     return bool((sums != 16 * 255 * 127).any())
 
 

@@ -209,7 +209,7 @@ class _Dispute:
         far = ~(_distance(old, new) <= SLACK * _one_rounding(old, old.dtype))
         if not far.any() or old.shape != self.exact[index].shape:
             return far
-        if new.dtype.kind == "f":  # one rounding can take the largest number to infinity
+        if is_float(new):  # one rounding can take the largest number to infinity
             new = np.clip(new, np.finfo(new.dtype).min, np.finfo(new.dtype).max)
         error = _distance(new, self.exact[index]) - extra
         return far & ~(error <= self._bound(index, old, error))

@@ -80,9 +80,9 @@ def _attention(call: Call) -> list[Partial]:
     query, value = call.shape(0), call.shape(2)
     if len(query) != len(value) or len(query) not in (3, 4):
         raise Undecided
-    if call.has(3) and (mask := call.fact(3).shape) and len(mask) == 4:
-        # At some opsets, ONNX Runtime stretches a batch of 1 to the mask's.
-        query = (mask[0] if isinstance(mask[0], int) and mask[0] != 1 else query[0], *query[1:])
+    match call.fact(3).shape if call.has(3) else None:
+        case (int(batch), _, _, _):  # at some opsets, ONNX Runtime stretches a batch of 1 to this
+            query = (broadcast(query[0], batch), *query[1:])
     if len(query) == 4:
         return [[*query[:3], value[3]]]
     width = value[2] * call.get("q_num_heads", 1) // (call.get("kv_num_heads") or 1)

@@ -1,6 +1,6 @@
 """Evaluate a `rewrite:` into new nodes and constants, which are not yet part of the graph."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,7 +152,7 @@ class Builder(Scope):
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _node(self, op: Op, given: list[Any], keywords: dict[str, Any], count: int) -> list[Ref]:
-        if not all(map(_finite, _numbers(keywords.values()))) and not self._had_infinity():
+        if not _finite(keywords) and not self._had_infinity():
             raise Overflow("a computed attribute is not finite")
         node = emit(self.editor, op, self._inputs(op, given), keywords, count, self.match.root)
         self.nodes.append(node)
@@ -198,7 +198,7 @@ class Builder(Scope):
 
     def _constant(self, value: Array, dtype: ir.DataType, hint: str) -> ir.Value:
         data = v.convert(value, dtype.numpy())
-        if dtype.is_floating_point() and not np.isfinite(data).all() and not self._had_infinity():
+        if not _finite(v.stored(data)) and not self._had_infinity():
             raise Overflow("a computed constant is not finite")
         return self.editor.new_constant(data, hint)
 
@@ -208,19 +208,16 @@ class Builder(Scope):
         trees = [*getattr(rule.action, "lines", ()), *rule.lets.values()]
         if any(isinstance(t, s.Name) and t.text == "inf" for tree in trees for t in s.walk(tree)):
             return True
-        return not all(map(_finite, _numbers(self.match.bindings.values())))
+        return not _finite(self.match.bindings)
 
 
-def _numbers(values: Iterable[Any]) -> Iterator[Array]:
-    """The floats and constants among `values`, and in the lists and attributes among them."""
-    for value in values:
-        if isinstance(value, list | dict):
-            yield from _numbers(value.values() if isinstance(value, dict) else value)
-        elif isinstance(value, float | Array) or (
-            isinstance(value, Ref) and value.editor.is_constant(value.value)
-        ):
-            yield v.array(value)
-
-
-def _finite(value: Array) -> bool:
-    return v.kind(value.data.dtype) != "f" or bool(np.isfinite(value.data).all())
+def _finite(value: Any) -> bool:
+    """Whether every float and constant in `value`, or in its lists and attributes, is finite."""
+    if isinstance(value, list | dict):
+        return all(map(_finite, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, float | Array) or (
+        isinstance(value, Ref) and value.editor.is_constant(value.value)
+    ):
+        data = v.array(value).data
+        return v.kind(data.dtype) != "f" or bool(np.isfinite(data).all())
+    return True
