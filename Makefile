@@ -15,7 +15,7 @@ test: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/python tools/typecheck.py
+	$(BIN)/mypy
 
 # The lock lists every package, and --no-deps keeps OpenVINO's telemetry package out.
 $(READY): requirements.lock pyproject.toml

@@ -1,0 +1,1 @@
+../../api/apply_rules.py
