@@ -9,9 +9,9 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.prepare import inline_functions
 from rewrite.engine.graph.walk import FUSED_DOMAIN
+from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
 from rewrite.engine.placement.pin_file import read_pins

@@ -14,7 +14,7 @@ from rewrite.engine.fuzz.report import DEFAULT_CASES, replay_command
 from rewrite.engine.fuzz.samples import real_samples
 from rewrite.engine.fuzz.untestable import untestable
 from rewrite.engine.fuzz.workers import fuzz_rules
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.engine.language.rule import Rule
 from rewrite.grammar.errors import RewriteError
 from rewrite.subjects import Subject, fuzz_instruction, load_subjects

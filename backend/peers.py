@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from rewrite.backend.target import cpu_features
-from rewrite.engine.graph.files import load_model, to_proto
-from rewrite.engine.graph.loading import TEXT_SUFFIX
 from rewrite.engine.graph.prepare import inline_functions
+from rewrite.engine.io.files import load_model, to_proto
+from rewrite.engine.io.loading import TEXT_SUFFIX
 from rewrite.engine.ort import ort, plain_session
 from rewrite.grammar.errors import RewriteError
 

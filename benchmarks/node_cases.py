@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import onnx
 
-from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.prepare import convert_opset
+from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.language.rule import RuleSet
 from rewrite.engine.pipeline import optimise

@@ -19,8 +19,8 @@ from benchmarks.models import MODELS, print_row, sample_input
 from rewrite.apply_rules import native_check
 from rewrite.backend import peers
 from rewrite.backend.target import cpu_name
-from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.prepare import convert_opset, without_kernels
+from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.ort import plain_session
 from rewrite.engine.pipeline import Options, optimise, place_model

@@ -16,7 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 from benchmarks.make_chain import make_chain
 from benchmarks.models import print_row
 from rewrite.backend.target import cpu_name
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.pipeline import Options, place_model
 

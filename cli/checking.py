@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rewrite.cli.output import print_table, say
 
 if TYPE_CHECKING:
-    from rewrite.engine.equivalence.oracle import Feed
+    from rewrite.engine.verify.oracle import Feed
     from rewrite.engine.workbench.check.promise import Promise
     from rewrite.engine.workbench.check.tolerance import Difference
     from rewrite.engine.workbench.check.verify import Verdict

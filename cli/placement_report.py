@@ -8,7 +8,7 @@ import typer
 
 from rewrite.cli.options import parse_shapes
 from rewrite.cli.output import print_table, say
-from rewrite.engine.atomic import atomic_write
+from rewrite.engine.io.atomic import atomic_write
 from rewrite.engine.placement.request import ASSUMED_SIZE, STRATEGIES, TIME_LIMIT, Request
 from rewrite.grammar.errors import RewriteError
 

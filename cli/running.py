@@ -23,7 +23,7 @@ Rules = Annotated[
 
 
 def feeds_for(model: Path, inputs: Path | None) -> dict[str, Any]:
-    from rewrite.engine.graph.files import load_model
+    from rewrite.engine.io.files import load_model
     from rewrite.engine.workbench.inputs import generate_inputs, load_inputs
 
     loaded = load_model(model)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rewrite.cli import checking
 from rewrite.cli.output import print_table, say
-from rewrite.engine.atomic import atomic_write
+from rewrite.engine.io.atomic import atomic_write
 
 if TYPE_CHECKING:
     from rewrite.engine.workbench.check.verify import Verdict

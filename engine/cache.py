@@ -15,8 +15,8 @@ from typing import BinaryIO
 import numpy as np
 import platformdirs
 
-from rewrite.engine.atomic import atomic_write
 from rewrite.engine.graph.constants import Array
+from rewrite.engine.io.atomic import atomic_write
 from rewrite.grammar.errors import RewriteError
 
 MAX_ENTRIES = 20_000

@@ -37,7 +37,7 @@ def plain_session(model: bytes | str, threads: int = 1, options: Any = None) -> 
     """An unoptimised CPU session on a serialized model or a model's path, exact on every CPU."""
     options = options or plain_options(threads)
     if saturates():
-        from rewrite.engine.saturation import without_saturation
+        from rewrite.engine.exact_products import without_saturation
 
         if isinstance(model, str):
             options.add_session_config_entry(_DATA_FOLDER, str(Path(model).absolute().parent))

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.names import defined_values
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.walk import nested_graphs, root_graphs
+from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.ort import plain_session
 from tests.support import parse
 

@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 import onnx
 
-from rewrite.engine.graph.files import load_model, to_proto
+from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.language.load import load_rules, parse_rules
 from rewrite.engine.ort import plain_session
 from rewrite.engine.pipeline import Options, rewrite_model

@@ -12,7 +12,7 @@ from rewrite.backend.calibration.formulas import Amounts, Formulas
 from rewrite.backend.calibration.probes import Probe
 from rewrite.backend.runtime.runner import Runner, native_check
 from rewrite.backend.target import Target
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.engine.pipeline import optimise
 from rewrite.engine.placement.survey import Survey
 

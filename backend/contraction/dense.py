@@ -10,11 +10,11 @@ from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import packed_ones
-from rewrite.backend.contraction.panels import panel_params, plan_panels
 from rewrite.backend.contraction.prefetching import Stream, choose_stream
 from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.schedule import Schedule, Sizes, band_at_run_time
 from rewrite.backend.contraction.sparse import SparseTasks
+from rewrite.backend.contraction.sparse_plan import panel_params, plan_panels
 from rewrite.backend.contraction.staging import Converter, greatest, least, optional_read, within
 from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming

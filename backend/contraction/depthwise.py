@@ -15,6 +15,7 @@ from rewrite.backend.body import Array
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.contraction.depthwise_plan import Strips
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
 from rewrite.backend.contraction.staging import (
@@ -25,7 +26,6 @@ from rewrite.backend.contraction.staging import (
     optional_read,
     within,
 )
-from rewrite.backend.contraction.strips import Strips
 from rewrite.backend.kernel import Kernel, Packed, Param, Read
 from rewrite.backend.target import Target
 

@@ -8,15 +8,15 @@ from rewrite.backend.codegen.tail import plan_tail
 from rewrite.backend.contraction.anchor import find_contraction
 from rewrite.backend.contraction.dense import dense_kernel
 from rewrite.backend.contraction.depthwise import depthwise_kernel
+from rewrite.backend.contraction.depthwise_plan import Strips, plan_strips
 from rewrite.backend.contraction.form import Contraction, window_axes
 from rewrite.backend.contraction.packing import packed_blocks
-from rewrite.backend.contraction.panels import plan_panels, suited_to_panels
-from rewrite.backend.contraction.patches import Patches, plan_winograd
 from rewrite.backend.contraction.repacking import repacking_kernel
 from rewrite.backend.contraction.schedule import Schedule, plan_schedule
-from rewrite.backend.contraction.strips import Strips, plan_strips
+from rewrite.backend.contraction.sparse_plan import plan_panels, suited_to_panels
 from rewrite.backend.contraction.transposed import goes_by_taps, overlap_kernel
 from rewrite.backend.contraction.winograd import winograd_kernel
+from rewrite.backend.contraction.winograd_plan import Patches, plan_winograd
 from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import Target

@@ -16,9 +16,9 @@ from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
-from rewrite.backend.contraction.patches import Patches
 from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.staging import Converter, least, optional_read, within
+from rewrite.backend.contraction.winograd_plan import Patches
 from rewrite.backend.kernel import Kernel, Packed, Read
 from rewrite.backend.target import Target
 

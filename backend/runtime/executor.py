@@ -9,6 +9,7 @@ from typing import Any
 from rewrite.backend import jit
 from rewrite.backend.runtime.constants import Constants
 from rewrite.backend.runtime.host import HostRun
+from rewrite.backend.runtime.host_runs import Side, choose_sides, host_run_end, next_cut
 from rewrite.backend.runtime.memory import aligned, return_freed_memory
 from rewrite.backend.runtime.plan import Dispatch, Plan, Step
 from rewrite.backend.runtime.planner import Planner
@@ -16,7 +17,6 @@ from rewrite.backend.runtime.precedents import Precedents, Twins
 from rewrite.backend.runtime.program import Program, Slot
 from rewrite.backend.runtime.schedule import Schedule
 from rewrite.backend.runtime.shelf import Shelf
-from rewrite.backend.runtime.sides import Side, choose_sides, host_run_end, next_cut
 from rewrite.backend.runtime.tracing import Trace
 from rewrite.backend.runtime.workspace import Workspace, new_times, step_seconds
 from rewrite.backend.target import Target

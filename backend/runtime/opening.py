@@ -16,10 +16,10 @@ from rewrite.backend import tensorize
 from rewrite.backend.runtime.runner import Runner, native_check
 from rewrite.backend.runtime.snapshot import Snapshot
 from rewrite.backend.target import target_for
-from rewrite.engine.graph.files import load_model
-from rewrite.engine.graph.loading import ORIGIN
 from rewrite.engine.graph.prepare import convert_opset, inline_functions, without_kernels
 from rewrite.engine.graph.walk import collector_paused
+from rewrite.engine.io.files import load_model
+from rewrite.engine.io.loading import ORIGIN
 from rewrite.engine.language.load import BUILT_IN_SETS, load_rules, rule_files
 from rewrite.engine.pipeline import FOR_THE_BACKEND, optimise
 from rewrite.engine.placement.hosting import hosted_nodes

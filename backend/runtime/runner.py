@@ -9,10 +9,10 @@ import onnx
 import onnx_ir as ir
 
 from rewrite.backend.runtime.executor import Executor
+from rewrite.backend.runtime.host_runs import Side, choose_sides
 from rewrite.backend.runtime.memory import return_freed_memory
 from rewrite.backend.runtime.plan import Plan, Step
 from rewrite.backend.runtime.program import Reader, Slot, read_program
-from rewrite.backend.runtime.sides import Side, choose_sides
 from rewrite.backend.runtime.signature import Signature
 from rewrite.backend.target import Target
 from rewrite.engine.graph.annotate import infer_shapes

@@ -15,9 +15,9 @@ import numpy as np
 from rewrite.backend.body import Array, Node, Shape, Value
 from rewrite.backend.runtime.forms import Form
 from rewrite.backend.runtime.host import evaluate
+from rewrite.backend.runtime.host_runs import Side, has_kernel
 from rewrite.backend.runtime.program import Call, Operation, Program, Slot
 from rewrite.backend.runtime.shapes import NATIVE_DTYPES, Typed, infer
-from rewrite.backend.runtime.sides import Side, has_kernel
 
 MAX_ELEMENTS = 1 << 44  # far beyond any memory, and far below where offsets overflow
 MAX_PEEKED = 16  # elements of a run-time value that a plan may depend on in passing

@@ -72,7 +72,7 @@ def command(
     options.check_writable(save_plan, *read, output, report)
     options.check_writable(onnx_mlir, *read, output, report, save_plan, pin)
     with working("loading") as step:
-        from rewrite.engine.graph.files import save_model
+        from rewrite.engine.io.files import save_model
         from rewrite.engine.language.load import load_rules
         from rewrite.engine.workbench.job import Job, run_job
 

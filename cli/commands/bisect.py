@@ -64,7 +64,7 @@ def _unused_name() -> Path:
 
 
 def _write(reproducer: "Reproducer", path: Path, rules: list[str]) -> dict[str, str | None]:
-    from rewrite.engine.graph.files import load_model, save_model
+    from rewrite.engine.io.files import load_model, save_model
     from rewrite.engine.workbench.inputs import save_inputs
 
     save_model(load_model(reproducer.model), path)

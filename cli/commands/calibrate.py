@@ -26,7 +26,7 @@ def command(
     from rewrite.backend.calibration.probes import probes
     from rewrite.backend.runtime.opening import check_threads
     from rewrite.backend.target import target_for
-    from rewrite.engine.atomic import atomic_write
+    from rewrite.engine.io.atomic import atomic_write
 
     check_threads(threads)
     target = target_for(isa, threads)

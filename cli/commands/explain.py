@@ -61,7 +61,7 @@ def command(
     if rule in settings.disable:
         raise RewriteError(f"'{rule}' cannot fire, since --disable turns it off")
     with working("rewriting"):
-        from rewrite.engine.graph.files import load_model
+        from rewrite.engine.io.files import load_model
         from rewrite.engine.pipeline import prepare_model
         from rewrite.engine.workbench.explain.explanation import explain
 
@@ -105,7 +105,7 @@ def _print_pattern(
 ) -> None:
     with working("loading"):
         from rewrite.engine.graph.editor import Editor
-        from rewrite.engine.graph.files import load_model
+        from rewrite.engine.io.files import load_model
         from rewrite.engine.pipeline import prepare_model, rewrite_model
         from rewrite.engine.workbench.explain.nodes import all_nodes, find_node, no_such_node
         from rewrite.engine.workbench.explain.starter import starter_rule

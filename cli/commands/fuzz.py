@@ -49,7 +49,7 @@ def command(
     from rewrite.engine.fuzz.report import replay_command
     from rewrite.engine.fuzz.samples import real_samples
     from rewrite.engine.fuzz.workers import fuzz_rules
-    from rewrite.engine.graph.files import load_model
+    from rewrite.engine.io.files import load_model
     from rewrite.engine.language.rule import Rule
     from rewrite.subjects import fuzz_instruction, load_subjects
 

@@ -37,7 +37,7 @@ def command(
     """Fold a float model, calibrate it on samples, and quantize it to int8 (QDQ)."""
     options.check_writable(output, calibration, test, *map(Path, rules or ()))
     with working("loading") as step:
-        from rewrite.engine.graph.files import load_model, save_model
+        from rewrite.engine.io.files import load_model, save_model
         from rewrite.engine.language.load import load_rules
         from rewrite.engine.pipeline import prepare_model
         from rewrite.engine.workbench.check.running import weight_bytes

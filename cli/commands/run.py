@@ -83,7 +83,7 @@ def _save(results: dict[str, Any], path: Path) -> None:
     """Not `numpy.savez`, which takes outputs named "file" or "allow_pickle" for its options."""
     import numpy as np
 
-    from rewrite.engine.atomic import atomic_write
+    from rewrite.engine.io.atomic import atomic_write
 
     for name, value in results.items():
         if not isinstance(value, np.ndarray):

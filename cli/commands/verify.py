@@ -32,7 +32,7 @@ def command(
     if not (0 <= rtol < 1e30 and 0 <= atol < 1e30):
         raise RewriteError("--rtol and --atol are finite numbers, 0 or more")
     with working("loading") as step:
-        from rewrite.engine.graph.files import load_model
+        from rewrite.engine.io.files import load_model
         from rewrite.engine.language.rule import Tolerance
         from rewrite.engine.workbench.check.promise import Promise
         from rewrite.engine.workbench.check.verify import verify

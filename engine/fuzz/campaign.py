@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from rewrite.engine.equivalence.contracts import LARGEST, SMALLEST, lopsided
 from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices, Decisions, Experience, Key
 from rewrite.engine.fuzz.construction import NoInstance, construct
@@ -17,8 +16,9 @@ from rewrite.engine.fuzz.trial import CRASHES, Checkpoint, Counted, Outcome, Ref
 from rewrite.engine.fuzz.unfolding import NotInTable
 from rewrite.engine.fuzz.untestable import untestable
 from rewrite.engine.fuzz.values import Numbers
-from rewrite.engine.graph.files import to_proto
+from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.verify.contracts import LARGEST, SMALLEST, lopsided
 
 _DROUGHT = 400  # attempts in a row without a case that counts, after which the search ends
 _EMPTIED = 4  # attempts in which each size is made 0 on purpose

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from rewrite.engine.equivalence.oracle import Array, Feed
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Key
 from rewrite.engine.fuzz.ops.sequences import MAKERS
@@ -16,6 +15,7 @@ from rewrite.engine.fuzz.ops.table import Op, default_of, kind_of
 from rewrite.engine.fuzz.sketch import ABSENT, Row, Value
 from rewrite.engine.fuzz.unfolding import Unfolding
 from rewrite.engine.language import schemas
+from rewrite.engine.verify.oracle import Array, Feed
 
 FEEDS = 3
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from rewrite.engine.equivalence.oracle import Array
 from rewrite.engine.fuzz.reading import Reader, Undecided
 from rewrite.engine.fuzz.sketch import Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Blocked, Conflict, Options, Variable, check
@@ -21,6 +20,7 @@ from rewrite.engine.language.evaluate import Locals
 from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.language.values import Unknown
+from rewrite.engine.verify.oracle import Array
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
 

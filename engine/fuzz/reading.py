@@ -4,7 +4,6 @@ from typing import Any
 
 from onnx_ir import DataType
 
-from rewrite.engine.equivalence.oracle import Array
 from rewrite.engine.fuzz.sketch import ABSENT, Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Options, Variable
 from rewrite.engine.fuzz.terms import is_absent
@@ -13,6 +12,7 @@ from rewrite.engine.language.evaluate import NAMED_CONSTANTS, Locals, Scope
 from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.language.values import Unknown
+from rewrite.engine.verify.oracle import Array
 from rewrite.grammar import syntax as s
 
 _NO_TERM = object()

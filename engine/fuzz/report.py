@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 import onnx
 
-from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle
 from rewrite.engine.language.load import RuleSource
+from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle
 
 Verdict = Literal["passed", "refuted", "vacuous", "unsupported"]
 

@@ -10,17 +10,17 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
-from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle, one_line
 from rewrite.engine.fuzz.cases import FEEDS, Case
 from rewrite.engine.fuzz.trial import first_firing
 from rewrite.engine.fuzz.values import Numbers
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.walk import subgraphs
+from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.match import Match, failed_guard
 from rewrite.engine.rewriting.matcher import Matcher
+from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle, one_line
 from rewrite.grammar.document import Scalar
 from rewrite.grammar.errors import RewriteError
 

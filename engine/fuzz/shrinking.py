@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from rewrite.engine.equivalence.oracle import Array
 from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices, Decisions, Key
 from rewrite.engine.fuzz.construction import NoInstance, construct
 from rewrite.engine.fuzz.trial import Refuted
 from rewrite.engine.fuzz.unfolding import NotInTable
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.verify.oracle import Array
 
 _GRAPHS_TRIED, _NUMBERS_TRIED = 450, 200
 _USUAL_OPSET = 18

@@ -7,13 +7,13 @@ import onnx
 from onnx.defs import OpSchema
 from onnx_ir import DataType
 
-from rewrite.engine.equivalence.oracle import CannotRun, Oracle
 from rewrite.engine.fuzz.ops import TABLE, Op
 from rewrite.engine.fuzz.ops.runtime import kernel_types, schema_at
 from rewrite.engine.fuzz.sketch import DTYPES, Value
 from rewrite.engine.fuzz.solver import Variable
 from rewrite.engine.language import schemas
 from rewrite.engine.language.dtypes import DTYPES as NAMED_DTYPES
+from rewrite.engine.verify.oracle import CannotRun, Oracle
 
 OLDEST_OPSET = 7
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from rewrite.engine.equivalence.oracle import Array
 from rewrite.engine.fuzz.choices import Choices, Key
 from rewrite.engine.fuzz.solver import Options, Solver, Variable, check
 from rewrite.engine.fuzz.values import Numbers
+from rewrite.engine.verify.oracle import Array
 
 # The types that ONNX Runtime exchanges with numpy, and how often each is tried first.
 DTYPES = {

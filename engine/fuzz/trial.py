@@ -8,18 +8,18 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.contracts import Broken, Comparison, Holds
-from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle, one_line
 from rewrite.engine.fuzz.cases import Case
 from rewrite.engine.fuzz.ops.runtime import kernel_types
 from rewrite.engine.fuzz.report import undeclared
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.files import to_proto
+from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause, Miss
+from rewrite.engine.verify.contracts import Broken, Comparison, Holds
+from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle, one_line
 from rewrite.grammar.errors import RewriteError
 
 # Called before each step that could take the process down. False: it did, so leave the step out.

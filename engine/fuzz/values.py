@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rewrite.engine.equivalence.contracts import LARGEST, SMALLEST
-from rewrite.engine.equivalence.oracle import Array
+from rewrite.engine.verify.contracts import LARGEST, SMALLEST
+from rewrite.engine.verify.oracle import Array
 
 _ROUND = (0.0, 1.0, -1.0, 2.0, 0.5, -0.5, -2.0, 3.0, 6.0, -3.0, 1.5, 2.5, 0.1, 10.0)
 # Where a cast to a narrower type starts to lose something.

@@ -1,1 +1,1 @@
-"""Loading, inspecting, editing and saving ONNX graphs."""
+"""Inspecting and editing ONNX graphs."""

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.schemas import attributes_key
-from rewrite.engine.graph.storage import StoredTensor
+from rewrite.engine.io.storage import StoredTensor
 
 # Larger constants are told apart by a sample first, and are not read at all if they are external.
 SMALL_BYTES = 1024

@@ -8,7 +8,7 @@ from rewrite.engine.language.rule import Kind, Place, Rule, RuleSet
 from rewrite.engine.placement.devices import is_built_in, read_devices
 from rewrite.engine.placement.scope import NODE_FUNCTIONS
 from rewrite.engine.rewriting.index import RuleIndex
-from rewrite.engine.rewriting.outline import heads, outline
+from rewrite.engine.rewriting.pattern_summary import heads, outline
 from rewrite.grammar import syntax as s
 
 _ASK_FOR_SHAPES = ("shape", "rank", "size", "bytes", "dtype", "present", "static", "len")

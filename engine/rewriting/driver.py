@@ -15,7 +15,7 @@ from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.groups import close_groups, open_groups
 from rewrite.engine.rewriting.index import RuleIndex
 from rewrite.engine.rewriting.matcher import Matcher
-from rewrite.engine.rewriting.outline import outline
+from rewrite.engine.rewriting.pattern_summary import outline
 from rewrite.engine.rewriting.runaway import RunawayWatch
 from rewrite.engine.rewriting.view import op_of
 

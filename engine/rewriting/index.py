@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Rule
-from rewrite.engine.rewriting.outline import ops_of, outline
-from rewrite.engine.rewriting.signs import Demands, Probe, Surroundings, demands
+from rewrite.engine.rewriting.pattern_summary import ops_of, outline
+from rewrite.engine.rewriting.prechecks import Demands, Probe, Surroundings, demands
 from rewrite.engine.rewriting.view import base_op, op_of
 
 _ANY_OP = ("", "")

@@ -18,10 +18,10 @@ from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Place, Rule
 from rewrite.engine.language.values import Array, Attributes, Ref, Unknown, array
 from rewrite.engine.rewriting import reasons
-from rewrite.engine.rewriting.fit import Bindings, agree, fit
 from rewrite.engine.rewriting.match import Match
+from rewrite.engine.rewriting.match_data import Bindings, agree, fit
 from rewrite.engine.rewriting.miss import Miss
-from rewrite.engine.rewriting.outline import outline
+from rewrite.engine.rewriting.pattern_summary import outline
 from rewrite.engine.rewriting.view import View, op_of, view_of
 from rewrite.engine.rewriting.work import work
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from rewrite.engine.graph.annotate import infer_shapes
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import Size, Symbol, shape_of
-from rewrite.engine.workbench.uses import Uses, forced_sizes, uses_of
+from rewrite.engine.workbench.input_limits import Uses, forced_sizes, uses_of
 from rewrite.grammar.errors import RewriteError
 
 MAX_ELEMENTS = 1 << 31  # of one input

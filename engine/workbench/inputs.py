@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.atomic import atomic_write
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import Size, shape_of
+from rewrite.engine.io.atomic import atomic_write
 from rewrite.engine.workbench.generate import generate_inputs
 from rewrite.grammar.errors import RewriteError, did_you_mean
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import onnx
 import onnx_ir as ir
 
-from rewrite.engine.graph.files import load_model
 from rewrite.engine.graph.prepare import inline_functions, without_kernels
 from rewrite.engine.graph.walk import FUSED_DOMAIN
+from rewrite.engine.io.files import load_model
 from rewrite.engine.language.rule import Phase, RuleSet
 from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
 from rewrite.engine.placement.plan import Plan

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.engine.workbench.generate import TRIALS, generate_inputs
 from tests.support import HAZARDS, ROOT, parse
 

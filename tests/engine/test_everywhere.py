@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import rewrite
-from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.prepare import convert_opset, without_kernels
+from rewrite.engine.io.files import load_model, to_proto
 from tests.enclosures import in_function, in_if, in_loop, in_scan
 from tests.judge import judge
 from tests.rulekit import outputs

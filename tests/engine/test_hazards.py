@@ -4,8 +4,8 @@ import onnx
 import pytest
 
 import rewrite
-from rewrite.engine.graph.files import load_model
 from rewrite.engine.graph.prepare import without_kernels
+from rewrite.engine.io.files import load_model
 from tests.judge import judge
 from tests.node_cases import passing_cases
 from tests.support import HAZARDS

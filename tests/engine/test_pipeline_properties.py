@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, given, note, settings
 
 import rewrite
-from rewrite.engine.equivalence.contracts import Broken, Comparison
-from rewrite.engine.equivalence.oracle import Oracle
-from rewrite.engine.equivalence.stepwise import Stepwise
+from rewrite.engine.verify.contracts import Broken, Comparison
+from rewrite.engine.verify.oracle import Oracle
+from rewrite.engine.verify.stepwise import Stepwise
 from tests.networks import matches_of, networks
 
 GRAPHS = {"networks": networks(), "matches": matches_of("fold", "fuse")}

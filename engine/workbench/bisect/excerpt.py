@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.oracle import CannotRun, Feed
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.finish import finish_model
 from rewrite.engine.graph.walk import is_used, nested_nodes, subgraphs
+from rewrite.engine.verify.oracle import CannotRun, Feed
 from rewrite.engine.workbench.check.running import Runnable
 
 

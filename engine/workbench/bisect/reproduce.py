@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import onnx
 
-from rewrite.engine.equivalence.oracle import Feed
-from rewrite.engine.graph.files import load_model, to_proto
+from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.language.rule import Rule, RuleSet
 from rewrite.engine.pipeline import Options, rewrite_model
+from rewrite.engine.verify.oracle import Feed
 from rewrite.engine.workbench.bisect.excerpt import Excerpt
 from rewrite.engine.workbench.check.promise import PromiseKeeper
 from rewrite.engine.workbench.check.verify import verify

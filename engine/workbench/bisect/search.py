@@ -7,13 +7,13 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.oracle import Feed
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.engine.language.rule import Rule, RuleSet
 from rewrite.engine.pipeline import Options, prepare_model, rewrite_model
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer
 from rewrite.engine.rewriting.miss import label
+from rewrite.engine.verify.oracle import Feed
 from rewrite.engine.workbench.bisect.excerpt import Excerpt, cut_out
 from rewrite.engine.workbench.bisect.reproduce import Reproducer, reproduce
 from rewrite.engine.workbench.check.promise import PromiseKeeper

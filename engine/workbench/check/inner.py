@@ -12,11 +12,11 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.oracle import CannotRun, Feed
 from rewrite.engine.graph.annotate import ANNOTATED, infer_shapes
 from rewrite.engine.graph.names import Names, defined_values
 from rewrite.engine.graph.sizes import Size, shape_of
 from rewrite.engine.graph.walk import is_used, nested_graphs, subgraphs
+from rewrite.engine.verify.oracle import CannotRun, Feed
 from rewrite.engine.workbench.check.noise import Noisy
 from rewrite.engine.workbench.check.promise import Promise
 from rewrite.engine.workbench.check.running import Runnable, copy_of

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.oracle import Feed
 from rewrite.engine.graph.annotate import infer_shapes
 from rewrite.engine.graph.names import Names, defined_values
 from rewrite.engine.graph.prepare import convert_opset, inline_functions
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.walk import is_used, nested_graphs, nested_nodes, subgraphs
 from rewrite.engine.language.rule import Tolerance
+from rewrite.engine.verify.oracle import Feed
 from rewrite.engine.workbench.check.promise import Promise
 from rewrite.engine.workbench.check.running import Runnable, copy_of
 

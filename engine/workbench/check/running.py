@@ -9,13 +9,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.oracle import CannotRun, Feed, one_line
 from rewrite.engine.graph.constants import byte_size
-from rewrite.engine.graph.files import save_model, to_proto
-from rewrite.engine.graph.loading import ORIGIN
 from rewrite.engine.graph.prepare import inline_functions
 from rewrite.engine.graph.walk import nested_graphs, nested_nodes, root_graphs
+from rewrite.engine.io.files import save_model, to_proto
+from rewrite.engine.io.loading import ORIGIN
 from rewrite.engine.ort import plain_session
+from rewrite.engine.verify.oracle import CannotRun, Feed, one_line
 
 LARGE_BYTES = 8 << 20
 

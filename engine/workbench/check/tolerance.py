@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rewrite.engine.equivalence.oracle import CannotRun, Feed
+from rewrite.engine.verify.oracle import CannotRun, Feed
 from rewrite.engine.workbench.check.measure import Error, measure
 from rewrite.engine.workbench.check.noise import ROUNDINGS, Noisy
 from rewrite.engine.workbench.check.promise import Promise

@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.oracle import CannotRun, Feed
 from rewrite.engine.graph.annotate import ANNOTATED
+from rewrite.engine.verify.oracle import CannotRun, Feed
 from rewrite.engine.workbench.check.inner import Divergence, InnerValues
 from rewrite.engine.workbench.check.measure import is_float
 from rewrite.engine.workbench.check.noise import Noisy

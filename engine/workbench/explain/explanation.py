@@ -14,7 +14,7 @@ from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.miss import label
-from rewrite.engine.rewriting.outline import ops_of, outline
+from rewrite.engine.rewriting.pattern_summary import ops_of, outline
 from rewrite.engine.workbench.explain.nodes import all_nodes, find_node, no_such_node
 from rewrite.engine.workbench.explain.survey import Obstacle, Site, Survey
 from rewrite.engine.workbench.observers import Several

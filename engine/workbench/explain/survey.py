@@ -14,7 +14,7 @@ from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.match import Match, failed_guard
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause, Miss, label
-from rewrite.engine.rewriting.outline import ops_of, outline
+from rewrite.engine.rewriting.pattern_summary import ops_of, outline
 from rewrite.engine.rewriting.view import op_of
 from rewrite.grammar.errors import Span
 

@@ -15,7 +15,7 @@ from rewrite.engine.fuzz.choices import Choices
 from rewrite.engine.fuzz.construction import NoInstance, construct
 from rewrite.engine.fuzz.samples import example_model
 from rewrite.engine.fuzz.unfolding import NotInTable
-from rewrite.engine.graph.files import to_proto
+from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Phase, Rewrite, Rule
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer, run_rules

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.oracle import CannotRun, Feed
 from rewrite.engine.graph.constants import Array
+from rewrite.engine.verify.oracle import CannotRun, Feed
 from rewrite.engine.workbench.check.running import Runnable
 from rewrite.engine.workbench.check.verify import Step
 from rewrite.grammar.errors import RewriteError

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from rewrite.engine.equivalence.oracle import Feed, one_line
-from rewrite.engine.graph.files import load_model, save_model
 from rewrite.engine.graph.finish import finish_model
-from rewrite.engine.graph.loading import ORIGIN
+from rewrite.engine.io.files import load_model, save_model
+from rewrite.engine.io.loading import ORIGIN
 from rewrite.engine.ort import quantization
+from rewrite.engine.verify.oracle import Feed, one_line
 from rewrite.engine.workbench.check.running import weight_bytes
 from rewrite.engine.workbench.check.verify import Step
 from rewrite.engine.workbench.quantize.selection import MATRIX_PRODUCTS

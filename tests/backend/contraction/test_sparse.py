@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from rewrite.backend.contraction import panels
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import BALANCED, LOAD_BOUND, target_for
 from tests.backend.contraction.cases import (
@@ -22,7 +21,7 @@ from tests.backend.contraction.cases import (
 )
 from tests.backend.harness import prepare
 
-at_any_size = patch.multiple(panels, MIN_WORK=0, MIN_INTEGER_PRODUCTS=0)
+at_any_size = patch.multiple(sparse_plan, MIN_WORK=0, MIN_INTEGER_PRODUCTS=0)
 
 
 @pytest.mark.parametrize("isa", EVERY_ISA)
@@ -87,7 +86,7 @@ def test_both_ways_round_alike():
     feeds["x"][3, 5], feeds["x"][9, 70] = np.nan, np.inf
     (kernel,) = prepare(model_of(nodes, feeds), feeds, constants=constants).kernels
     assert "if not zero" in kernel.loops()
-    with patch.object(panels, "MIN_WORK", np.inf):
+    with patch.object(sparse_plan, "MIN_WORK", np.inf):
         dense = run(*case)
     np.testing.assert_array_equal(run(*case), dense)
 
@@ -97,5 +96,5 @@ def test_zeros_are_skipped_if_they_are_many_and_the_weights_finite(share, skippe
     _, feeds, constants = case = product(share)
     feeds["x"][:, 7], constants["w"][7] = 0, np.inf
     assert np.isnan(run(*case)).all()
-    with patch.object(panels, "_is_finite", lambda found: True):
+    with patch.object(sparse_plan, "_is_finite", lambda found: True):
         assert (np.isfinite(run(*case)) == skipped).all()

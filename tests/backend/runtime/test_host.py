@@ -6,7 +6,7 @@ import pytest
 from rewrite.backend.runtime import host
 from rewrite.backend.runtime.runner import native_check
 from rewrite.engine.graph.annotate import infer_shapes
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.grammar.errors import RewriteError
 from tests.backend.runtime.agreement import agreeing, devices, floats, opened
 from tests.support import parse

@@ -14,7 +14,7 @@ from rewrite.backend.runtime import executor
 from rewrite.backend.runtime.planner import MAX_NODES
 from rewrite.backend.runtime.runner import Runner
 from rewrite.backend.target import target_for
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.engine.ort import plain_session
 from tests.backend.runtime.agreement import agreeing, assert_same, devices, floats, kinds
 from tests.support import parse

@@ -3,13 +3,13 @@ import onnx
 import pytest
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.files import load_model, to_proto
 from rewrite.engine.graph.prepare import (
     convert_opset,
     inline_functions,
     set_input_shapes,
     without_kernels,
 )
+from rewrite.engine.io.files import load_model, to_proto
 from rewrite.grammar.errors import RewriteError
 from tests.graphs import assert_same_results, finished, floats, run
 from tests.support import ops, parse

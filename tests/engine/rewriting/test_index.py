@@ -1,11 +1,11 @@
 import pytest
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.rewriting.index import RuleIndex
 from rewrite.engine.rewriting.matcher import Matcher
-from rewrite.engine.rewriting.signs import MAX_WIDTH
+from rewrite.engine.rewriting.prechecks import MAX_WIDTH
 from rewrite.engine.rewriting.view import op_of
 from tests.engine.rewriting.test_matcher import CONSTANTS, FITS, HEADER
 from tests.rulekit import rule, rules

@@ -1,7 +1,7 @@
 import pytest
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.files import load_model
+from rewrite.engine.io.files import load_model
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause
 from tests.rulekit import rule, rules

@@ -6,8 +6,8 @@ import pytest
 
 import rewrite
 from rewrite.engine import ort
+from rewrite.engine.exact_products import without_saturation
 from rewrite.engine.placement.pins import PIN_KEY
-from rewrite.engine.saturation import without_saturation
 from tests.backend.runtime.agreement import agreeing, devices
 from tests.support import ops, parse
 

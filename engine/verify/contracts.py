@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle
-from rewrite.engine.equivalence.stepwise import Stepwise, Values, is_float, widened
 from rewrite.engine.language.rule import Equivalence, Tolerance
+from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle
+from rewrite.engine.verify.stepwise import Stepwise, Values, is_float, widened
 
 SMALLEST, LARGEST = 1e-6, 1e3  # the sizes, besides 0, that every contract but `exact` covers
 SLACK = 16

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from rewrite.engine.equivalence.contracts import Broken, Comparison, Holds, Void, lopsided
-from rewrite.engine.equivalence.oracle import CannotRun, Oracle
 from rewrite.engine.language.rule import Tolerance
+from rewrite.engine.verify.contracts import Broken, Comparison, Holds, Void, lopsided
+from rewrite.engine.verify.oracle import CannotRun, Oracle
 from tests.support import parse
 
 CONSTANTS = (

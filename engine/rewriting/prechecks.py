@@ -19,7 +19,7 @@ from rewrite.engine.language import operators, schemas
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.dtypes import FAMILIES
 from rewrite.engine.language.values import Array, kind
-from rewrite.engine.rewriting.outline import heads, ops_of
+from rewrite.engine.rewriting.pattern_summary import heads, ops_of
 from rewrite.engine.rewriting.view import View, attribute_value, base_op, op_of
 
 MAX_DEPTH = 4

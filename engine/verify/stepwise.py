@@ -10,8 +10,8 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 from onnx_ir.passes.common import InlinePass
 
-from rewrite.engine.equivalence.kernels import KERNELS
-from rewrite.engine.equivalence.oracle import Array, CannotRun, Feed, Oracle
+from rewrite.engine.verify.kernels import KERNELS
+from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle
 
 Values = dict[str, Array]
 Inputs = Sequence[Array | None]

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from scipy import special
 
-from rewrite.engine.equivalence.oracle import Array
+from rewrite.engine.verify.oracle import Array
 
 Kernel = Callable[..., Any]
 

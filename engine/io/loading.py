@@ -11,12 +11,12 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from rewrite.engine.graph.constants import Array
-from rewrite.engine.graph.decode import Decoder
 from rewrite.engine.graph.finish import FIRST_IR_WITH_PRIVATE_INITIALIZERS
-from rewrite.engine.graph.storage import DataFile, DataFolder
-from rewrite.engine.graph.validation import check_header, check_structure
 from rewrite.engine.graph.walk import collector_paused, nested_graphs
-from rewrite.engine.graph.wire import read_apart
+from rewrite.engine.io.decode import Decoder
+from rewrite.engine.io.storage import DataFile, DataFolder
+from rewrite.engine.io.validation import check_header, check_structure
+from rewrite.engine.io.wire import read_apart
 from rewrite.grammar.errors import RewriteError, Source, Span
 
 TEXT_SUFFIX = ".onnxtxt"

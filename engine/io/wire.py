@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from rewrite.engine.graph.constants import Array
-from rewrite.engine.graph.storage import DataFile
+from rewrite.engine.io.storage import DataFile
 
 LARGE_BYTES = 16 * 1024
 

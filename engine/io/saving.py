@@ -10,15 +10,15 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
-from rewrite.engine.atomic import atomic_write
 from rewrite.engine.graph.constants import byte_size
-from rewrite.engine.graph.decode import EXTERNAL_BYTES
-from rewrite.engine.graph.encode import Encoder, Store, describe_tensor, embed
-from rewrite.engine.graph.loading import ORIGIN, TEXT_SUFFIX, Origin, root_cause
 from rewrite.engine.graph.sizes import is_tracked
-from rewrite.engine.graph.storage import write_tensor
 from rewrite.engine.graph.walk import collector_paused
-from rewrite.engine.graph.wire import GRAPH, INITIALIZER, LARGE_BYTES, RAW_DATA, field_header
+from rewrite.engine.io.atomic import atomic_write
+from rewrite.engine.io.decode import EXTERNAL_BYTES
+from rewrite.engine.io.encode import Encoder, Store, describe_tensor, embed
+from rewrite.engine.io.loading import ORIGIN, TEXT_SUFFIX, Origin, root_cause
+from rewrite.engine.io.storage import write_tensor
+from rewrite.engine.io.wire import GRAPH, INITIALIZER, LARGE_BYTES, RAW_DATA, field_header
 from rewrite.grammar.errors import RewriteError
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit

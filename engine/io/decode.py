@@ -13,8 +13,8 @@ import onnx_ir as ir
 from onnx import AttributeProto
 
 from rewrite.engine.graph.constants import Array
-from rewrite.engine.graph.storage import DataFolder, tensor_over
 from rewrite.engine.graph.walk import ANNOTATION, describe
+from rewrite.engine.io.storage import DataFolder, tensor_over
 from rewrite.grammar.errors import RewriteError
 
 # protobuf itself parses no file whose subgraphs nest much deeper.

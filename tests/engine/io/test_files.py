@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
-from rewrite.engine.graph import saving
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.files import load_model, save_model, to_proto
-from rewrite.engine.graph.storage import MAX_HELD_FILES
+from rewrite.engine.io import saving
+from rewrite.engine.io.files import load_model, save_model, to_proto
+from rewrite.engine.io.storage import MAX_HELD_FILES
 from rewrite.grammar.errors import RewriteError
 from tests.graphs import assert_same_results, floats
 from tests.support import HAZARDS, ops, parse

@@ -1,6 +1,0 @@
-"""Loading and saving models."""
-
-from rewrite.engine.graph.loading import load_model
-from rewrite.engine.graph.saving import save_model, to_proto
-
-__all__ = ["load_model", "save_model", "to_proto"]
