@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from rewrite.backend.contraction import sparse_plan
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import BALANCED, LOAD_BOUND, target_for
 from tests.backend.contraction.cases import (
