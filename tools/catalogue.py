@@ -26,7 +26,8 @@ To change a rule, copy it into a file of your own. It replaces the built-in one 
 SETS = {
     "fold": "The default of `rewrite apply`. Standard ops become fewer standard ops.",
     "fuse": "Ops that can run as one dispatch become one model-local function.",
-    "lower": "Quantized ops become integer ops, for the native backend.",
+    "lower": "For the native backend: quantized ops become integer ops, and ops with no kernel "
+    "are spelt out.",
 }
 
 

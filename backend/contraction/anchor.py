@@ -21,7 +21,7 @@ from rewrite.backend.kernel import Unsupported
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import Target
 
-OPS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger"})
+OPS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "MatMul", "MatMulInteger"})
 MAX_PLANAR_CHANNELS = 4  # up to here, an image is read as it comes, one plane a channel
 
 
@@ -40,8 +40,6 @@ def find_contraction(
         return Unsupported("only 1-D and 2-D convolutions have kernels")
     if goes_by_taps(node):
         return tap_products(node)
-    if node.op == "Gemm":
-        body, node = _without_gemm_scaling(body, node)
     given = layouts.get(node.operand(0)) or Layout.dense(node.operand(0).shape)
     if node.op.startswith("Conv"):
         found = _convolution(body, node, given, target)
@@ -50,27 +48,6 @@ def find_contraction(
     if isinstance(found, Unsupported) or not found.is_integer:
         return found
     return _with_integer_operands(found, node)
-
-
-def _without_gemm_scaling(body: Body, node: Node) -> tuple[Body, Node]:
-    """`alpha` and `beta * C` become ordinary nodes of the tail."""
-    result = replace(node.output, facts={})
-    nodes = [Node("Gemm", node.inputs[:2], (result,), node.attrs)]
-
-    def append(op: str, left: Value, right: Value, like: Value) -> Value:
-        nodes.append(Node(op, (left, right), (Value(like.dtype, like.shape, None, like.varying),)))
-        return nodes[-1].output
-
-    alpha, beta = (np.array(node.attrs[name], np.float32) for name in ("alpha", "beta"))
-    if alpha != 1:
-        result = append("Mul", result, Value.of(alpha), result)
-    if (addend := node.input(2)) is not None and beta != 0:
-        if beta != 1:
-            addend = append("Mul", addend, Value.of(beta), addend)
-        append("Add", result, addend, result)
-    nodes[-1] = replace(nodes[-1], outputs=node.outputs)
-    at = body.nodes.index(node)
-    return Body((*body.nodes[:at], *nodes, *body.nodes[at + 1 :]), body.outputs), nodes[0]
 
 
 def _convolution(
@@ -135,26 +112,23 @@ def _is_image(layout: Layout) -> bool:
 
 def _product(body: Body, node: Node, given: Layout) -> Contraction:
     data, weights, result = node.operand(0), node.operand(1), node.output
-    flipped = bool(node.attrs.get("transA"))
-    sum_axis = 0 if flipped else data.rank - 1
-    depth = data.shape[sum_axis]
+    depth = data.shape[-1]
     # Integers may be converted on the way in, which reads their rows as one run.
-    crosswise = depth > 1 and given.strides[sum_axis] != 1
-    if crosswise or data.dtype.kind != "f" or not _rows_are_steady(data, given, sum_axis):
-        given = Layout.dense(data.shape, (1, 0) if flipped else None)
+    crosswise = depth > 1 and given.strides[-1] != 1
+    if crosswise or data.dtype.kind != "f" or not _rows_are_steady(data, given):
+        given = Layout.dense(data.shape)
 
     def arrange(own: Layout) -> Layout:
         own = Layout((*own.shape, 1), (*own.strides, 1)) if weights.rank == 1 else own
         *outer, first, second = range(len(own.shape))
-        own = own if node.attrs.get("transB") else own.transposed((*outer, second, first))
+        own = own.transposed((*outer, second, first))
         return Layout((*own.shape, 1, 1), (*own.strides, 0, 0))
 
     *sets, outputs, _, _, _ = arrange(Layout.dense(weights.shape)).shape
     channel_axes = (result.rank - 1,) if weights.rank > 1 else ()
     leading = result.shape[: result.rank - len(channel_axes)]
-    kept = [axis for axis in range(data.rank) if axis != sum_axis]
-    steps = Layout(tuple(data.shape[a] for a in kept), tuple(given.strides[a] for a in kept))
-    set_steps = Layout.dense([*sets, 1] if kept else sets).broadcast(leading).strides
+    steps = Layout(data.shape[:-1], given.strides[:-1])
+    set_steps = Layout.dense([*sets, 1] if data.rank > 1 else sets).broadcast(leading).strides
     data_steps = steps.broadcast(leading).strides
 
     # The innermost axes become one run of rows, as far as they share weights and step evenly.
@@ -173,7 +147,7 @@ def _product(body: Body, node: Node, given: Layout) -> Contraction:
         unit = math.prod(leading[axis] for axis in merged if axis not in result.varying)
         form = replace(form, columns=Window(0, 0), unit=unit)
     if weights.constant is None:
-        form = replace(form, inputs_vary=sum_axis in data.varying)
+        form = replace(form, inputs_vary=data.rank - 1 in data.varying)
         form = replace(form, outputs_vary=not result.varying.isdisjoint(channel_axes))
     axes = (*((axis,) for axis in range(split)), (), merged, channel_axes)
     operands = data, weights, None, None, None
@@ -183,9 +157,9 @@ def _product(body: Body, node: Node, given: Layout) -> Contraction:
     )
 
 
-def _rows_are_steady(data: Value, given: Layout, sum_axis: int) -> bool:
+def _rows_are_steady(data: Value, given: Layout) -> bool:
     """The step from row to row is compiled in, unless the rows lie end to end."""
-    steps = [given.strides[a] for a in range(data.rank) if a != sum_axis and data.shape[a] > 1]
+    steps = [given.strides[a] for a in range(data.rank - 1) if data.shape[a] > 1]
     return not steps or steps[-1] <= given.steady_up_to(data.varying)
 
 

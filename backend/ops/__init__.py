@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from rewrite.backend.body import Body, Node
 from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.translate import ELEMENTWISE
-from rewrite.backend.kernel import Kernel, Unsupported, Write
+from rewrite.backend.kernel import Kernel, Unsupported
 from rewrite.backend.ops import (
     attention,
     blocks,
     concat,
-    definitions,
     dynamic,
     gather,
     pooling,
@@ -21,7 +20,6 @@ from rewrite.backend.ops import (
     scan,
 )
 from rewrite.backend.ops.elementwise import copy, lower_elementwise
-from rewrite.backend.ops.planner import replacing
 from rewrite.backend.ops.work import Layouts
 from rewrite.backend.target import Target
 
@@ -31,7 +29,7 @@ _ANCHORS: dict[str, Callable[[Body, Node, Layouts, Target], list[Kernel]]] = {
     **dict.fromkeys(reduction.OPS, reduction.lower_reduction),
     **dict.fromkeys(("Softmax", "LogSoftmax"), rows.lower_softmax),
     **dict.fromkeys(rows.NORMALIZATIONS, rows.lower_normalization),
-    **dict.fromkeys(("MaxPool", "AveragePool", "SumPool"), pooling.lower_pool),
+    **dict.fromkeys(("MaxPool", "AveragePool"), pooling.lower_pool),
     **dict.fromkeys(("Gather", "GatherElements", "GatherND"), gather.lower_gather),
     **dict.fromkeys(remap.OPS, remap.lower_remap),
     **dict.fromkeys(("ArgMax", "ArgMin"), scan.lower_search),
@@ -42,38 +40,18 @@ _ANCHORS: dict[str, Callable[[Body, Node, Layouts, Target], list[Kernel]]] = {
     "CumSum": scan.lower_cumulative_sum,
     "DynamicQuantizeLinear": dynamic.lower_dynamic_quantization,
 }
-OPS = ELEMENTWISE | frozenset((*_ANCHORS, *definitions.OPS))
+OPS = ELEMENTWISE | frozenset(_ANCHORS)
 
 
 def lower(body: Body, layouts: Layouts, target: Target) -> Sequence[Kernel] | Unsupported:
     """Kernels for at most one anchor, with any elementwise work before and after it."""
+    anchors = [node for node in body.nodes if node.op not in ELEMENTWISE]
     try:
-        match anchors := _anchors(body):
+        match anchors:
             case []:
                 return lower_elementwise(body, layouts, target)
             case [anchor] if anchor.op in OPS:
-                if nodes := definitions.definition(anchor):
-                    return _in_turn(replacing(body, anchor, *nodes), layouts, target)
                 return _ANCHORS[anchor.op](body, anchor, layouts, target)
     except Refusal as refusal:
         return Unsupported(str(refusal))
     return Unsupported(f"no one kernel does {' and '.join(node.op for node in anchors)}")
-
-
-def _anchors(body: Body) -> list[Node]:
-    return [node for node in body.nodes if node.op not in ELEMENTWISE]
-
-
-def _in_turn(body: Body, layouts: Layouts, target: Target) -> list[Kernel]:
-    """One anchor after the other. Each redoes the elementwise work that it needs."""
-    kernels: list[Kernel] = []
-    known, nodes, anchors = dict(layouts), list(body.nodes), _anchors(body)
-    for anchor in anchors:
-        ends = anchor is anchors[-1] and anchor.output.shape == body.outputs[0].shape
-        piece = Body(tuple(nodes), body.outputs if ends else anchor.outputs)
-        kernels += _ANCHORS[anchor.op](piece, anchor, known, target)
-        if ends:
-            return kernels
-        known |= {arg.value: arg.layout for arg in kernels[-1].args if isinstance(arg, Write)}
-        nodes.remove(anchor)
-    return kernels + lower_elementwise(Body(tuple(nodes), body.outputs), known, target)

@@ -1,7 +1,4 @@
-"""Pooling in any number of dimensions, with channels or columns along the vectors.
-
-SumPool is no ONNX op. It has a pool's attributes, and `axes` unless they are the spatial ones.
-"""
+"""Pooling in any number of dimensions, with channels or columns along the vectors."""
 
 import math
 import operator
@@ -21,14 +18,13 @@ from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.loops import store_at, sweep, values_at
-from rewrite.backend.ops.planner import Planner, extent, like, only_first_output, replacing
+from rewrite.backend.ops.planner import Planner, extent, only_first_output
 from rewrite.backend.ops.work import Layouts, Share, lanes_for
 from rewrite.backend.target import Target
 
 _UNROLLED_TAPS = 9
 
-Kind = Literal["max", "sum", "mean", "mean with padding"]
-_KINDS: dict[str, Kind] = {"MaxPool": "max", "SumPool": "sum", "AveragePool": "mean"}
+Kind = Literal["max", "mean", "mean with padding"]
 
 
 @dataclass(frozen=True)
@@ -141,21 +137,20 @@ class Pool:
 
 def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     only_first_output(body, node)
-    if node.op == "MaxPool":
-        body, node = _before_dequantizing(body, node)
     x, y, planner = node.operand(0), node.output, Planner(body, layouts, target)
-    axes = node.attrs.get("axes", range(2, x.rank))
-    across = [axis for axis in range(1, x.rank) if axis not in axes]
-    windows = tuple(_window(planner, node, number, axis) for number, axis in enumerate(axes))
-    planar = _suits_columns(windows[-1], y.shape[axes[-1]], extent(x, across), target)
-    spatial = [[axis] for axis in axes]
-    groups = [[0], across, *spatial] if planar else [[0], *spatial, across]
+    axes = range(2, x.rank)
+    windows = tuple(_window(planner, node, axis) for axis in axes)
+    planar = _suits_columns(windows[-1], y.shape[-1], x.shape[1], target)
+    groups = [[axis] for axis in (range(x.rank) if planar else (0, *axes, 1))]
+    kind: Kind = "max"
+    if node.op != "MaxPool":
+        kind = "mean with padding" if node.attrs["count_include_pad"] else "mean"
     prologue = planner.prologue(x, *groups)
-    tail = planner.tail(y, *groups, exact=node.op == "MaxPool")
-    (channels,) = planner.sizes(x, across)
+    tail = planner.tail(y, *groups, exact=kind == "max")
+    (channels,) = planner.sizes(x, [1])
     recipe = partial(
         Pool,
-        "mean with padding" if node.attrs.get("count_include_pad") else _KINDS[node.op],
+        kind,
         element_type(x.dtype),
         windows,
         channels,
@@ -165,7 +160,7 @@ def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list
         tail,
     )
     ops = y.size * math.prod(node.attrs["kernel_shape"])
-    rows = extent(y, [0, *axes[:-1], *(across if planar else ())])
+    rows = extent(y, range(x.rank - 1) if planar else [0, *axes[:-1]])
     return planner.kernel(node.op, rows, ops, recipe, ops=ops)
 
 
@@ -176,8 +171,8 @@ def _suits_columns(window: Window, width: int, channels: int, target: Target) ->
     return window.stride == 1 and channels <= lanes // 2 and steps < width / 2
 
 
-def _window(planner: Planner, node: Node, number: int, axis: int) -> Window:
-    x, y, attrs = node.operand(0), node.output, node.attrs
+def _window(planner: Planner, node: Node, axis: int) -> Window:
+    x, y, attrs, number = node.operand(0), node.output, node.attrs, axis - 2
     taps, stride, dilation = (
         attrs[name][number] for name in ("kernel_shape", "strides", "dilations")
     )
@@ -187,18 +182,3 @@ def _window(planner: Planner, node: Node, number: int, axis: int) -> Window:
         raise Refusal(f"{node.op} with a window that may hold only padding")
     (size,), (results,) = planner.sizes(x, [axis]), planner.sizes(y, [axis])
     return Window(size, results, taps, stride, dilation, before, after)
-
-
-def _before_dequantizing(body: Body, node: Node) -> tuple[Body, Node]:
-    """A positive scale keeps the order, so the maximum is taken of the bytes."""
-    producer = body.producer(node.operand(0))
-    if producer is None or producer.op != "DequantizeLinear":
-        return body, node
-    q, scale = producer.operand(0), producer.operand(1)
-    if scale.constant is None or q.dtype.itemsize > 2 or not (scale.constant > 0).all():
-        return body, node
-    if scale.size > 1 and producer.attrs["axis"] != 1:
-        return body, node
-    pool = replace(node, inputs=(q,), outputs=(like(node.output, q.dtype),))
-    after = replace(producer, inputs=(pool.output, *producer.inputs[1:]), outputs=(node.output,))
-    return replacing(body, node, pool, after), pool

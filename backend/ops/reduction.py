@@ -14,10 +14,10 @@ from rewrite.backend.codegen.addressing import Number, merged_axes, resolve
 from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
 from rewrite.backend.codegen.expressions import Refusal
-from rewrite.backend.codegen.primitives import combine, emit_primitive
+from rewrite.backend.codegen.primitives import combine
 from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.translate import element_type
-from rewrite.backend.codegen.types import BOOL, Type
+from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.layout import Layout
@@ -26,21 +26,17 @@ from rewrite.backend.ops.planner import Planner, extent, like, replacing
 from rewrite.backend.ops.work import Layouts, Share
 from rewrite.backend.target import Target
 
-# op: (what is done to each element, how they are combined, what is done to the result)
-_STAGES = {
-    "ReduceSum": ("", "add", ""),
-    "ReduceMean": ("", "add", "mean"),
-    "ReduceMax": ("", "max", ""),
-    "ReduceMin": ("", "min", ""),
-    "ReduceProd": ("", "mul", ""),
-    "ReduceL1": ("abs", "add", ""),
-    "ReduceL2": ("square", "add", "sqrt"),
-    "ReduceSumSquare": ("square", "add", ""),
-    "ReduceLogSum": ("", "add", "log"),
-    "GlobalAveragePool": ("", "add", "mean"),
-    "GlobalMaxPool": ("", "max", ""),
+# Each op's primitive, and whether it then divides by the number of terms.
+_KINDS = {
+    "ReduceSum": ("add", False),
+    "ReduceMean": ("add", True),
+    "ReduceMax": ("max", False),
+    "ReduceMin": ("min", False),
+    "ReduceProd": ("mul", False),
+    "GlobalAveragePool": ("add", True),
+    "GlobalMaxPool": ("max", False),
 }
-OPS = tuple(_STAGES)
+OPS = tuple(_KINDS)
 _UNROLL = 4
 _COLUMNS = 256  # kept elements in one unit of work
 _BLOCK = 256  # terms of a lane that are summed apart, which keeps a long sum's error small
@@ -51,6 +47,7 @@ class Reduction:
     """The coordinates are (kept, reduced, last), where `last` is kept if `across`."""
 
     op: str
+    mean: bool
     type: Type
     across: bool
     sizes: tuple[Number, ...]  # of `reduced` and `last`
@@ -64,7 +61,7 @@ class Reduction:
 
         def columns(spots: list[Spot], _: object) -> None:
             def step(row: Index, totals: list[Value]) -> list[Value]:
-                terms = self._terms(prologue, moved(spots, spots[0].coordinates[0], row))
+                terms = values_at(prologue, moved(spots, spots[0].coordinates[0], row))
                 return [self._combine(*pair) for pair in zip(totals, terms, strict=True)]
 
             totals = self._fold(b, depth, len(spots), step)
@@ -87,7 +84,7 @@ class Reduction:
         self, b: Builder, prologue: Emitter, kept: Index, depth: Index, width: Index
     ) -> Value:
         def visit(spots: list[Spot], totals: list[Value]) -> list[Value]:
-            for n, (spot, term) in enumerate(zip(spots, self._terms(prologue, spots), strict=True)):
+            for n, (spot, term) in enumerate(zip(spots, values_at(prologue, spots), strict=True)):
                 totals[n] = self._combine(totals[n], padded(b, spot, term, self._neutral))
             return totals
 
@@ -124,23 +121,16 @@ class Reduction:
     @property
     def _neutral(self) -> float:
         least, most = (-math.inf, math.inf) if self.type.is_float else self.type.limits
-        return {"add": 0, "mul": 1, "max": least, "min": most}[_STAGES[self.op][1]]
+        return {"add": 0, "mul": 1, "max": least, "min": most}[self.op]
 
     def _start(self, b: Builder, vectors: int) -> list[Value]:
         return [b.const(self.type.x(b.lanes), self._neutral)] * vectors
 
-    def _terms(self, prologue: Emitter, spots: list[Spot]) -> list[Value]:
-        found, first = values_at(prologue, spots), _STAGES[self.op][0]
-        return [x * x if first == "square" else prologue.b.abs(x) if first else x for x in found]
-
     def _combine(self, x: Value, y: Value) -> Value:
-        return combine(_STAGES[self.op][1], x, y)
+        return combine(self.op, x, y)
 
     def _finish(self, b: Builder, total: Value, count: Index) -> Value:
-        last = _STAGES[self.op][2]
-        if last == "mean":
-            return total / b.convert(b.index(count), self.type)
-        return emit_primitive(b, last, self.type, [total]) if last else total
+        return total / b.convert(b.index(count), self.type) if self.mean else total
 
     def __str__(self) -> str:
         results = "vector of results" if self.across else "result"
@@ -156,13 +146,16 @@ def result_axes(node: Node, reduced: Sequence[int], kept: Sequence[int]) -> list
 
 
 def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
-    name = node.op
-    body, node = _before_dequantizing(body, node)
+    name, (op, mean), dtype = node.op, _KINDS[node.op], node.operand(0).dtype
+    selects = op in ("max", "min")
+    # ONNX Runtime reduces int32 in doubles.
+    sums_exactly = op == "add" and not mean and dtype != np.int32
+    if dtype.kind == "b" or not (dtype.kind == "f" or selects or sums_exactly):
+        raise Refusal(f"{name} of {dtype}")
+    if mean:
+        body, node = _before_dequantizing(body, node)
     x, planner = node.operand(0), Planner(body, layouts, target)
-    type, axes = element_type(x.dtype), reduced_axes(node)
-    first, joined, last = _STAGES[node.op]
-    if type == BOOL or (type.is_integer and (first or last or joined == "mul")):
-        raise Refusal(f"{node.op} of {x.dtype}")
+    type, axes = element_type(x.dtype), _reduced_axes(node)
 
     order = [axis for axis in planner.order(x) if x.shape[axis] > 1]
     groups = merged_axes(order, [Layout.dense(x.shape, planner.order(x)), *planner.operands(x)])
@@ -176,18 +169,17 @@ def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) ->
 
     prologue = planner.prologue(x, kept, reduced, inner)
     outputs = (result_axes(node, axes, group) for group in (kept, inner if across else ()))
-    tail = planner.tail(node.output, *outputs, exact=joined in ("max", "min") or not type.is_float)
-    recipe = partial(
-        Reduction, node.op, type, across, planner.sizes(x, reduced, inner), prologue, tail
-    )
+    tail = planner.tail(node.output, *outputs, exact=selects or not type.is_float)
+    sizes = planner.sizes(x, reduced, inner)
+    recipe = partial(Reduction, *_KINDS[node.op], type, across, sizes, prologue, tail)
     units = extent(x, kept) * (-(-extent(x, inner) // _COLUMNS) if across else 1)
     return planner.kernel(name, units, x.size, recipe, ops=x.size)
 
 
 def _before_dequantizing(body: Body, node: Node) -> tuple[Body, Node]:
     """The mean of bytes on one grid is taken from their sum as integers."""
-    producer, axes = body.producer(node.operand(0)), reduced_axes(node)
-    if _STAGES[node.op][2] != "mean" or producer is None or producer.op != "DequantizeLinear":
+    producer, axes = body.producer(node.operand(0)), _reduced_axes(node)
+    if producer is None or producer.op != "DequantizeLinear":
         return body, node
     q, scale, y = producer.operand(0), producer.operand(1), node.output
     zero, count = constant_ints(producer.input(2) or graph.Value.of(np.array(0))), extent(q, axes)
@@ -211,7 +203,7 @@ def _before_dequantizing(body: Body, node: Node) -> tuple[Body, Node]:
     return replacing(body, node, *nodes), anchor
 
 
-def reduced_axes(node: Node) -> list[int]:
+def _reduced_axes(node: Node) -> list[int]:
     rank = node.operand(0).rank
     if node.op.startswith("Global"):
         return list(range(2, rank))

@@ -145,6 +145,14 @@ def _instance_norm(x: Array, scale: Array, b: Array, epsilon: float = 1e-5) -> A
     return _layer_norm(x, _per_channel(scale, x.ndim), _per_channel(b, x.ndim), 2, epsilon)[0]
 
 
+def _local_response(
+    x: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Any:
+    squares = np.pad(np.square(x), [(0, 0), ((size - 1) // 2, size // 2), (0, 0), (0, 0)])
+    total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
+    return x / (bias + alpha / size * total) ** beta
+
+
 def _gelu(x: Array, approximate: str = "none") -> Any:
     if approximate == "tanh":
         return x * special.expit(2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))
@@ -214,6 +222,7 @@ KERNELS: dict[str, Kernel] = {
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
     "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "InstanceNormalization": _instance_norm,
+    "LRN": _local_response,
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, alpha * x, x),
     "Log": np.log,

@@ -116,6 +116,15 @@ rules:
       QuantizeLinear(Mul(Cast(sums, to=float), scale), 1.0, reshape(zy, []))
     equivalence: quantized
 
+  - name: max-pool-bytes
+    doc: A positive scale keeps the order, so a MaxPool takes the bytes before they are dequantized.
+    match: MaxPool(DequantizeLinear(byte(q), const float s, const z?, axis=axis), **attrs)
+    where:
+      - min(s) > 0 and max(s) < 1e30
+      - size(s) == 1 or axis % rank(q) == 1
+      - all(step == 1 for step in attrs["dilations"])  # else a window may hold only padding
+    rewrite: DequantizeLinear(MaxPool(q, **attrs), s, z, axis=axis)
+
   - name: shift-weights
     doc: Constant weights that a product takes in the other byte type are stored in that type.
     match: |

@@ -234,6 +234,58 @@ LOWER = [
         f"{DQ} wf = DequantizeLinear<axis = 0>(w, sw, apart) c = Conv(f, wf) {TO_BYTES}",
         "ConvTail(ConvInteger Cast Mul Q)",
     ),
+    (
+        "max-pool-bytes",
+        ("uint8[1,2,2,2] x", "float[1,2,?,?] y"),
+        f"{DQ} y = MaxPool<kernel_shape = [2, 1]>(f)",
+        "PoolTail(MaxPool DQ)",
+    ),
+    ("fuse-to-spell-out", DYNAMIC, "y = Gemm<transB = 1>(x, fm, g)", "Gemm(MatMul Add)"),
+    (
+        "lower-float-gemm",
+        ("float[N,2] x", "float[2,2] y"),
+        "p = Gemm<transA = 1, alpha = 2.0, beta = 3.0>(x, x, g) y = Relu(p)",
+        "MatMulTail(Transpose MatMul Mul Add Relu)",
+    ),
+    ("lower-norm", IMAGE, "y = ReduceL2(x, last)", "ReduceL2(Mul ReduceSum Sqrt)"),
+    ("lower-log-sum", IMAGE, "y = ReduceLogSum(x, last)", "ReduceLogSum(ReduceSum Log)"),
+    (
+        "lower-log-sum-exp",
+        IMAGE,
+        "y = ReduceLogSumExp(x, last)",
+        "ReduceLogSumExp(ReduceMax Clip Sub Exp ReduceSum Log Add)",
+    ),
+    (
+        "lower-int32-reduction",
+        ("int32[N,2] x", "int32[?,1] y"),
+        "y = ReduceMean(x, last)",
+        "ReduceMean(Cast ReduceMean Max Min Cast)",
+    ),
+    (
+        "lower-any-and-all",
+        ("bool[N,2] x", "bool[?,1] y"),
+        "y = ReduceMin(x, last)",
+        "ReduceMin(Cast ReduceMin Cast)",
+    ),
+    ("lower-hardmax", DYNAMIC, "y = Hardmax(x)", "Hardmax(ArgMax Equal Cast)"),
+    (
+        "lower-lp-pool",
+        IMAGE,
+        "y = LpPool<kernel_shape = [2, 2], pads = [1, 0, 0, 0]>(x)",
+        "LpPool(Abs Pow AveragePool Mul Pow)",
+    ),
+    (
+        "lower-global-lp-pool",
+        IMAGE,
+        "y = GlobalLpPool<p = 3>(x)",
+        "GlobalLpPool(Abs Pow ReduceSum Pow)",
+    ),
+    (
+        "lower-lrn",
+        IMAGE,
+        "y = LRN<size = 3, alpha = 0.4>(x)",
+        "LRN(Mul Pad Slice Slice Slice Sum Mul Add Log Mul Exp Mul)",
+    ),
 ]
 
 

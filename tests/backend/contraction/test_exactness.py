@@ -149,22 +149,6 @@ def test_a_product_of_varying_sizes_is_compiled_once(dtype):
     assert len(keys) == 2
 
 
-@settings(max_examples=EXAMPLES)
-@given(st.tuples(*[st.integers(1, 20)] * 3), SEEDS, st.data())
-def test_gemm(sizes, seed, data):
-    m, k, n = sizes
-    random = np.random.default_rng(seed)
-    attrs = {name: data.draw(st.integers(0, 1)) for name in ("transA", "transB")}
-    attrs |= {name: data.draw(st.sampled_from([1.0, -0.5, 0.0])) for name in ("alpha", "beta")}
-    x, w = whole_floats(random, (m, k)), whole_floats(random, (k, n))
-    c = whole_floats(random, data.draw(st.sampled_from([(n,), (), (m, 1), (m, n)])))
-    feeds, constants = {"x": x.T if attrs["transA"] else x}, {}
-    for name, array in (("w", w.T if attrs["transB"] else w), ("c", c)):
-        (feeds if data.draw(st.booleans()) else constants)[name] = array
-    actual = run([("Gemm", ["x", "w", "c"], "y", attrs)], feeds, constants)
-    np.testing.assert_array_equal(actual, attrs["alpha"] * (x @ w) + attrs["beta"] * c)
-
-
 @pytest.mark.parametrize("isa", EVERY_ISA)
 @settings(max_examples=EXAMPLES // 3)
 @given(st.sampled_from([np.uint8, np.float32, np.int8]), BYTES, SEEDS, st.data())

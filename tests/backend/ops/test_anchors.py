@@ -35,11 +35,7 @@ def quantized(call):
 
 @every_isa
 @few
-@given(
-    shape=shapes,
-    rng=seeds,
-    op=st.sampled_from(["Softmax", "LogSoftmax", "LpNormalization", "Hardmax"]),
-)
+@given(shape=shapes, rng=seeds, op=st.sampled_from(["Softmax", "LogSoftmax", "LpNormalization"]))
 def test_softmax(isa, shape, rng, op):
     feeds = {"x": 10 * sample(rng, shape), "m": sample(rng, shape[-1:])}
     text = f"a = Add(x, m) s = {op}<axis={rng.integers(len(shape))}>(a) y = Mul(s, m)"
@@ -78,13 +74,7 @@ def test_instance_and_batch_normalization(isa):
 
 @every_isa
 @settings(max_examples=10)
-@given(
-    shape=shapes,
-    rng=seeds,
-    op=st.sampled_from(
-        ["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
-    ),
-)
+@given(shape=shapes, rng=seeds, op=st.sampled_from(["Sum", "Mean", "Max", "Min"]))
 def test_reductions(isa, shape, rng, op):
     axes = np.flatnonzero(rng.random(len(shape)) < 0.5)
     feeds = {"x": sample(rng, shape)}
@@ -98,30 +88,6 @@ def test_reductions_of_other_types(isa, op, dtype):
     x = np.random.default_rng(0).integers(1, 4, (5, 19)).astype(dtype)
     for axis in (0, 1):
         check(f"y = Reduce{op}(x, a)", {"x": x}, {"a": [axis]}, isa=isa)
-
-
-@every_isa
-@pytest.mark.parametrize("op", ["Sum", "Mean", "Prod", "L2"])
-def test_reductions_of_int32_saturate(isa, op):
-    values = np.int32([-(2**31), 2**31 - 1, 0, 1, -7, 50_000])
-    x = np.stack(np.meshgrid(values, values), -1)
-    check(f"y = Reduce{op}(x, a)", {"x": x}, {"a": [2]}, isa=isa)
-
-
-@every_isa
-@pytest.mark.parametrize("op", ["Max", "Min"])
-def test_any_and_all(isa, op):
-    x = sample(np.random.default_rng(0), (19, 3), bool)
-    check(f"y = Reduce{op}<keepdims=0>(x, a)", {"x": x}, {"a": [1]}, isa=isa)
-
-
-@every_isa
-@pytest.mark.parametrize("keep", [0, 1])
-def test_log_sum_exp_does_not_overflow(isa, keep):
-    x = np.float32([[1e4, 1e4], [-1e4, -np.inf], [-np.inf] * 2, [np.inf, 1], [1, np.nan]])
-    model = model_of(f"y = ReduceLogSumExp<keepdims={keep}>(x, a)", {"x": x}, {"a": [1]})
-    (found,) = run_body(model, {"x": x}, ops.lower, isa=isa, guard=True)
-    np.testing.assert_allclose(found.ravel(), [1e4 + np.log(2), -1e4, -np.inf, np.inf, np.nan])
 
 
 @every_isa
@@ -157,9 +123,7 @@ def test_scans(isa, shape, rng, op):
 
 @every_isa
 @settings(max_examples=10)
-@given(
-    rng=seeds, channels=widths, rank=st.integers(1, 3), op=st.sampled_from(["Max", "Average", "Lp"])
-)
+@given(rng=seeds, channels=widths, rank=st.integers(1, 3), op=st.sampled_from(["Max", "Average"]))
 def test_pooling(isa, rng, channels, rank, op):
     taps, strides, dilations = (rng.integers(1, top, rank) for top in (5, 4, rng.choice([2, 3])))
     pads = rng.integers(0, np.tile(taps, 2))
@@ -169,7 +133,6 @@ def test_pooling(isa, rng, channels, rank, op):
         f"kernel_shape={taps.tolist()}, strides={strides.tolist()}, pads={pads.tolist()}, "
         f"dilations={dilations.tolist()}, ceil_mode={rng.integers(2)}"
     ) + f", count_include_pad={rng.integers(2)}" * (op == "Average")
-    attributes += f", p={rng.integers(1, 4)}" * (op == "Lp")
     check(f"p = {op}Pool<{attributes}>(x) y = Abs(p)", feeds, **anyhow(rng, feeds, isa), **CLOSE)
 
 
@@ -206,19 +169,6 @@ def test_quantized_anchors(isa, call, scale, steps):
 
 
 @every_isa
-@settings(max_examples=5)
-@given(
-    rng=seeds,
-    channels=widths,
-    call=st.sampled_from(["LRN<size=5, alpha=0.3>", "LRN<size=3, beta=0.4>", "GlobalLpPool"]),
-)
-def test_norms_of_neighbours(isa, rng, channels, call):
-    feeds = {"x": sample(rng, (2, channels, *rng.integers(1, 7, 2)))}
-    text = f"a = Neg(x) r = {call}(a) y = Abs(r)"
-    check(text, feeds, opset=21, **anyhow(rng, feeds, isa), **CLOSE)
-
-
-@every_isa
 @settings(max_examples=6)
 @given(
     rng=seeds,
@@ -240,15 +190,6 @@ def test_the_mean_of_bytes(isa, shape, rng, dtype):
     constants = grid("", -0.25, sample(rng, (), dtype), dtype) | {"a": [rng.integers(len(shape))]}
     text = f"x = DequantizeLinear(q, s, z) y = ReduceMean<keepdims={rng.integers(2)}>(x, a)"
     check(text, feeds, constants, **anyhow(rng, feeds, isa), rtol=2e-7)
-
-
-def test_max_pooling_on_one_grid_stays_in_bytes():
-    feeds = {"q": np.zeros((1, 64, 8, 8), "u1")}
-    text = quantized("MaxPool<kernel_shape=[3, 3]>(x)")
-    model = model_of(text, feeds, grid("x", 0.1, 9) | grid("y", 0.1, 9))
-    assembly = prepare(model, feeds, ops.lower, isa="avx512bw").assembly()
-    assert "vpmaxub" in assembly
-    assert "vcvt" not in assembly
 
 
 @every_isa
