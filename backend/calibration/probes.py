@@ -169,7 +169,7 @@ _LAYERS: dict[str, Layer] = {
     "rows": lambda net, x, rows, _: net.node("Gather", x, np.argsort(net.noise(rows)), axis=1),
     "sums": lambda net, x, *_: net.node("CumSum", net.node("Tanh", x), np.int64(2)),
     "triangle": lambda net, x, *_: net.node("Trilu", net.node("Add", x, net.x)),
-    "maxima": lambda net, x, *_: net.node("Hardmax", net.node("Add", x, net.x)),
+    "unit rows": lambda net, x, *_: net.node("LpNormalization", net.node("Add", x, net.x)),
     "reversal": _reversed,
     "arithmetic": _scaled,
     "elements": _picked,
