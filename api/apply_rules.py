@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -12,10 +11,13 @@ import onnx_ir as ir
 from rewrite.engine.graph.prepare import inline_functions
 from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.io.files import load_model, to_proto
+from rewrite.engine.io.paths import checked_path
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
 from rewrite.engine.placement.pin_file import read_pins
 from rewrite.engine.placement.request import Request
+from rewrite.engine.resources import reporting_memory
+from rewrite.grammar.errors import RewriteError
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Result:
     placement: dict[str, Any] | None = None  # as `rewrite apply --json` has it
 
 
+@reporting_memory()
 def apply(
     model: str | os.PathLike[str] | onnx.ModelProto,
     rules: RuleSource | Iterable[RuleSource] = ("fold",),
@@ -44,7 +47,7 @@ def apply(
     costs the sizes that the model leaves dynamic.
     """
     loaded = load_rules([rules] if isinstance(rules, str | os.PathLike) else rules)
-    pins = None if pin is None else read_pins(Path(pin))
+    pins = None if pin is None else read_pins(checked_path(pin))
     request = Request(placement, pins, assume_shapes or {}, native_check=native_check)
     disabled = [disable] if isinstance(disable, str) else disable
     options = Options(disabled, opset, input_shapes or {}, placement=request)
@@ -54,6 +57,8 @@ def apply(
     graph = prepare_model(graph, options)
     report = rewrite_model(graph, loaded, options)
     plan = place_model(graph, loaded, options)
+    if plan is None and (placement != "optimal" or assume_shapes):
+        raise RewriteError("placement and assume_shapes need a device file among the rules")
     if inline:
         inline_functions(graph)
     return Result(to_proto(graph), dict(report.fired), plan.as_json() if plan else None)

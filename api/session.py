@@ -9,6 +9,7 @@ import onnx
 from rewrite.backend.runtime.opening import open_model
 from rewrite.backend.runtime.plan import Dispatch
 from rewrite.backend.runtime.signature import NodeArg
+from rewrite.engine.resources import reporting_memory
 
 
 class Session:
@@ -21,6 +22,7 @@ class Session:
     Several threads may call one session at once.
     """
 
+    @reporting_memory()
     def __init__(
         self,
         model: str | os.PathLike[str] | bytes | onnx.ModelProto,

@@ -1,6 +1,8 @@
 """From a kernel's LLVM IR to code in this process, by way of the kernel cache."""
 
+import ctypes
 import hashlib
+import mmap
 import os
 import threading
 from collections.abc import Hashable
@@ -23,6 +25,7 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 # Whose instruction timings LLVM schedules for. Each has no feature that its users lack.
 _X86_MODELS = {"avx512f": "x86-64-v4", "avx2": "x86-64-v3"}
 _SOURCES = (".py", ".lark", ".yaml")
+_libc = ctypes.CDLL(None, use_errno=True)
 _libraries: dict[str, Any] = {}  # never unloaded: plans hold bare addresses
 
 
@@ -92,8 +95,21 @@ def source_digest(*folders: Path) -> str:
 
 
 def _link(digest: str, code: bytes) -> None:
+    _require_executable_memory()
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     _libraries[digest] = builder.export_symbol(ENTRY).link(_engine(), digest)
+
+
+def _require_executable_memory() -> None:
+    """Ask for what LLVM is about to, since it aborts the process when it is refused."""
+    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+        if _libc.mprotect(start, ctypes.c_size_t(len(page)), mmap.PROT_READ | mmap.PROT_EXEC):
+            cause = os.strerror(ctypes.get_errno())
+            raise RewriteError(
+                f"kernels need executable memory, which is denied ({cause}); "
+                "look for MemoryDenyWriteExecute, SELinux's execmem or a seccomp filter"
+            )
 
 
 @lru_cache(maxsize=16)

@@ -11,6 +11,8 @@ from typer.core import TyperGroup, TyperOption
 from rewrite.cli import commands
 from rewrite.cli.options import BAD_INPUT
 from rewrite.cli.output import complain, print_json, say
+from rewrite.engine.io.paths import checked_path
+from rewrite.engine.resources import reporting_memory
 from rewrite.grammar.errors import RewriteError
 
 
@@ -45,11 +47,23 @@ def run(arguments: list[str] | None) -> None:
         for option in command.params:
             if isinstance(option, TyperOption) and option.is_flag:
                 option.metavar = ""  # or the help would ask for a <bool>
+    words = sys.argv[1:] if arguments is None else arguments
     try:
-        program(arguments, prog_name="rewrite")
-    except (RewriteError, MemoryError) as error:
-        message = "out of memory" if isinstance(error, MemoryError) else str(error)
+        with reporting_memory():
+            for word in words:
+                checked_path(word)
+            program(arguments, prog_name="rewrite")
+    except SystemExit as stop:
+        # Typer has printed the usage error that it exits with.
+        usage = getattr(stop.__context__, "format_message", None)
+        if usage is not None and stop.code == BAD_INPUT and "--json" in words:
+            print_json({"error": usage()})
+        raise
+    except (RewriteError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
         complain(message)
-        if "--json" in (sys.argv if arguments is None else arguments):
+        if "--json" in words:
             print_json({"error": message})
         sys.exit(BAD_INPUT)

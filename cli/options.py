@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rewrite.engine.io.paths import readers_of, real_path
 from rewrite.grammar.errors import RewriteError
 
 if TYPE_CHECKING:
@@ -74,13 +75,20 @@ def parse_shapes(texts: Sequence[str] | None, flag: str) -> dict[str, list[int]]
     return shapes
 
 
-def check_writable(path: Path | None, *others: Path | None) -> None:
-    """Refuse, before any long work, a file that cannot be written or is one of `others`."""
-    if path is None:
+def check_writable(path: Path | None, *others: Path | None, replaces: Path | None = None) -> None:
+    """Refuse, before any long work, a file that cannot be written or that something needs.
+
+    `others` are the command's other files. It may overwrite the model `replaces`.
+    """
+    if path is None or path.is_char_device():
         return
+    used = [other for other in others if other is not None]
     if path.is_dir():
         raise RewriteError(f"{path}: cannot write: it is a folder")
     if not path.parent.is_dir():
         raise RewriteError(f"{path}: cannot write: there is no folder '{path.parent}'")
-    if not path.is_char_device() and any(o and o.resolve() == path.resolve() for o in others):
+    if real_path(path) in map(real_path, used):
         raise RewriteError(f"{path}: cannot write: this command already uses that file")
+    if path.suffix != ".onnx":  # no need to search large models for the name of another
+        for model in readers_of(path, [replaces, *used] if replaces else used):
+            raise RewriteError(f"{path}: cannot write: it holds the weights of {model}")

@@ -25,11 +25,12 @@ def _option(name: str, metavar: str | None, text: str) -> Any:
 
 
 Strategy = Annotated[
-    str,
+    str | None,
     _option(
         "--placement",
         "optimal|faster|qualifying",
-        "The least total with transfers; each op where it is fastest; or all that is legal.",
+        "The least total with transfers, which is the default; "
+        "each op where it is fastest; or all that is legal.",
     ),
 ]
 Pin = Annotated[
@@ -57,7 +58,7 @@ ShowPlan = Annotated[bool, _option("--show-plan", None, "Print every node and ev
 
 
 def request(
-    strategy: str,
+    strategy: str | None,
     pin: Path | None,
     assume_shape: Sequence[str] | None,
     assume_size: int | None,
@@ -67,13 +68,21 @@ def request(
     from rewrite.engine.placement.pin_file import read_pins
 
     return Request(
-        strategy,
+        "optimal" if strategy is None else strategy,
         None if pin is None else read_pins(pin),
         parse_shapes(assume_shape, "--assume-shape"),
         ASSUMED_SIZE if assume_size is None else assume_size,
         TIME_LIMIT if time_limit is None else time_limit,
         native_check,
     )
+
+
+def refuse_without_plan(plan: "Plan | None", **flags: object) -> None:
+    """`flags` are the placement options by name, None or False unless they were given."""
+    for name, value in flags.items():
+        if plan is None and value is not None and value is not False:
+            flag, verb = name.replace("_", "-"), "write" if isinstance(value, Path) else "make"
+            raise RewriteError(f"--{flag}: there is no plan to {verb}; name a device file with -r")
 
 
 def exports(
@@ -84,8 +93,6 @@ def exports(
     from rewrite.engine.placement.pin_file import plan_as_pins
 
     files = {}
-    if plan is None and (path := save_plan or onnx_mlir):
-        raise RewriteError(f"{path}: there is no plan to write; name a device file with -r")
     if plan and save_plan:
         files[save_plan] = plan_as_pins(plan, as_json=save_plan.suffix.lower() == ".json")
     if plan and onnx_mlir:

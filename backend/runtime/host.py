@@ -14,7 +14,9 @@ import onnx_ir as ir
 
 from rewrite.backend.body import Array
 from rewrite.backend.runtime.program import Operation, Program, Slot
+from rewrite.engine.io.kept import type_proto
 from rewrite.engine.ort import plain_options, plain_session
+from rewrite.engine.resources import is_out_of_memory
 from rewrite.grammar.errors import RewriteError
 
 # Past this, constants are fed like inputs: a serialized model cannot hold 2 GB.
@@ -49,10 +51,9 @@ class HostRun:
             session, inputs = self._opened = self._opened or self._open(values)
             feeds = {s.name: s.constant.constant if s.constant else values[s] for s in inputs}
             results = session.run(self._names, feeds)
-        except MemoryError:
-            raise
         except Exception as error:  # ONNX Runtime's errors share no other root
-            raise RewriteError(self._explain(error)) from error
+            kind = MemoryError if is_out_of_memory(error) else RewriteError
+            raise kind(self._explain(error)) from error
         values.update(zip(self._outputs, results, strict=True))
 
     def abandon(self) -> None:
@@ -145,8 +146,7 @@ def _evaluator(
 
 def _type_of(slot: Slot, value: Any) -> onnx.TypeProto:
     if slot.type is not None:
-        kind = onnx.TypeProto()
-        ir.serde.serialize_type_into(kind, slot.type)
+        kind = type_proto(slot.type)
         if isinstance(slot.type, ir.TensorType) and slot.sizes is not None:
             ir.serde.serialize_shape_into(kind, ir.Shape(slot.sizes))
         return kind

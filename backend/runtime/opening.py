@@ -20,6 +20,7 @@ from rewrite.engine.graph.prepare import convert_opset, inline_functions, withou
 from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.io.files import load_model
 from rewrite.engine.io.loading import ORIGIN
+from rewrite.engine.io.paths import checked_path
 from rewrite.engine.language.load import BUILT_IN_SETS, load_rules, rule_files
 from rewrite.engine.pipeline import FOR_THE_BACKEND, optimise
 from rewrite.engine.placement.hosting import hosted_nodes
@@ -47,7 +48,7 @@ def open_model(
     target.require_runnable()
     snapshot = None
     if isinstance(source, str | os.PathLike) and not inspect:
-        snapshot = Snapshot(Path(source), _files_of(extra), target, placement)
+        snapshot = Snapshot(checked_path(source), _files_of(extra), target, placement)
     with collector_paused():
         if snapshot is not None and (runner := snapshot.restore()):
             return runner
@@ -57,9 +58,7 @@ def open_model(
             tensorize.available(target)
         model = load_model(_parsed(source) if isinstance(source, bytes) else source)
         if snapshot is not None and ORIGIN in model.meta:
-            snapshot.depend_on(
-                snapshot.model.parent / name for name in model.meta[ORIGIN].locations
-            )
+            snapshot.depend_on(model.meta[ORIGIN].named)
         inline_functions(model, keep_domain="rewrite")
         model = _with_transformer_ops(model)
         optimise(model, rule_set)
@@ -86,7 +85,7 @@ def _listed(rules: RuleFiles) -> RuleFiles:
 
 def _files_of(sources: RuleFiles) -> list[Path]:
     own = (source for source in sources if source not in BUILT_IN_SETS)
-    return [path for source in own for path in rule_files(Path(source))]
+    return [path for source in own for path in rule_files(checked_path(source))]
 
 
 def _parsed(data: bytes) -> onnx.ModelProto:

@@ -12,6 +12,7 @@ from rewrite.backend import jit
 from rewrite.backend.runtime import loop
 from rewrite.backend.runtime.memory import address, allocate
 from rewrite.backend.target import target_for
+from rewrite.engine.resources import allowed_cpus, usable_cores
 
 _libc = ctypes.CDLL(None)
 _POINTER, _I64 = ctypes.c_void_p, ctypes.c_int64
@@ -52,14 +53,8 @@ _teams: dict[int, _Team] = {}
 os.register_at_fork(after_in_child=_teams.clear)
 
 
-def usable_cpus() -> frozenset[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return frozenset(os.sched_getaffinity(0))
-    return frozenset(range(os.cpu_count() or 1))
-
-
 def cores_used(threads: int) -> int:
-    return min(threads, len(usable_cpus()))
+    return min(threads, usable_cores())
 
 
 def run_launches(
@@ -79,8 +74,7 @@ def run_launches(
 
 
 def _team(wanted: int) -> _Team | None:
-    cpus = usable_cpus()
-    threads = min(wanted, len(cpus))
+    cpus, threads = allowed_cpus(), cores_used(wanted)
     if threads == 1:
         return None
     team = _teams.get(threads)

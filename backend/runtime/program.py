@@ -11,6 +11,7 @@ import onnx_ir as ir
 from rewrite.backend.body import Value
 from rewrite.backend.runtime.forms import Form, form_of
 from rewrite.backend.runtime.shapes import NATIVE_DTYPES
+from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.sizes import shape_of
 
 _NATIVE_TYPES = frozenset(map(ir.DataType.from_numpy, NATIVE_DTYPES))
@@ -158,7 +159,7 @@ class Reader:
         self, node: ir.Node, inputs: list[Slot | None], outputs: list[Slot | None], call: Call
     ) -> list[Operation]:
         if node.op_type == "Constant" and not node.domain and outputs[0] is not None:
-            tensor = ir.convenience.get_const_tensor(node.outputs[0])
+            tensor = tensor_of(node.outputs[0])
             if tensor is not None:
                 self._set_constant(outputs[0], tensor)
                 return []

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.sizes import Size, shape_of
+from rewrite.engine.io.kept import type_name, type_proto
 from rewrite.engine.ort import ort
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
@@ -24,18 +25,8 @@ class NodeArg:
 def describe(value: ir.Value) -> NodeArg:
     sizes = (dim if isinstance(dim, int) else dim.value for dim in value.shape or ())
     shape = [None if isinstance(size, int) and size < 0 else size for size in sizes]
-    return NodeArg(value.name or "", _type_name(value.type), shape)
-
-
-def _type_name(kind: ir.TypeProtocol | ir.DataType | None) -> str:
-    match kind:
-        case ir.SequenceType():
-            return f"seq({_type_name(kind.elem_type)})"
-        case ir.OptionalType():
-            return f"optional({_type_name(kind.elem_type)})"
-        case ir.TensorType():
-            return f"tensor({kind.dtype.name.lower()})"
-    return "unknown"
+    kind = "unknown" if value.type is None else type_name(type_proto(value.type))
+    return NodeArg(value.name or "", kind, shape)
 
 
 class Parameter:
@@ -47,14 +38,14 @@ class Parameter:
         self.sizes = shape_of(value)
         self.default = None if value.const_value is None else np.array(value.const_value.numpy())
         self.required = self.default is None and not isinstance(value.type, ir.OptionalType)
-        if self.default is not None and self.default.dtype.kind == "S":
-            self.default = np.char.decode(self.default).astype(object)
+        if self.default is not None and self.default.dtype == object:
+            self.default.flat[:] = [item.decode(errors="replace") for item in self.default.flat]
         fixed = self.sizes is not None and all(isinstance(size, int) for size in self.sizes)
         self.fixed_shape = tuple(self.sizes or ()) if fixed else None
 
     def checked(self, given: Any, named: dict[Size, tuple[int, str]]) -> Any:
         """`given` as an array. `named` gathers the sizes that the inputs so far have settled."""
-        if self.dtype is None:  # a sequence or an optional, which the host checks
+        if self.dtype is None:  # a sequence, a map or an optional, which the host checks
             return given
         array = given if type(given) is np.ndarray else self._array(given)
         if array.dtype != self.dtype and not (self.dtype.kind == "O" and array.dtype.kind in "SU"):

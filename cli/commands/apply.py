@@ -56,7 +56,7 @@ def command(
             rich_help_panel=_CHECKS,
         ),
     ] = None,
-    placement: placing.Strategy = "optimal",
+    placement: placing.Strategy = None,
     pin: placing.Pin = None,
     assume_shape: placing.AssumeShape = None,
     assume_size: placing.AssumeSize = None,
@@ -67,10 +67,11 @@ def command(
 ) -> None:
     """Rewrite a model with rules, and say what changed."""
     read = [model, inputs, *map(Path, rules or ())]
-    options.check_writable(output, *read[1:], pin)
-    options.check_writable(report, *read, output, pin)
-    options.check_writable(save_plan, *read, output, report)
-    options.check_writable(onnx_mlir, *read, output, report, save_plan, pin)
+    options.check_writable(output, *read[1:], pin, replaces=model)
+    written = [output, Path(f"{output}.data")]
+    options.check_writable(report, *read, *written, pin)
+    options.check_writable(save_plan, *read, *written, report)
+    options.check_writable(onnx_mlir, *read, *written, report, save_plan, pin)
     with working("loading") as step:
         from rewrite.engine.io.files import save_model
         from rewrite.engine.language.load import load_rules
@@ -89,6 +90,16 @@ def command(
             keep_journal=report is not None,
         )
         outcome = run_job(job, step)
+        placing.refuse_without_plan(
+            outcome.plan,
+            placement=placement,
+            assume_shape=assume_shape or None,
+            assume_size=assume_size,
+            time_limit=time_limit,
+            show_plan=show_plan,
+            save_plan=save_plan,
+            onnx_mlir=onnx_mlir,
+        )
         if report is not None:
             step(f"writing {report}")
             summary.write_report(outcome, report)

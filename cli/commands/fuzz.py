@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
 from dataclasses import asdict
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rewrite.cli.output import print_json, progress, say
+from rewrite.engine.resources import usable_cores
 from rewrite.grammar.errors import RewriteError
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def command(
     reports: list[Report] = []
     with progress() as display:
         bar = display.add_task("fuzzing", total=len(tasks) * cases)
-        jobs = jobs or _cores()
+        jobs = jobs or usable_cores()
         reports += fuzz_rules(tasks, jobs, lambda done: display.update(bar, completed=done))
     intrinsics = [fuzz_instruction(s, cases, seed) for s in subjects if not isinstance(s, Rule)]
     # A built-in instruction that this CPU lacks cannot be run here, and is never used here.
@@ -79,10 +79,6 @@ def command(
         _show(reports, absent, replays)
     if any(report.verdict != "passed" for report in reports):
         raise typer.Exit(1)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _share(shard: str) -> slice:

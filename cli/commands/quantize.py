@@ -35,7 +35,7 @@ def command(
     json: options.Json = False,
 ) -> None:
     """Fold a float model, calibrate it on samples, and quantize it to int8 (QDQ)."""
-    options.check_writable(output, calibration, test, *map(Path, rules or ()))
+    options.check_writable(output, calibration, test, *map(Path, rules or ()), replaces=model)
     with working("loading") as step:
         from rewrite.engine.io.files import load_model, save_model
         from rewrite.engine.language.load import load_rules

@@ -1,14 +1,13 @@
 """`rewrite run`: run a model once, and look inside."""
 
 import zipfile
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rewrite.cli import running
+from rewrite.cli import options, running
 from rewrite.cli.output import print_table, say
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
@@ -48,11 +47,9 @@ def command(
     """Run a model on kernels generated for it and for this CPU."""
     from rewrite.backend.runtime.opening import open_model
 
+    options.check_writable(output, model, inputs, *map(Path, rules or ()))
     listings = show or ([] if dispatch is None else [Listing.LOOPS])
     feeds = running.feeds_for(model, inputs)
-    with suppress(OSError):  # usually there is no such file yet
-        if output is not None and output.samefile(model):
-            raise RewriteError(f"{output}: this is the model; the outputs need a file of their own")
     runner = open_model(model, threads, isa, placement, rules or (), inspect=bool(listings))
     names = [arg.name for arg in runner.signature.outputs]
     results = dict(zip(names, runner.run(None, feeds), strict=True))

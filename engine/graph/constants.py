@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
-_LITERALS = {
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
+_LITERALS: dict[str, tuple[ir.AttributeType, type]] = {
+    "value": (ir.AttributeType.TENSOR, object),
+    "value_float": (ir.AttributeType.FLOAT, np.float32),
+    "value_floats": (ir.AttributeType.FLOATS, np.float32),
+    "value_int": (ir.AttributeType.INT, np.int64),
+    "value_ints": (ir.AttributeType.INTS, np.int64),
+    "value_string": (ir.AttributeType.STRING, object),
+    "value_strings": (ir.AttributeType.STRINGS, object),
 }
 
 
@@ -48,6 +51,26 @@ class HeldTensor(ir.Tensor[Array]):
         return self._raw.tobytes() if self._raw.dtype.isbuiltin == 1 else super().tobytes()
 
 
+class SparseTensor(ir.LazyTensor):
+    """Dense to whatever reads it, as in ONNX Runtime, and sparse again when it is saved."""
+
+    def __init__(self, values: Array, indices: Array, dims: tuple[int, ...]) -> None:
+        """Raises ValueError or TypeError. `indices` are flat positions, or rows of coordinates."""
+        columns = tuple(indices.T) if indices.ndim == 2 else (indices,)
+        places = np.ravel_multi_index(columns, dims if indices.ndim == 2 else (math.prod(dims),))
+        if places.shape != values.shape:
+            raise ValueError(f"it has {values.size} values for {places.size} indices")
+
+        def dense() -> ir.TensorProtocol:
+            array = np.full(dims, b"" if values.dtype == object else 0, values.dtype)
+            array.flat[places] = values
+            return tensor_from(array)
+
+        self.values, self.indices = tensor_from(values), tensor_from(indices)
+        self.in_node = False  # else it came as an initializer
+        super().__init__(dense, dtype=self.values.dtype, shape=ir.Shape(dims, frozen=True))
+
+
 @lru_cache(maxsize=1024)
 def _header(kind: np.dtype[Any], sizes: tuple[int, ...]) -> tuple[ir.DataType, ir.Shape, int]:
     dtype = ir.DataType.from_numpy(kind)
@@ -67,13 +90,11 @@ def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
 
 def literal_tensor(attribute: ir.Attr) -> ir.TensorProtocol | None:
     """The tensor that this attribute of a Constant node stands for."""
-    if attribute.is_ref():
+    if attribute.is_ref() or _LITERALS.get(attribute.name, (None,))[0] is not attribute.type:
         return None
     if attribute.name == "value":
         return attribute.as_tensor()
-    if attribute.name in _LITERALS:
-        return HeldTensor(np.array(attribute.value, _LITERALS[attribute.name]))
-    return None
+    return tensor_from(np.array(attribute.value, _LITERALS[attribute.name][1]))
 
 
 def array_of(value: ir.Value) -> Array | None:
@@ -96,6 +117,9 @@ def tensor_from(array: Array) -> ir.TensorProtocol:
 
 
 def byte_size(tensor: ir.TensorProtocol) -> int:
+    """What it takes in a file."""
+    if type(tensor) is SparseTensor:
+        return byte_size(tensor.values) + tensor.indices.nbytes
     if tensor.dtype == ir.DataType.STRING:
         return sum(len(item) + 1 for item in tensor.numpy().flat)
     return tensor.nbytes

@@ -6,7 +6,6 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.annotate import ANNOTATED
 from rewrite.engine.graph.finish import finish_model
-from rewrite.engine.graph.schemas import find_schema
 from rewrite.engine.graph.walk import callers_first, nested_nodes, subgraphs
 from rewrite.grammar.errors import RewriteError
 
@@ -33,8 +32,7 @@ def inline_calls(model: ir.Model, functions: Collection[ir.Function]) -> None:
         while pending:
             call = pending.pop()
             function = chosen[call.op_identifier()]
-            _share_imports(function, root)
-            for node in _inline(call, function):
+            for node in _inline(call, function, root):
                 inner = (other for body in subgraphs(node) for other in nested_nodes(body))
                 pending += [other for other in (node, *inner) if other.op_identifier() in chosen]
     for key in chosen:
@@ -49,25 +47,16 @@ def inline_nodes(model: ir.Model, calls: Collection[ir.Node]) -> None:
     while pending:
         call = pending.pop()
         function = model.functions[call.op_identifier()]
-        _share_imports(function, model.graph)
-        pending += [n for n in _inline(call, function) if n.op_identifier() in model.functions]
+        pending += [
+            n for n in _inline(call, function, model.graph) if n.op_identifier() in model.functions
+        ]
     model.meta[ANNOTATED] = False
     finish_model(model)
 
 
-def _share_imports(function: ir.Function, root: ir.Graph) -> None:
+def _inline(call: ir.Node, function: ir.Function, root: ir.Graph) -> list[ir.Node]:
     for domain, version in function.opset_imports.items():
-        theirs = root.opset_imports.setdefault(domain, version)
-        for node in nested_nodes(function.graph) if theirs != version else ():
-            a, b = (find_schema(domain, node.op_type, opset) for opset in (version, theirs))
-            if node.domain == domain and (a and a.since_version) != (b and b.since_version):
-                raise RewriteError(
-                    f"cannot inline '{function.name}': its {node.op_type} is of opset {version}, "
-                    f"and differs in the model's opset {theirs}"
-                )
-
-
-def _inline(call: ir.Node, function: ir.Function) -> list[ir.Node]:
+        root.opset_imports.setdefault(domain, version)
     graph = call.graph
     assert graph is not None
     copier = _Copier(call, function)

@@ -1,9 +1,9 @@
-"""Builds the IR from a proto, refusing by name what is invalid or cannot be kept.
+"""Builds the IR from a proto. It takes what ONNX Runtime takes, and refuses the rest by name.
 
 onnx_ir's own reader accepts dangling inputs, drops sparse initializers, and keeps the proto alive.
 """
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,9 +12,11 @@ import onnx
 import onnx_ir as ir
 from onnx import AttributeProto
 
-from rewrite.engine.graph.constants import Array
+from rewrite.engine.graph.constants import Array, SparseTensor, literal_tensor
 from rewrite.engine.graph.walk import ANNOTATION, describe
+from rewrite.engine.io.kept import KEPT, SHARDING, Kept, MapType, RawString, holds_map
 from rewrite.engine.io.storage import DataFolder, tensor_over
+from rewrite.engine.io.validation import is_built_in
 from rewrite.grammar.errors import RewriteError
 
 # protobuf itself parses no file whose subgraphs nest much deeper.
@@ -39,14 +41,21 @@ class Decoder:
         model = ir.Model(
             graph,
             ir_version=proto.ir_version,
-            producer_name=proto.producer_name or None,
-            producer_version=proto.producer_version or None,
-            domain=proto.domain or None,
+            producer_name=_text(proto.producer_name),
+            producer_version=_text(proto.producer_version),
+            domain=_text(proto.domain),
             model_version=proto.model_version or None,
-            doc_string=proto.doc_string or None,
+            doc_string=_text(proto.doc_string),
             metadata_props=_properties(proto.metadata_props),
         )
+        kept = model.meta[KEPT] = Kept()
+        kept.fields.training_info.extend(proto.training_info)
+        kept.fields.configuration.extend(proto.configuration)
+        kept.trained = kept.trained_values(graph)
         for each in proto.functions:
+            if is_built_in(each.domain, each.name, graph.opset_imports.get(each.domain)):
+                kept.fields.functions.append(each)
+                continue
             try:
                 function = self._function(each)
                 if model.functions.setdefault(function.identifier(), function) is not function:
@@ -63,15 +72,19 @@ class Decoder:
             inputs,
             [_output(values, name) for name in proto.output],
             nodes=nodes,
-            doc_string=proto.doc_string or None,
+            doc_string=_text(proto.doc_string),
             opset_imports=_imports(proto.opset_import),
-            name=proto.name,
+            name=_text(proto.name),
             metadata_props=_properties(proto.metadata_props),
         )
         attributes = [self._attribute(each, ChainMap()) for each in proto.attribute_proto]
         attributes += [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in proto.attribute]
         return ir.Function(
-            proto.domain, proto.name, proto.overload, graph=graph, attributes=attributes
+            _name(proto.domain),
+            _name(proto.name),
+            proto.overload,
+            graph=graph,
+            attributes=attributes,
         )
 
     def _graph(
@@ -79,19 +92,17 @@ class Decoder:
     ) -> ir.Graph:
         if len(outer.maps) > MAX_NESTING + 1:
             raise RewriteError(f"subgraphs are nested more than {MAX_NESTING} deep")
-        for sparse in proto.sparse_initializer:
-            raise RewriteError(f"the sparse initializer '{sparse.values.name}' cannot be kept")
         values: _Values = {}
         inputs = [_define(values, info.name) for info in proto.input]
-        initializers = []
-        for each in proto.initializer:
-            name = each.name
-            value = values.get(name)
-            if value is None or value.const_value is not None:
-                value = _define(values, name)
-            value.const_value = self._tensor(each, weights.get(name))
-            initializers.append(value)
-        nodes = self._nodes(proto.node, outer.new_child(values))
+        # Of constants that share a name, the last holds.
+        tensors = {t.name: self._tensor(t, weights.get(t.name)) for t in proto.initializer}
+        tensors.update({t.values.name: self._sparse(t) for t in proto.sparse_initializer})
+        protos = self._without_repeats(proto.node, {*values, *tensors}, tensors)
+        tensors.pop("", None)
+        for name, tensor in tensors.items():
+            (values.get(name) or _define(values, name)).const_value = tensor
+        initializers = [values[name] for name in tensors]
+        nodes = self._nodes(protos, outer.new_child(values))
         outputs = [_output(values, info.name) for info in proto.output]
 
         for info in (*proto.value_info, *proto.output, *proto.input):
@@ -99,9 +110,9 @@ class Decoder:
                 _declare(values[info.name], info)
         fed = {*inputs, *outputs}
         for value in initializers:
-            if (tensor := value.const_value) is not None and (value not in fed or not value.type):
-                assert isinstance(tensor.shape, ir.Shape)
-                value.type, value.shape = ir.TensorType(tensor.dtype), tensor.shape
+            if (held := value.const_value) is not None and (value not in fed or not value.type):
+                assert isinstance(held.shape, ir.Shape)
+                value.type, value.shape = ir.TensorType(held.dtype), held.shape
         for note in proto.quantization_annotation:
             if note.tensor_name in values:
                 names = _properties(note.quant_parameter_tensor_names)
@@ -111,10 +122,37 @@ class Decoder:
             outputs,
             nodes=nodes,
             initializers=initializers,
-            doc_string=proto.doc_string or None,
-            name=proto.name or None,
+            doc_string=_text(proto.doc_string),
+            name=_text(proto.name),
             metadata_props=_properties(proto.metadata_props),
         )
+
+    def _without_repeats(
+        self,
+        protos: Iterable[onnx.NodeProto],
+        taken: set[str],
+        tensors: dict[str, ir.TensorProtocol],
+    ) -> list[onnx.NodeProto]:
+        """A Constant node whose name another constant or an input has goes into `tensors`."""
+        nodes = list(protos)
+        constants = {n: node for n, node in enumerate(nodes) if _is_constant(node)}
+        counts = Counter(node.output[0] for node in constants.values())
+        moved = set()
+        for number, node in constants.items():
+            if (name := node.output[0]) in taken or counts[name] > 1:
+                if (tensor := literal_tensor(self._literal(node))) is not None:
+                    tensors[name] = tensor
+                    moved.add(number)
+        return [node for number, node in enumerate(nodes) if number not in moved]
+
+    def _literal(self, node: onnx.NodeProto) -> ir.Attr:
+        """What a Constant holds. ONNX Runtime reads its first attribute, and no other."""
+        first = node.attribute[0]
+        if first.ref_attr_name or first.name != "sparse_value":
+            return self._attribute(first, ChainMap())
+        sparse = self._sparse(first.sparse_tensor)
+        sparse.in_node = True
+        return ir.AttrTensor("value", sparse)
 
     def _nodes(
         self, protos: Iterable[onnx.NodeProto], scope: ChainMap[str, ir.Value]
@@ -128,27 +166,32 @@ class Decoder:
                 [_define(values, name) if name else ir.Value(name="") for name in proto.output[:]],
             )
             for proto in protos
+            if proto.output or proto.input
         ]
         nodes = []
         for proto, outputs in results:
             try:
-                if proto.device_configurations:
-                    raise RewriteError("has device_configurations, which cannot be kept")
                 inputs = [values.get(name) or _outer(scope, name) for name in proto.input[:]]
                 node = ir.Node(
-                    _text(proto.domain),
-                    _text(proto.op_type),
+                    _name(proto.domain),
+                    _name(proto.op_type),
                     inputs,
-                    [self._attribute(each, scope) for each in proto.attribute],
+                    [self._literal(proto)]
+                    if _is_constant(proto)
+                    else [self._attribute(each, scope) for each in proto.attribute],
                     overload=proto.overload,
                     outputs=outputs,
-                    name=_text(proto.name),
-                    doc_string=proto.doc_string or None,
+                    name=_name(proto.name),
+                    doc_string=_text(proto.doc_string),
                     metadata_props=_properties(proto.metadata_props),
                 )
             except RewriteError as error:
                 failed = ir.Node("", proto.op_type, [], outputs=outputs, name=proto.name)
                 raise RewriteError(f"{describe(failed)}: {error}") from None
+            if proto.device_configurations:
+                node.meta[SHARDING] = onnx.NodeProto(
+                    device_configurations=proto.device_configurations
+                )
             nodes.append(node)
         return nodes
 
@@ -170,20 +213,27 @@ class Decoder:
             case _:
                 key = proto.SerializeToString()
                 if key not in self._attributes:
-                    _text(proto.name)
-                    self._attributes[key] = ir.serde.deserialize_attribute(proto)
+                    self._attributes[key] = _plain_attribute(proto)
                 return self._attributes[key]
         kind = ir.AttributeType(proto.type)
-        return ir.Attr(_text(proto.name), kind, value, doc_string=proto.doc_string or None)
+        return ir.Attr(_name(proto.name), kind, value, doc_string=_text(proto.doc_string))
+
+    def _sparse(self, proto: onnx.SparseTensorProto) -> SparseTensor:
+        values, indices = (self._tensor(t, None).numpy() for t in (proto.values, proto.indices))
+        try:
+            return SparseTensor(values, indices, tuple(proto.dims))
+        except (ValueError, TypeError) as error:
+            name = proto.values.name
+            raise RewriteError(f"the sparse tensor '{name}' is invalid: {error}") from error
 
     def _tensor(self, proto: onnx.TensorProto, data: Array | None) -> ir.TensorProtocol:
         try:
             tensor = self._contents(proto, data)
         except (ValueError, TypeError, AssertionError, OverflowError) as error:
             raise RewriteError(f"the tensor '{proto.name}' is invalid: {error}") from error
-        tensor.name = proto.name
+        tensor.name = _name(proto.name)
         if proto.doc_string:
-            tensor.doc_string = proto.doc_string
+            tensor.doc_string = _text(proto.doc_string)
         if proto.metadata_props:
             tensor.metadata_props.update(_properties(proto.metadata_props) or {})
         return tensor
@@ -198,9 +248,7 @@ class Decoder:
             strings = np.array(proto.string_data[:], object).reshape(dims)
             return ir.StringTensor(list(strings.flat), shape=ir.Shape(dims))
         if proto.data_location == onnx.TensorProto.EXTERNAL:
-            header = ir.serde.deserialize_tensor(proto)
-            assert isinstance(header, ir.ExternalTensor)
-            stored = self._folder.tensor(header)
+            stored = self._folder.tensor(proto)
             if stored.nbytes >= EXTERNAL_BYTES:
                 return stored
             return tensor_over(stored.tobytes(), dtype, dims)
@@ -211,19 +259,43 @@ class Decoder:
         return tensor_over(data.data, dtype, dims)
 
 
-def _text(text: str | bytes) -> str:
-    """protobuf hands over text that is not UTF-8 as bytes."""
-    if isinstance(text, bytes):
-        raise RewriteError(f"the name {text[:80]!r} is not UTF-8")
-    return text
+def _is_constant(node: onnx.NodeProto) -> bool:
+    if node.op_type != "Constant" or node.domain not in ("", "ai.onnx"):
+        return False
+    return len(node.output) == 1 and len(node.attribute) > 0
+
+
+def _plain_attribute(proto: AttributeProto) -> ir.Attr:
+    if proto.type != AttributeProto.STRINGS or proto.ref_attr_name:
+        attribute = ir.serde.deserialize_attribute(proto)
+    else:
+        attribute = ir.AttrStrings("", [_string(data) for data in proto.strings])
+    attribute.name, attribute.doc_string = _name(proto.name), _text(proto.doc_string)
+    return attribute
+
+
+def _string(data: bytes) -> Any:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return RawString(data)
+
+
+def _name(text: str | bytes) -> str:
+    """protobuf hands over text that is not UTF-8 as bytes, and refuses to take it back."""
+    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+
+def _text(text: str | bytes) -> str | None:
+    return _name(text) if text else None
 
 
 def _define(values: _Values, name: str) -> ir.Value:
     if name in values:
         raise RewriteError(f"the value '{name}' is defined twice")
     if not name:
-        raise RewriteError("an input or initializer has no name")
-    value = values[name] = ir.Value(name=_text(name))
+        raise RewriteError("an input has no name")
+    value = values[name] = ir.Value(name=_name(name))
     return value
 
 
@@ -240,23 +312,20 @@ def _output(values: _Values, name: str) -> ir.Value:
 
 
 def _declare(value: ir.Value, info: onnx.ValueInfoProto) -> None:
-    kind = info.type
-    while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        kind = getattr(kind, field).elem_type
-    if field in ("map_type", "opaque_type"):
-        raise RewriteError(f"'{info.name}' has a {field}, which cannot be kept")
-    ir.serde.deserialize_value_info_proto(info, value)
+    if holds_map(info.type):
+        value.type = MapType(info.type)
+    else:
+        value.type = ir.serde.deserialize_type_proto_for_type(info.type)
+        value.shape = ir.serde.deserialize_type_proto_for_shape(info.type)
+    value.doc_string = _text(info.doc_string)
+    if info.metadata_props:
+        value.metadata_props.update(_properties(info.metadata_props) or {})
 
 
 def _imports(entries: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if e.domain == "ai.onnx" else _text(e.domain): e.version for e in entries}
+    return {"" if e.domain == "ai.onnx" else _name(e.domain): e.version for e in entries}
 
 
 def _properties(entries: Any) -> dict[str, str] | None:
-    if not entries:
-        return None
-    properties: dict[str, str] = {}
-    for entry in entries:
-        if properties.setdefault(entry.key, entry.value) != entry.value:
-            raise RewriteError(f"the metadata key '{entry.key}' has two values")
-    return properties
+    """Of two values for one key, the last holds."""
+    return {_name(entry.key): _name(entry.value) for entry in entries} if entries else None

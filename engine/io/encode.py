@@ -6,8 +6,10 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from rewrite.engine.graph.constants import SparseTensor
 from rewrite.engine.graph.names import defined_values
 from rewrite.engine.graph.walk import ANNOTATION
+from rewrite.engine.io.kept import KEPT, SHARDING, MapType
 
 # Given a tensor and its proto, which has all but the data, it supplies the data or a reference.
 Store = Callable[[ir.TensorProtocol, onnx.TensorProto], None]
@@ -44,6 +46,9 @@ class Encoder:
         self._graph(model.graph, proto.graph, frozenset(without))
         for function in model.functions.values():
             self._function(function, proto.functions.add())
+        if kept := model.meta.get(KEPT):
+            kept.check(model.graph)
+            proto.MergeFrom(kept.fields)
         return proto
 
     def _function(self, function: ir.Function, proto: onnx.FunctionProto) -> None:
@@ -72,11 +77,17 @@ class Encoder:
             proto.doc_string = graph.doc_string
         _add_properties(proto.metadata_props, graph.metadata_props)
         for value in graph.inputs:
-            ir.serde.serialize_value_into(proto.input.add(), value)
+            _describe_value(value, proto.input.add())
         for value in graph.outputs:
-            ir.serde.serialize_value_into(proto.output.add(), value)
+            _describe_value(value, proto.output.add())
         for name, value in graph.initializers.items():
-            if (tensor := value.const_value) is not None and value not in without:
+            tensor = value.const_value
+            if type(tensor) is SparseTensor and tensor.in_node and not value.is_graph_input():
+                node = proto.node.add(op_type="Constant", output=[name])
+                self._sparse_value(tensor, node)
+            elif type(tensor) is SparseTensor:
+                self._sparse(tensor, name, proto.sparse_initializer.add())
+            elif tensor is not None and value not in without:
                 self._store(tensor, describe_tensor(tensor, name, proto.initializer.add()))
         self._nodes(graph, proto.node)
         for value in dict.fromkeys(defined_values(graph)):
@@ -86,7 +97,7 @@ class Encoder:
             if not value.name or value.is_graph_output() or value.is_graph_input():
                 continue
             if value.doc_string or value._metadata_props:
-                ir.serde.serialize_value_into(info := proto.value_info.add(), value)
+                _describe_value(value, info := proto.value_info.add())
                 _drop_size_names(info.type)
             elif value.type is not None and not value.is_initializer():
                 proto.value_info.add(name=value.name).type.CopyFrom(self._type(value))
@@ -96,7 +107,7 @@ class Encoder:
         key = (kind.dtype if type(kind) is ir.TensorType else id(kind), id(value.shape))
         if key not in self._types:  # inference shares one object among equal shapes
             info = onnx.ValueInfoProto()
-            ir.serde.serialize_value_into(info, value)
+            _describe_value(value, info)
             _drop_size_names(info.type)
             self._types[key] = info.type
         return self._types[key]
@@ -104,7 +115,7 @@ class Encoder:
     def _nodes(self, graph: ir.Graph, protos: Any) -> None:
         for node in graph:
             outputs = [value.name for value in node.outputs]
-            while outputs and not outputs[-1]:
+            while outputs and not outputs[-1] and not node.domain:
                 outputs.pop()
             proto = protos.add(
                 op_type=node.op_type,
@@ -117,8 +128,22 @@ class Encoder:
             )
             if node._metadata_props:
                 _add_properties(proto.metadata_props, node.metadata_props)
+            if node._metadata and SHARDING in node.meta:
+                _add_sharding(node.meta[SHARDING], proto)
             for attribute in node.attributes.data.values():
-                self._attribute(attribute, proto.attribute.add())
+                if type(attribute.value) is SparseTensor and node.op_type == "Constant":
+                    self._sparse_value(attribute.value, proto)
+                else:
+                    self._attribute(attribute, proto.attribute.add())
+
+    def _sparse_value(self, tensor: SparseTensor, node: onnx.NodeProto) -> None:
+        attribute = node.attribute.add(name="sparse_value", type=onnx.AttributeProto.SPARSE_TENSOR)
+        self._sparse(tensor, node.output[0], attribute.sparse_tensor)
+
+    def _sparse(self, tensor: SparseTensor, name: str, proto: onnx.SparseTensorProto) -> None:
+        proto.dims.extend(tensor.shape.numpy())
+        embed(tensor.values, describe_tensor(tensor.values, name, proto.values))
+        embed(tensor.indices, describe_tensor(tensor.indices, None, proto.indices))
 
     def _attribute(self, attribute: ir.Attr, proto: onnx.AttributeProto) -> None:
         kind, value = attribute.type, attribute.value
@@ -155,6 +180,21 @@ def describe_tensor(
         proto.doc_string = tensor.doc_string
     _add_properties(proto.metadata_props, tensor.metadata_props)
     return proto
+
+
+def _describe_value(value: ir.Value, proto: onnx.ValueInfoProto) -> None:
+    ir.serde.serialize_value_into(proto, value)
+    if isinstance(value.type, MapType):
+        proto.type.CopyFrom(value.type.proto)
+
+
+def _add_sharding(kept: onnx.NodeProto, proto: onnx.NodeProto) -> None:
+    """Without what it says of values that the node no longer has."""
+    proto.MergeFrom(kept)
+    names = {*proto.input, *proto.output}
+    for configuration in proto.device_configurations:
+        for stale in [s for s in configuration.sharding_spec if s.tensor_name not in names]:
+            configuration.sharding_spec.remove(stale)
 
 
 def _drop_size_names(kind: onnx.TypeProto) -> None:

@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.finish import FIRST_IR_WITH_PRIVATE_INITIALIZERS
 from rewrite.engine.graph.walk import collector_paused, nested_graphs
 from rewrite.engine.io.decode import Decoder
+from rewrite.engine.io.paths import checked_path, real_path
 from rewrite.engine.io.storage import DataFile, DataFolder
 from rewrite.engine.io.validation import check_header, check_structure
 from rewrite.engine.io.wire import read_apart
@@ -31,23 +34,33 @@ class Origin:
     """The files that a model with external data came from."""
 
     model: Path
-    data: frozenset[Path]
-    locations: frozenset[str]  # of the data, as the model names them
+    named: frozenset[Path]  # the data files, with links not yet followed
+
+    @property
+    def data(self) -> set[Path]:
+        return set(map(real_path, self.named))
 
 
 def load_model(source: str | os.PathLike[str] | onnx.ModelProto) -> ir.Model:
     """A checked and sorted model that shares nothing with `source`. Raises RewriteError."""
-    if not isinstance(source, str | os.PathLike | onnx.ModelProto):
+    if isinstance(source, onnx.ModelProto):
+        with _loading("the model"):
+            return _convert(source, {}, None)
+    if not isinstance(source, str | os.PathLike):
         raise RewriteError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
+    path = checked_path(source)
+    with _loading(os.fspath(source)):
+        return _convert(*_read(path), path)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
     try:
         with collector_paused():
-            if isinstance(source, onnx.ModelProto):
-                return _convert(source, {}, None)
-            return _convert(*_read(Path(source)), Path(source))
+            yield
     except RewriteError as error:
         if error.span is not None:
             raise
-        name = "the model" if isinstance(source, onnx.ModelProto) else os.fspath(source)
         raise RewriteError(f"{name}: {error}") from error
 
 
@@ -94,8 +107,8 @@ def _convert(proto: onnx.ModelProto, weights: dict[str, Array], path: Path | Non
         raise RewriteError(f"invalid model: {root_cause(error)}") from error
     check_structure(model)
     if path is not None and folder.files:
-        data = frozenset(file.path for file in folder.files.values())
-        model.meta[ORIGIN] = Origin(path.resolve(), data, frozenset(folder.files))
+        named = frozenset(file.path for file in folder.files.values())
+        model.meta[ORIGIN] = Origin(real_path(path), named)
     if model.ir_version < FIRST_IR_WITH_PRIVATE_INITIALIZERS:
         # Such a model had to list its constants as inputs; no runtime lets callers feed them.
         for graph in nested_graphs(model.graph):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import stat
 import weakref
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from rewrite.engine.graph.constants import Array, HeldTensor
+from rewrite.engine.io.paths import checked_path, data_folders, real_path
 from rewrite.grammar.errors import RewriteError
 
 CHUNK_BYTES = 4 << 20
@@ -67,8 +69,10 @@ def _stamp(file: BinaryIO) -> tuple[int, int, int]:
 class StoredTensor(ir.LazyTensor):
     """Read from its file at every use, and never held."""
 
-    def __init__(self, file: DataFile, offset: int, header: ir.TensorProtocol) -> None:
-        dtype, dims, length = header.dtype, tuple(header.shape.numpy()), header.nbytes
+    def __init__(
+        self, file: DataFile, offset: int, dtype: ir.DataType, dims: tuple[int, ...]
+    ) -> None:
+        length = _byte_count(dtype, dims)
         super().__init__(
             lambda: tensor_over(file.read(offset, length).data, dtype, dims),
             dtype=dtype,
@@ -80,13 +84,16 @@ class StoredTensor(ir.LazyTensor):
 def tensor_over(data: bytes | memoryview, dtype: ir.DataType, dims: tuple[int, ...]) -> HeldTensor:
     """A tensor whose bytes, as ONNX stores them, are `data`. Raises ValueError."""
     bits, array_type = _layout(dtype)
-    needed = (math.prod(dims) * bits + 7) // 8
-    if len(data) != needed:
+    if len(data) != (needed := _byte_count(dtype, dims)):
         raise ValueError(f"it holds {len(data)} bytes, but its shape needs {needed}")
     if bits < 8:
         packed = onnx.TensorProto(data_type=dtype, dims=dims, raw_data=bytes(data))
         return HeldTensor(ir.serde.TensorProtoTensor(packed).numpy())
     return HeldTensor(np.ndarray(dims, array_type, data))
+
+
+def _byte_count(dtype: ir.DataType, dims: tuple[int, ...]) -> int:
+    return (math.prod(dims) * _layout(dtype)[0] + 7) // 8
 
 
 @cache
@@ -113,35 +120,40 @@ class DataFolder:
         self._model_path = model_path
         self.files: dict[str, DataFile] = {}
 
-    def tensor(self, header: ir.ExternalTensor) -> StoredTensor:
-        location = os.fspath(header.location)
-        what = f"the external data of '{header.name}'"
+    def tensor(self, proto: onnx.TensorProto) -> StoredTensor:
+        entries = {entry.key: os.fsdecode(entry.value) for entry in proto.external_data}
+        location = entries.get("location", "")
+        what = f"the external data of '{proto.name}', in {location!r},"
         if location not in self.files:
             self.files[location] = self._open(location, what)
-        file, offset = self.files[location], header.offset or 0
-        if header.length not in (None, header.nbytes):
+        for key in ("offset", "length"):
+            if not re.fullmatch("[0-9]{1,19}", entries.setdefault(key, "0")):
+                raise RewriteError(f"{what} has the {key} {entries[key]!r}, which is no byte count")
+        file, offset = self.files[location], int(entries["offset"])
+        tensor = StoredTensor(file, offset, ir.DataType(proto.data_type), tuple(proto.dims))
+        if (length := int(entries["length"])) not in (0, tensor.nbytes):
             raise RewriteError(
-                f"{what} is {header.length} bytes long, but its shape needs {header.nbytes}"
+                f"{what} has the length {length}, but its shape needs {tensor.nbytes} bytes"
             )
-        if offset + header.nbytes > file.size:
+        if offset + tensor.nbytes > file.size:
             raise RewriteError(
-                f"{what} ends at byte {offset + header.nbytes}, but '{location}' is cut short "
-                f"at {file.size}"
+                f"{what} needs {tensor.nbytes} bytes from the offset {offset}, but the file has "
+                f"{file.size}; the offset is wrong, or the file is cut short"
             )
-        return StoredTensor(file, offset, header)
+        return tensor
 
     def _open(self, location: str, what: str) -> DataFile:
         if self._model_path is None:
             raise RewriteError(f"{what} is not loaded; pass the model's path instead")
-        # In a download cache, a model and its data are both links into one other folder.
-        folders = self._model_path.parent.resolve(), self._model_path.resolve().parent
+        name, folders = checked_path(location), data_folders(self._model_path)
+        places = [folder / name for folder in reversed(folders)]
+        path = real_path(place := next(filter(os.path.lexists, places), places[0]))
+        climbs = name.is_absolute() or ".." in Path(os.path.normpath(name)).parts
+        # A Hugging Face cache links each file to blobs/HASH or to blobs/HA/HASH.
+        is_blob = "blobs" in path.parts[-3:-1]
+        if climbs or not (is_blob or any(map(path.is_relative_to, folders))):
+            raise RewriteError(f"{what} lies outside the model's folder")
         try:
-            path = (folders[0] / location).resolve()
-            climbs = Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts
-            if climbs or not any(map(path.is_relative_to, folders)):
-                raise RewriteError(f"{what}, '{location}', lies outside the model's folder")
-            return DataFile(path, held=len(self.files) < MAX_HELD_FILES)
+            return DataFile(place, held=len(self.files) < MAX_HELD_FILES)
         except OSError as error:
-            raise RewriteError(f"cannot read {what}, '{location}': {error.strerror}") from error
-        except (ValueError, RuntimeError) as error:
-            raise RewriteError(f"cannot read {what}, '{location}': {error}") from error
+            raise RewriteError(f"{what} cannot be read: {error.strerror}") from error

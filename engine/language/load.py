@@ -6,6 +6,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+from rewrite.engine.io.paths import checked_path
 from rewrite.engine.language.read import read_rules
 from rewrite.engine.language.rule import Rule, RuleSet
 from rewrite.engine.language.stored import checked_rules
@@ -26,7 +27,7 @@ def load_rules(sources: Iterable[RuleSource]) -> RuleSet:
         if isinstance(source, str) and source in BUILT_IN_SETS:
             loaded[source] = _built_in(source)
             continue
-        for path in rule_files(Path(source)):
+        for path in rule_files(checked_path(source)):
             try:
                 loaded[path.resolve()] = checked_rules(read_source(path))
             except RewriteError as error:

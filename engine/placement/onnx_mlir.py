@@ -3,6 +3,7 @@
 import json
 import re
 
+import onnx
 import onnx_ir as ir
 
 from rewrite.engine.graph.walk import nested_nodes
@@ -11,6 +12,10 @@ from rewrite.engine.placement.plan import Plan
 from rewrite.grammar.errors import RewriteError
 
 _SPECIAL = re.compile(r"[\\^$.|?*+()\[\]{}]")
+_WITH_ONE_OUTPUT = {
+    "BatchNormalization": "BatchNormalizationInferenceMode",
+    "MaxPool": "MaxPoolSingleOut",
+}
 
 
 def onnx_mlir_config(model: ir.Model, plan: Plan) -> str:
@@ -25,7 +30,7 @@ def onnx_mlir_config(model: ir.Model, plan: Plan) -> str:
             raise RewriteError(message)
         if node.name and (device := node.metadata_props.get(DEVICE_KEY)):
             match = {
-                "node_type": f"onnx.{'Custom' if _is_custom(node) else node.op_type}",
+                "node_type": f"onnx.{_imported_as(node, model)}",
                 "onnx_node_name": _SPECIAL.sub(r"\\\g<0>", node.name),
             }
             rewrite = {"device": "cpu" if device in on_cpu else "nnpa"}
@@ -33,5 +38,12 @@ def onnx_mlir_config(model: ir.Model, plan: Plan) -> str:
     return json.dumps({"nnpa_ops_config": entries}, indent=2) + "\n"
 
 
-def _is_custom(node: ir.Node) -> bool:
-    return node.domain not in ("", "ai.onnx.ml")
+def _imported_as(node: ir.Node, model: ir.Model) -> str:
+    """A regular expression for the name that onnx-mlir gives the node's op."""
+    if node.domain not in ("", "ai.onnx.ml") or not onnx.defs.has(node.op_type, node.domain):
+        return "Custom"
+    if node.op_type in _WITH_ONE_OUTPUT and not any(value.name for value in node.outputs[1:]):
+        return _WITH_ONE_OUTPUT[node.op_type]
+    # It keeps some older forms apart, as in ReduceMeanV13; which ones depends on its release.
+    newest = onnx.defs.get_schema(node.op_type, node.domain).since_version
+    return node.op_type + "(V[0-9]+)?" * (model.opset_imports[node.domain] < newest)

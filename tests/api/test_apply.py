@@ -35,3 +35,23 @@ def test_bad_input_raises_the_one_error_type():
 def test_importing_the_package_loads_no_heavy_library():
     code = "import sys, rewrite; print({'numpy', 'onnx', 'llvmlite'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: rewrite.apply("m\0.onnx"),
+        lambda model: rewrite.apply(model, ["r\0.yaml"]),
+        lambda model: rewrite.apply(model, pin="p\0.yaml"),
+        lambda model: rewrite.Session("m\0.onnx"),
+        lambda model: rewrite.Session(model, rules=["r\0.yaml"]),
+    ],
+)
+def test_a_nul_in_a_path(call):
+    with pytest.raises(rewrite.RewriteError, match=r"\\x00\..*NUL"):
+        call(ROOT / "examples/net.onnx")
+
+
+def test_a_placement_needs_devices():
+    with pytest.raises(rewrite.RewriteError, match="device file"):
+        rewrite.apply(ROOT / "examples/net.onnx", placement="faster")

@@ -87,3 +87,22 @@ def test_bad_input_with_json_still_prints_one_object(capsys, tmp_path):
     assert outcome.code == 2
     assert json.loads(outcome.out) == {"error": outcome.err.strip()}
     assert "no.onnx" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("apply net.onnx", "--output"),
+        ("apply net.onnx -o o.onnx --chek", "--chek"),
+        ("fuzz --cases none", "--cases"),
+        ("aply", "aply"),
+        ("apply net.onnx -o o\0.onnx", "NUL"),
+        (f"apply net.onnx -o {'o' * 300}", "too long"),
+        ("apply net.onnx -o o.onnx --placement optimal", "--placement"),
+        ("apply net.onnx -o o.onnx --time-limit 0", "device file"),
+    ],
+    ids=range(8),
+)
+def test_usage_errors_are_json_too(desk, line, cause):
+    assert cause in desk.json(line, code=2)["error"]
+    assert not Path("o.onnx").exists()

@@ -66,7 +66,7 @@ def test_bad_input_exits_with_2_and_keeps_the_old_output(capsys, tmp_path, argum
 
 def test_the_outputs_never_replace_the_model(capsys, tmp_path):
     outcome = run_cli(capsys, "run", "m.onnxtxt", "-o", tmp_path / "m.onnxtxt")
-    assert outcome.code == 2 and "this is the model" in outcome.err
+    assert outcome.code == 2 and "already uses that file" in outcome.err
     assert (tmp_path / "m.onnxtxt").read_text() == MODEL
 
 

@@ -17,6 +17,11 @@ NETS = [ROOT / "examples/net.onnx", ROOT / "examples/net.int8.onnx"]
 NEWEST_THAT_RUNS = 28
 
 
+def can_be_enclosed(model):
+    """A Loop stacks its results, which must be tensors."""
+    return model.opset_imports[""] >= 11 and all(value.dtype for value in model.graph.outputs)
+
+
 def in_all(model):
     return in_function(in_loop(in_function(in_scan(in_if(model)))))
 
@@ -25,7 +30,7 @@ def in_all(model):
     ("path", "enclose"),
     [
         *((path, way) for path in NETS for way in (in_if, in_loop, in_scan, in_function)),
-        *((path, in_all) for path in HAZARDS if load_model(path).opset_imports[""] >= 11),
+        *((path, in_all) for path in HAZARDS if can_be_enclosed(load_model(path))),
     ],
     ids=lambda each: getattr(each, "stem", None) or each.__name__,
 )

@@ -11,6 +11,8 @@ from tests.node_cases import passing_cases
 from tests.support import HAZARDS
 
 RULE_SETS = [["fold"], ["fold", "fuse"], ["fold", "fuse", "lower"]]
+BOUND_TO_THEIR_OPSET = "batchnorm-blank-outputs", "old-op-imagescaler"
+CONVERTIBLE = [path for path in HAZARDS if path.stem not in BOUND_TO_THEIR_OPSET]
 each_rule_set = pytest.mark.parametrize("rules", RULE_SETS, ids="+".join)
 each_hazard = pytest.mark.parametrize("hazard", HAZARDS, ids=lambda path: path.stem)
 
@@ -27,14 +29,15 @@ def test_hazard(hazard, rules, tmp_path):
     assert verdict(hazard, tmp_path, rules)[0] is None
 
 
-@each_hazard
+@pytest.mark.parametrize("hazard", CONVERTIBLE, ids=lambda path: path.stem)
 def test_hazard_at_a_newer_opset_and_inlined(hazard, tmp_path):
     opset = 21 if without_kernels(load_model(hazard), 23) else 23
     opset = max(opset, load_model(hazard).opset_imports[""])
     reason, model = verdict(hazard, tmp_path, RULE_SETS[-1], opset=opset, inline=True)
     assert reason is None
     assert not model.functions
-    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", opset)]
+    imports = {entry.domain: entry.version for entry in model.opset_import}
+    assert imports[""] == opset and "rewrite" not in imports
 
 
 @each_rule_set

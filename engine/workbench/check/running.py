@@ -1,10 +1,7 @@
 """Run models of any size in ONNX Runtime, as written, and with repeatable random ops."""
 
-import os
-import tempfile
 import zlib
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -12,9 +9,11 @@ import onnx_ir as ir
 from rewrite.engine.graph.constants import byte_size
 from rewrite.engine.graph.prepare import inline_functions
 from rewrite.engine.graph.walk import nested_graphs, nested_nodes, root_graphs
+from rewrite.engine.io.atomic import scratch_folder
 from rewrite.engine.io.files import save_model, to_proto
 from rewrite.engine.io.loading import ORIGIN
 from rewrite.engine.ort import plain_session
+from rewrite.engine.resources import is_out_of_memory, usable_cores
 from rewrite.engine.verify.oracle import CannotRun, Feed, one_line
 
 LARGE_BYTES = 8 << 20
@@ -86,23 +85,21 @@ class Runnable:
         try:
             return list(session.run(None, {k: v for k, v in feed.items() if k in self._inputs}))
         except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise CannotRun(one_line(error)) from error
+            raise (MemoryError if is_out_of_memory(error) else CannotRun)(
+                one_line(error)
+            ) from error
 
 
 def _session(model: ir.Model) -> Any:
     if weight_bytes(model) < LARGE_BYTES:
         return _open(to_proto(model).SerializeToString(), 1)
-    with tempfile.TemporaryDirectory(prefix="rewrite-") as folder:
-        save_model(model, path := Path(folder, "model.onnx"))
+    with scratch_folder() as folder:
+        save_model(model, path := folder / "model.onnx")
         return _open(str(path), min(8, usable_cores()))
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _open(source: bytes | str, threads: int) -> Any:
     try:
         return plain_session(source, threads)
     except Exception as error:
-        raise CannotRun(one_line(error)) from error
+        raise (MemoryError if is_out_of_memory(error) else CannotRun)(one_line(error)) from error

@@ -1,7 +1,6 @@
 """Calibrate and quantize with ONNX Runtime's own tool."""
 
 import logging
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from rewrite.engine.graph.finish import finish_model
+from rewrite.engine.io.atomic import scratch_folder
 from rewrite.engine.io.files import load_model, save_model
 from rewrite.engine.io.loading import ORIGIN
 from rewrite.engine.ort import quantization
@@ -27,7 +27,7 @@ def quantized(
 ) -> Iterator[ir.Model]:
     """The quantized model, whose weights lie in a temporary folder."""
     tools = quantization()
-    with tempfile.TemporaryDirectory(prefix="rewrite-") as folder, _quiet():
+    with scratch_folder() as folder, _quiet():
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         save_model(model, source)
         try:

@@ -17,7 +17,7 @@ def hazard_mismatch(path, isa):
         feed = judge._feed(model, trial)
         runs = [runtime.run(None, feed) for runtime in (oracle, oracle, session, session)]
         for output, *found in zip(model.graph.output, *runs, strict=True):
-            if found[0].dtype != found[2].dtype:
+            if isinstance(found[0], np.ndarray) and found[0].dtype != found[2].dtype:
                 return f"{output.name} is {found[2].dtype}"
             if reason := judge._differs(judge._step(model.graph, output.name), *found):
                 return f"{reason} (output {output.name}, trial {trial})"
@@ -43,6 +43,9 @@ def assert_same(have, want):
     if isinstance(want, list):
         for pair in zip(have, want, strict=True):
             assert_same(*pair)
+    elif isinstance(want, dict):
+        assert list(have) == list(want)
+        assert_same(*(np.float32(list(each.values())) for each in (have, want)))
     elif want.dtype.kind == "f":
         np.testing.assert_allclose(have, want, rtol=1e-4, atol=1e-5, strict=True)
     else:

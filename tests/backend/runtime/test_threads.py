@@ -11,12 +11,12 @@ import numpy as np
 import onnx
 import pytest
 
-from rewrite.backend.runtime.pool import usable_cpus
+from rewrite.engine.resources import usable_cores
 from rewrite.grammar.errors import RewriteError
 from tests.backend.runtime.agreement import floats, opened
 from tests.support import ROOT, parse
 
-two_cpus = pytest.mark.skipif(len(usable_cpus()) < 2, reason="needs two CPUs")
+two_cpus = pytest.mark.skipif(usable_cores() < 2, reason="needs two CPUs")
 
 
 def layers():

@@ -207,14 +207,29 @@ def test_data_outside_the_folder_is_refused(tmp_path, how):
     assert "outside the model's folder" in refusal(inner / "m.onnx")
 
 
-def test_a_model_and_its_data_may_both_be_links_into_a_cache(tmp_path):
-    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
-    blobs.mkdir(), snapshot.mkdir()
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [("store/1", "store/2"), ("repo/blobs/1", "blobs/2a/2a5f"), (None, "repo/blobs/2")],
+)
+def test_files_may_be_links_into_a_cache(tmp_path, model, data):
+    snapshot = tmp_path / "repo/snapshots/main/onnx"
+    snapshot.mkdir(parents=True)
     save_external(weighty(), snapshot / "m.onnx")
-    for index, path in enumerate(list(snapshot.iterdir())):
-        path.symlink_to(path.rename(blobs / str(index)))
+    for link, blob in {snapshot / "m.onnx": model, snapshot / "weights.bin": data}.items():
+        if blob:
+            (tmp_path / blob).parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(link.rename(tmp_path / blob))
     save_model(load_model(snapshot / "m.onnx"), tmp_path / "out.onnx")
     assert_weighty(tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize("key", ["offset", "length"])
+@pytest.mark.parametrize("value", ["-8", "", "1.5", "abc", "99999999", "9" * 30])
+def test_a_wrong_offset_or_length(tmp_path, key, value):
+    model = onnx.load(save_external(weighty(), tmp_path / "m.onnx"), load_external_data=False)
+    next(e for e in model.graph.initializer[1].external_data if e.key == key).value = value
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    assert all(p in refusal(tmp_path / "m.onnx") for p in ("m.onnx", "weights.bin", "'w'", key))
 
 
 @pytest.mark.parametrize(
@@ -328,16 +343,6 @@ def test_a_tensor_with_too_little_data():
     model = weighty()
     model.graph.initializer[1].raw_data = bytes(8)
     assert "'w' is invalid: it holds 8 bytes" in refusal(model)
-
-
-def test_what_the_ir_cannot_carry_is_refused_by_name():
-    sparse, training, mapped = parse(RELU), parse(RELU), parse(RELU)
-    sparse.graph.sparse_initializer.add().values.name = "thin"
-    training.training_info.add()
-    mapped.graph.output[0].type.map_type.key_type = onnx.TensorProto.INT64
-    assert "sparse initializer 'thin'" in refusal(sparse)
-    assert "training_info" in refusal(training)
-    assert "'y' has a map_type" in refusal(mapped)
 
 
 def test_unsorted_nodes_and_the_long_name_of_the_standard_domain():

@@ -10,7 +10,7 @@ import pytest
 import rewrite
 from rewrite.engine.ort import ort, plain_options
 from tests.engine.placement.kit import NPU, device_file, graph, plan, sandwich, where, written
-from tests.support import ROOT, ops, run_cli
+from tests.support import ROOT, ops, parse, run_cli
 
 NET = ROOT / "examples/net.onnx"
 
@@ -163,6 +163,18 @@ def test_onnx_mlir_gets_one_entry_that_matches_each_node_alone(tmp_path, apply):
         for node in model.graph.node
     ]
     assert found == [["nnpa"], ["cpu"], ["nnpa"]]
+
+
+@pytest.mark.parametrize(("opset", "mean"), [(13, "ReduceMeanV13"), (18, "ReduceMean")])
+def test_onnx_mlir_gets_the_names_that_its_import_gives(tmp_path, apply, opset, mean):
+    text = """g (float[1,2,4] x, float[2] k) => (float[1,1,1] y) {
+        a = MaxPool<kernel_shape = [2]>(x)  b = BatchNormalization(a, k, k, k, k)  y = ReduceMean(b)
+    }"""
+    apply(parse(text, opset), "-r", NPU, "--onnx-mlir", tmp_path / "m.json")
+    entries = json.loads((tmp_path / "m.json").read_text())["nnpa_ops_config"]
+    names = "MaxPoolSingleOut", "BatchNormalizationInferenceMode", mean
+    for entry, name in zip(entries, names, strict=True):
+        assert re.fullmatch(entry["pattern"]["match"]["node_type"], f"onnx.{name}")
 
 
 def test_onnx_mlir_needs_fused_nodes_inlined(tmp_path, apply):
