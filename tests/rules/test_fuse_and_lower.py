@@ -240,6 +240,37 @@ LOWER = [
         f"{DQ} y = MaxPool<kernel_shape = [2, 1]>(f)",
         "PoolTail(MaxPool DQ)",
     ),
+    (
+        "requantize-nothing",
+        BYTES,
+        f"{DQ} c = MaxPool<kernel_shape = [2, 1]>(f) y = QuantizeLinear(c, s, z)",
+        "PoolTail(MaxPool)",
+    ),
+    (
+        "saturation-clamps",
+        ("float[3,2] x", "uint8[3,2] y"),
+        "k = Constant<value = uint8 {0}>() c = Relu(x) y = QuantizeLinear(c, s, k)",
+        "Elementwise(Q)",
+    ),
+    (
+        "requantize-sum",
+        BYTES,
+        f"""{QDQ_CONV} q = QuantizeLinear(c, odd, z) d = DequantizeLinear(q, odd, z) a = Add(f, d)
+        r = Relu(a) y = QuantizeLinear(r, t, zt)""",
+        "ConvTail(DQ ConvInteger Cast Mul Add Q DQ Add Relu Q)",
+    ),
+    (
+        "requantize-product",
+        BYTES,
+        f"{DQ} h = DequantizeLinear(x, odd, zt) c = Mul(f, h) {TO_BYTES}",
+        "Elementwise(DQ DQ Mul Q)",
+    ),
+    (
+        "requantize-parts",
+        BYTES,
+        f"{DQ} h = DequantizeLinear(x, t, zt) c = Concat<axis = 1>(f, h) {TO_BYTES}",
+        "ConcatTail(DQ Q Concat)",
+    ),
     ("fuse-to-spell-out", DYNAMIC, "y = Gemm<transB = 1>(x, fm, g)", "Gemm(MatMul Add)"),
     (
         "lower-float-gemm",

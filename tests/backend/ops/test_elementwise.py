@@ -130,28 +130,6 @@ def test_quantizing_along_an_axis(isa, shape, rng):
 
 
 @every_isa
-@settings(max_examples=10)
-@given(
-    rng=seeds,
-    dtype=st.sampled_from(["uint8", "int8"]),
-    activation=st.sampled_from(
-        ["Identity(t)", "Relu(t)", "Clip(t, low, high)", "Clip(t, high, low)"]
-    ),
-    join=st.sampled_from(["Add", "Sub", "Mul"]),
-)
-def test_folded_requantizing_is_exact_where_floats_are(isa, rng, dtype, activation, join):
-    constants = {"low": np.float32(-1.5), "high": np.float32(6)}
-    for name in "abmy":
-        scale = 2.0 ** rng.integers(-5, 0) * rng.choice([1, 1, 1, -1])
-        constants |= grid(name, scale, rng.choice([0, sample(rng, (), dtype)]), dtype)
-    text = f"""
-        u = DequantizeLinear(a, as, az)  q = QuantizeLinear(u, ms, mz)
-        v = DequantizeLinear(q, ms, mz)  w = DequantizeLinear(b, bs, bz)
-        t = {join}(v, w)  r = {activation}  y = QuantizeLinear(r, ys, yz)"""
-    check(text, {name: sample(rng, 999, dtype) for name in "ab"}, constants, isa=isa)
-
-
-@every_isa
 @pytest.mark.parametrize("shape", [(1, 3, 20, 23), (2, 4, 5, 5)])
 def test_an_image_is_quantized_straight_to_channels_last(isa, shape):
     feeds, constants = {"x": sample(np.random.default_rng(0), shape)}, grid("", 0.02, 114)

@@ -1,11 +1,10 @@
-"""Ops that reach the kernels through `lower` rules stay one native dispatch."""
+"""What the kernels make of the forms that `lower` rules give them."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rewrite.backend import jit
 from rewrite.backend.runtime.opening import open_model
 from tests.backend.ops.support import grid, model_of, sample, seeds
 from tests.backend.runtime.agreement import agreeing, devices, kinds, opened
@@ -60,13 +59,44 @@ def test_gemm(rng, sizes):
     assert devices(agreeing(model_of(text, feeds, constants), feeds)) == ["native"]
 
 
-def test_max_pooling_on_one_grid_stays_in_bytes():
-    feeds = {"q": np.zeros((1, 64, 8, 8), "u1")}
-    text = """x = DequantizeLinear(q, s, z)  r = MaxPool<kernel_shape=[3, 3]>(x)
-              y = QuantizeLinear(r, s, z)"""
-    model = model_of(text, feeds, grid("", 0.1, 9))
-    runner = open_model(model, placement="qualifying", inspect=True)
+@settings(max_examples=16)
+@given(
+    rng=seeds,
+    dtype=st.sampled_from(["uint8", "int8"]),
+    activation=st.sampled_from(
+        ["Identity(t)", "Relu(t)", "Clip(t, low, high)", "Clip(t, high, low)"]
+    ),
+    join=st.sampled_from(["Add", "Sub", "Mul"]),
+)
+def test_requantizing_is_exact_where_floats_are(rng, dtype, activation, join):
+    constants = {"low": np.float32(-1.5), "high": np.float32(6)}
+    for name in "abmy":
+        scale = 2.0 ** rng.integers(-5, 0) * rng.choice([1, 1, 1, -1])
+        constants |= grid(name, scale, rng.choice([0, sample(rng, (), dtype)]), dtype)
+    text = f"""
+        u = DequantizeLinear(a, as, az)  q = QuantizeLinear(u, ms, mz)
+        v = DequantizeLinear(q, ms, mz)  w = DequantizeLinear(b, bs, bz)
+        t = {join}(v, w)  r = {activation}  y = QuantizeLinear(r, ys, yz)"""
+    feeds = {name: sample(rng, 999, dtype) for name in "ab"}
+    agreeing(model_of(text, feeds, constants), feeds)
+
+
+def last_step(text):
+    """The operations that end the kernel, without its loads."""
+    feeds = {name: np.zeros((1, 16, 8, 8), "u1") for name in "qp"}
+    constants = grid("", 0.1, 9) | grid("y", 0.3, 5) | {"w": np.ones((16, 16, 1, 1), "u1")}
+    text = f"x = DequantizeLinear(q, s, z) r = DequantizeLinear(p, s, yz) {text}"
+    runner = open_model(model_of(text, feeds, constants), placement="qualifying", inspect=True)
     runner.run(None, feeds)
-    assembly = "".join(jit.assembly(kernel, runner.target) for kernel in runner.steps[0].kernels)
-    assert "max" in assembly
-    assert "cvt" not in assembly
+    (kernel,) = (each for each in runner.steps[-1].kernels if each.name != "transpose")
+    return kernel.loops().splitlines()[-1].strip().replace("load, ", "")
+
+
+def test_max_pooling_on_one_grid_stays_in_bytes():
+    assert last_step("m = MaxPool<kernel_shape=[3, 3]>(x) y = QuantizeLinear(m, s, z)") == "store"
+
+
+def test_a_residual_takes_one_multiply_add_a_term():
+    text = """v = DequantizeLinear(w, s) c = Conv(x, v) k = QuantizeLinear(c, s, z)
+              d = DequantizeLinear(k, s, z) a = Add(r, d) y = QuantizeLinear(a, ys, yz)"""
+    assert last_step(text).endswith("roundeven, cast, fma, fma, quantize, store")
