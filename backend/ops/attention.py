@@ -33,7 +33,6 @@ from rewrite.backend.target import Target
 _QUERY_VECTORS = 2
 _PREFETCHED_ROWS = 2
 _PREFETCHED_COLUMNS = 128  # a longer row sets off the hardware's own prefetcher
-_LOWEST = float(np.finfo(np.float32).min)
 
 
 @dataclass(frozen=True)
@@ -71,6 +70,7 @@ class Attention:
     scale: float
     softcap: float
     causal: bool
+    hiding: float  # the score at or below which a key is hidden
     tiles: Tiles
     q: Program
     k: Program
@@ -233,7 +233,7 @@ class _Unit:
     def exponentiate(self, tops: list[Value]) -> None:
         """A query that may see no key gets zeros, as in ONNX Runtime."""
         b = self.b
-        blind = [top <= _LOWEST for top in tops]
+        blind = [top <= self.r.hiding for top in tops]
         tops = [b.select(flag, 0.0, top) for flag, top in zip(blind, tops, strict=True)]
         with b.loop(0, self.keys, 1, [b.const(self.vector, 0)] * len(tops), nonempty=True) as loop:
             for n, top in enumerate(tops):
@@ -324,6 +324,7 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
         attrs.get("scale", depth**-0.5),
         max(attrs["softcap"], 0.0),
         bool(attrs["is_causal"]),
+        attrs["hiding"],
         tiles,
         planner.prologue(q, *groups),
         planner.prologue(k, *groups),

@@ -19,6 +19,7 @@ from rewrite.backend.ops.loops import store_at, sweep, values_at
 from rewrite.backend.ops.planner import Planner, extent
 from rewrite.backend.ops.work import Layouts, Share, lanes_for, unroll_for
 from rewrite.backend.target import Target
+from rewrite.engine.ops.resize import TIE
 
 _PADS = ("constant", "edge", "reflect", "wrap")
 
@@ -48,8 +49,8 @@ class Mapping:
         up = {
             "floor": b.const(BOOL, 0),
             "ceil": x > below,
-            "round_prefer_floor": x - below > 0.5,
-            "round_prefer_ceil": x - below >= 0.5,
+            "round_prefer_floor": x - below - 0.5 > TIE,
+            "round_prefer_ceil": x - below - 0.5 >= -TIE,
         }[self.rounding]
         return b.clamp(b.convert(below, I64) + b.convert(up, I64), 0, size - 1)
 

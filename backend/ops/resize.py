@@ -22,9 +22,6 @@ from rewrite.backend.ops.remap import Mapping, remapping
 from rewrite.backend.ops.work import Layouts, Share, unroll_for
 from rewrite.backend.target import Target
 
-_TRANSFORMS = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
-_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
-
 Tap = tuple[Index, Value]  # an index and its weight
 
 
@@ -100,17 +97,12 @@ def lower_resize(body: Body, node: Node, layouts: Layouts, target: Target) -> li
 def _mappings(node: Node, arguments: Arguments) -> dict[int, Mapping]:
     x, y, attrs, given = node.operand(0), node.output, node.attrs, node.input(2)
     kind, rounding = attrs["coordinate_transformation_mode"], attrs["nearest_mode"]
-    known = attrs["mode"] in ("nearest", "linear") and rounding in _ROUNDINGS
-    if not known or kind not in _TRANSFORMS:
-        raise Refusal(f"Resize in mode {attrs['mode']} with {kind}")
-    if attrs["keep_aspect_ratio_policy"] != "stretch" or attrs["antialias"]:
-        raise Refusal("Resize that keeps the aspect ratio or is antialiased")
+    if attrs["mode"] == "cubic" or attrs["antialias"]:
+        raise Refusal("a cubic or antialiased Resize")
     sizes = np.array(x.shape, np.float32)
     scales = np.array(y.shape, np.float32) / sizes
     if given is not None and given.size:
         scales[list(attrs.get("axes", range(x.rank)))] = given.constant
-        if (sizes * scales).astype(int).tolist() != list(y.shape):
-            raise Refusal("Resize to a size that depends on how it is rounded")
     return {
         axis: Mapping(kind, 0, arguments.number(int(scale.view(np.int32)), True), rounding)
         for axis, scale in enumerate(scales)

@@ -8,8 +8,9 @@ import onnx_ir as ir
 from rewrite.backend import contraction, ops
 from rewrite.backend.runtime.program import Operation, Slot, is_native_type
 from rewrite.backend.runtime.views import VIEWS
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import entry_of
 
-_RANDOM = frozenset({"Bernoulli", "Dropout", "Multinomial"})
 # What ONNX Runtime can hand to Python and take back.
 _PORTABLE = frozenset({ir.DataType.FLOAT16, ir.DataType.STRING})
 
@@ -21,8 +22,7 @@ class Side(Enum):
 
 
 def is_pure(operation: Operation) -> bool:
-    op = operation.proto.op_type
-    return operation.form is not None and op not in _RANDOM and not op.startswith("Random")
+    return operation.form is not None and Trait.RANDOM not in operation.form.entry.traits
 
 
 def has_native_types(operation: Operation) -> bool:
@@ -45,7 +45,9 @@ def choose_sides(operations: Sequence[Operation]) -> list[Side]:
                 bound_until = max(bound_until, slot.last_use)
         if position <= bound_until or not is_pure(operation) or not has_native_types(operation):
             sides.append(Side.HOST)
-        elif op in ("Shape", "Size") or all(s.is_constant or s in planned for s in operation.reads):
+        elif Trait.MEASURES in entry_of(("", op)).traits or all(
+            s.is_constant or s in planned for s in operation.reads
+        ):
             planned.update(operation.writes)
             sides.append(Side.EITHER)
         elif operation.call.on_host or not has_kernel(op):

@@ -9,10 +9,11 @@ import onnx
 import onnx_ir as ir
 
 from rewrite.backend.body import Value
-from rewrite.backend.runtime.forms import Form, form_of
-from rewrite.backend.runtime.shapes import NATIVE_DTYPES
+from rewrite.backend.runtime.shapes import NATIVE_DTYPES, Form
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.sizes import shape_of
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.schemas import at_opset
 
 _NATIVE_TYPES = frozenset(map(ir.DataType.from_numpy, NATIVE_DTYPES))
 
@@ -182,10 +183,11 @@ class Reader:
             proto.input[:] = ["x"] * len(proto.input)
             proto.output[:] = ["y"] * len(proto.output)
             form = None
-            if not any(_subgraphs(node)) and node.op_identifier() not in self.model.functions:
+            standard = not node.domain and at_opset(("", node.op_type), opset)
+            if standard and not any(_subgraphs(node)):
                 text = proto.SerializeToString()
                 if text not in self._forms:
-                    self._forms[text] = form_of(proto, opset)
+                    self._forms[text] = Form(node.op_type, opset, tuple(proto.attribute))
                 form = self._forms[text]
             self._protos[node] = proto, form
         return self._protos[node]
@@ -218,9 +220,9 @@ def _note_lifetimes(program: Program) -> None:
     for slot in program.outputs.values():
         slot.last_use = len(program.operations)
     for operation in reversed(program.operations):
-        if operation.form is None or operation.form.op in ("Shape", "Size"):
+        if operation.form is None or Trait.MEASURES in operation.form.entry.traits:
             continue
         passes_on = any(slot.shaping for slot in operation.writes)
         for position, source in enumerate(operation.inputs):
-            if source is not None and (passes_on or position in operation.form.shape_operands):
+            if source is not None and (passes_on or position in operation.form.entry.steering):
                 source.shaping = True

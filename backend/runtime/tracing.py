@@ -4,7 +4,6 @@ All that follows from shapes and constants is worked out here. The walk ends at 
 that is the host's, or whose shape depends on a result that is not there yet.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from rewrite.backend.body import Array, Node, Shape, Value
-from rewrite.backend.runtime.forms import Form
 from rewrite.backend.runtime.host import evaluate
 from rewrite.backend.runtime.host_runs import Side, has_kernel
 from rewrite.backend.runtime.program import Call, Operation, Program, Slot
-from rewrite.backend.runtime.shapes import NATIVE_DTYPES, Typed, infer
+from rewrite.backend.runtime.shapes import NATIVE_DTYPES, Form, Typed, infer
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import call_on, reference
+from rewrite.engine.ops.schemas import NEWEST
 
 MAX_ELEMENTS = 1 << 44  # far beyond any memory, and far below where offsets overflow
 MAX_PEEKED = 16  # elements of a run-time value that a plan may depend on in passing
@@ -78,11 +79,14 @@ class Trace:
         inputs = self._operands(operation, form)
         if inputs is None:
             return None
-        if form.op in ("Shape", "Size"):
-            return self._define(operation, [_measure(form, inputs[0])], constant=False)
         typed = infer(form, inputs, len(operation.outputs))
         if typed is None:
             return None
+        if Trait.MEASURES in form.entry.traits:
+            return self._define(operation, [_measure(form, inputs[0], typed)], constant=False)
+        for position, array in typed.promoted.items():
+            inputs += [None] * (position + 1 - len(inputs))
+            inputs[position] = Value.of(array)
         constant = all(slot.constant for slot in operation.reads)
         sizes = [math.prod(shape) for _, shape in typed.results]
         if max(sizes) > MAX_ELEMENTS:
@@ -109,12 +113,12 @@ class Trace:
         return self._nodes(operation, form, inputs, typed, first)
 
     def _operands(self, operation: Operation, form: Form) -> list[Value | None] | None:
-        inputs: dict[int, Value] = {n: Value.of(array) for n, array in form.promoted.items()}
+        inputs: dict[int, Value] = {}
         for position, slot in enumerate(operation.inputs):
             if slot is None:
                 continue
             value = self._value(slot)
-            if value is not None and value.constant is None and position in form.shape_operands:
+            if value is not None and value.constant is None and position in form.entry.steering:
                 if value in self.entries:
                     self._peek(slot, value)
                 value = Value.of(self.known[value]) if value in self.known else None
@@ -162,7 +166,7 @@ class Trace:
     ) -> list[Node] | None:
         if form.op == "Concat":
             inputs = [value for value in inputs if value and value.size]
-        data = (value for n, value in enumerate(inputs) if n not in form.shape_operands)
+        data = (value for n, value in enumerate(inputs) if n not in form.entry.steering)
         if any(v and not v.size for v in data) or any(0 in shape for _, shape in typed.results):
             return None
         outputs = []
@@ -175,7 +179,7 @@ class Trace:
             if slot is not None:
                 self.values[slot] = outputs[-1]
                 self.last_use[outputs[-1]] = slot.last_use
-        return _simplified(form, Node(form.op, tuple(inputs), tuple(outputs), typed.attrs))
+        return [_simplified(Node(form.op, tuple(inputs), tuple(outputs), typed.attrs))]
 
     def _varying(
         self, shape: Shape, inputs: Sequence[Value | None], call: Call, first: int
@@ -197,27 +201,14 @@ class Trace:
         return result.varying(len(shape))
 
 
-def _measure(form: Form, value: Value | None) -> Array:
+def _measure(form: Form, value: Value | None, typed: Typed) -> Array:
     assert value is not None
-    if form.op == "Size":
-        return np.array(value.size, np.int64)
-    return np.array(value.shape[form.attrs["start"] : form.attrs.get("end")], np.int64)
+    stand_in = np.broadcast_to(np.False_, value.shape)
+    return reference(call_on(("", form.op), NEWEST, [stand_in], typed.attrs, 1), [stand_in])[0]
 
 
-def _simplified(form: Form, node: Node) -> list[Node]:
+def _simplified(node: Node) -> Node:
     """The node in terms that kernels and views know."""
-    y = node.output
-    if node.op == "ConstantOfShape":
-        element = node.attrs.get("value", np.zeros((), np.float32)).reshape(())
-        return [Node("Expand", (Value.of(element), node.inputs[0]), node.outputs)]
-    if form.flattens and node.attrs["axis"] < y.rank - 1:
-        rows = math.prod(y.shape[: node.attrs["axis"]])
-        varying = frozenset((0, 1) if y.varying else ())
-        flat = Value(y.dtype, (rows, y.size // rows), None, varying)
-        result = dataclasses.replace(flat, facts={})
-        return [
-            Node("Flatten", node.inputs, (flat,), node.attrs),
-            Node(node.op, (flat,), (result,), {"axis": 1}),
-            Node("Reshape", (result, Value.of(np.array(y.shape))), (y,), {"allowzero": 0}),
-        ]
-    return [node]
+    if node.op != "ConstantOfShape":
+        return node
+    return Node("Expand", (Value.of(node.attrs["value"].reshape(())), node.inputs[0]), node.outputs)

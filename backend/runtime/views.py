@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from rewrite.backend.body import Node, constant_ints
 from rewrite.backend.layout import Layout
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import ENTRIES
 
-_RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+_RESHAPES = frozenset(op[1] for op, entry in ENTRIES.items() if Trait.RESHAPES in entry.traits)
 VIEWS = _RESHAPES | {"Transpose", "Expand", "Slice", "Split", "Gather"}
 
 

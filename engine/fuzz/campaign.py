@@ -13,7 +13,7 @@ from rewrite.engine.fuzz.samples import Sample, example_model, fires_on
 from rewrite.engine.fuzz.shrinking import Failure, Test, shrink, weight
 from rewrite.engine.fuzz.traits import traits
 from rewrite.engine.fuzz.trial import CRASHES, Checkpoint, Counted, Outcome, Refuted, Skipped, trial
-from rewrite.engine.fuzz.unfolding import NotInTable
+from rewrite.engine.fuzz.unfolding import NotDrawable
 from rewrite.engine.fuzz.untestable import untestable
 from rewrite.engine.fuzz.values import Numbers
 from rewrite.engine.io.files import to_proto
@@ -130,7 +130,7 @@ class _Campaign:
         hit = False
         try:
             graph = construct(self.rule, choices, self._budget(), self.stretched)
-        except (NoInstance, NotInTable) as failure:
+        except (NoInstance, NotDrawable) as failure:
             if isinstance(failure, NoInstance) and (place := failure.place):
                 self.obstacles[f"nothing satisfies `{' '.join(place.text.split())}`"] += 1
             self.experience.note(choices.made, False)

@@ -10,11 +10,13 @@ from onnx import helper, numpy_helper
 
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Key
-from rewrite.engine.fuzz.ops.sequences import MAKERS
-from rewrite.engine.fuzz.ops.table import Op, default_of, kind_of
-from rewrite.engine.fuzz.sketch import ABSENT, Row, Value
+from rewrite.engine.fuzz.node import DrawnNode, default_of, kind_of
+from rewrite.engine.fuzz.sketch import Row, Value
 from rewrite.engine.fuzz.unfolding import Unfolding
-from rewrite.engine.language import schemas
+from rewrite.engine.graph.walk import FUSED_DOMAIN
+from rewrite.engine.ops import schemas
+from rewrite.engine.ops.drawing import ABSENT
+from rewrite.engine.ops.sequences import MAKERS
 from rewrite.engine.verify.oracle import Array, Feed
 
 FEEDS = 3
@@ -100,7 +102,7 @@ class _Writer:
     def _info(name: str, value: Value, dims: list[Any]) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, value.dtype.get(), dims)
 
-    def _real_inputs(self, op: Op) -> list[Value]:
+    def _real_inputs(self, op: DrawnNode) -> list[Value]:
         moved = signatures.as_attributes(op, self.opset)
         kept = [value for at, value in enumerate(op.inputs) if value and at not in moved]
         return [*kept, op.captured] if op.captured else kept
@@ -174,7 +176,7 @@ class _Writer:
         self.nodes.append(helper.make_node("Gather", [shape, constant], [piece]))
         return piece
 
-    def _write(self, op: Op) -> None:
+    def _write(self, op: DrawnNode) -> None:
         moved = signatures.as_attributes(op, self.opset)
         inputs = [self.names[v] if v and at not in moved else "" for at, v in enumerate(op.inputs)]
         while inputs and not inputs[-1]:
@@ -199,11 +201,11 @@ class _Writer:
         name = f"{function}_{len(self.functions)}" if self.functions else function
         imports = [helper.make_opsetid("", self.opset)]
         self.functions.append(
-            helper.make_function(schemas.FUSED_DOMAIN, name, inputs, node.output, [node], imports)
+            helper.make_function(FUSED_DOMAIN, name, inputs, node.output, [node], imports)
         )
-        return helper.make_node(name, inputs, node.output, domain=schemas.FUSED_DOMAIN)
+        return helper.make_node(name, inputs, node.output, domain=FUSED_DOMAIN)
 
-    def _attributes(self, op: Op) -> Iterator[tuple[str, Any]]:
+    def _attributes(self, op: DrawnNode) -> Iterator[tuple[str, Any]]:
         """Those to write: one at its default is mostly left out."""
         spelt = self.chance("defaults spelt out", 0.25, *op.key)
         formals = schemas.attributes_of(op.schema)
@@ -229,7 +231,7 @@ class _Writer:
             if value is not ABSENT and (spelt or value != default):
                 yield name, value
 
-    def _branch(self, op: Op, name: str) -> onnx.GraphProto:
+    def _branch(self, op: DrawnNode, name: str) -> onnx.GraphProto:
         assert op.captured is not None
         bodies = ("Neg", "Relu", "Identity") if name == "then_branch" else ("Abs", "Floor", "Sign")
         nodes = [

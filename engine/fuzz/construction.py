@@ -6,15 +6,16 @@ from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Choices
 from rewrite.engine.fuzz.demands import impose
 from rewrite.engine.fuzz.guards import Guards
-from rewrite.engine.fuzz.ops import TABLE, Op
+from rewrite.engine.fuzz.node import DrawnNode
 from rewrite.engine.fuzz.sketch import Row, Sketch, Style, Value
 from rewrite.engine.fuzz.solver import Conflict, check
 from rewrite.engine.fuzz.terms import is_absent
 from rewrite.engine.fuzz.traits import Traits, traits
 from rewrite.engine.fuzz.unfolding import Unfolding
 from rewrite.engine.fuzz.values import Numbers
-from rewrite.engine.language import schemas
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.ops import schemas
+from rewrite.engine.ops.call import Trait
 from rewrite.grammar.errors import Span
 
 
@@ -47,7 +48,7 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
         solver.require(None, partial(_label_types, sketch))
         for op in graph.ops:
             solver.require(None, partial(signatures.constrain_types, op))
-            solver.require(None, partial(TABLE[op.name].constrain, op))
+            solver.require(None, partial(op.entry.draw, op))
         solver.require(None, partial(_label_shapes, graph))
         for demand in graph.demands:
             impose(sketch, demand)
@@ -79,15 +80,15 @@ def _mark(graph: Unfolding, listed: frozenset[str]) -> None:
         if isinstance(value := graph.top.names.get(name), Value):
             value.listed = True
     for op in graph.ops:
-        entry = TABLE[op.name]
-        op.y.listed |= op.name in ("Shape", "Size")
+        entry = op.entry
+        op.y.listed |= Trait.MEASURES in entry.traits
         for at, given in enumerate(op.inputs):
             if given:
-                given.listed |= at in entry.lists
+                given.listed |= at in (*entry.steering, *entry.listed, entry.indices)
                 given.role = given.role or entry.roles.get(at, "")
     for op in reversed(graph.ops):
         if op.y.listed:
-            for carried in op.given(-1, *TABLE[op.name].carries):
+            for carried in op.given(-1, *op.entry.carries):
                 carried.listed = True
 
 
@@ -103,7 +104,7 @@ def _label_shapes(graph: Unfolding) -> None:
     def bounded(value: Value) -> None:
         check(value.size() <= graph.sketch.most_elements)
 
-    def settle(op: Op, name: str) -> None:
+    def settle(op: DrawnNode, name: str) -> None:
         if not is_absent(attribute := op.attribute(name)) and isinstance(attribute, Row):
             attribute.get()
 

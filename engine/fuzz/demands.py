@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any
 
 from rewrite.engine.fuzz.choices import Key
-from rewrite.engine.fuzz.ops import Op
-from rewrite.engine.fuzz.sketch import RANKS, Row, Sketch, Value
+from rewrite.engine.fuzz.node import DrawnNode
+from rewrite.engine.fuzz.sketch import Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.fuzz.terms import equate, fill
 from rewrite.engine.fuzz.unfolding import Demand, Frame
 from rewrite.engine.language import patterns as p
-from rewrite.engine.language import schemas
+from rewrite.engine.ops import schemas
+from rewrite.engine.ops.drawing import RANKS
 
 
 def impose(sketch: Sketch, demand: Demand) -> None:
@@ -25,7 +26,7 @@ def impose(sketch: Sketch, demand: Demand) -> None:
                 binder.match(tensor.shape, value.row, (*value.key, "shape"))
         case p.Literal() as literal, Value() as value:
             binder.match(literal.value, value, value.key)
-        case p.Node() as node, Op() as op:
+        case p.Node() as node, DrawnNode() as op:
             for name, datum in node.attributes.items():
                 binder.match(datum, op.attribute(name), (*op.key, name))
             if node.rest and node.rest.name:

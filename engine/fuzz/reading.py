@@ -4,7 +4,7 @@ from typing import Any
 
 from onnx_ir import DataType
 
-from rewrite.engine.fuzz.sketch import ABSENT, Row, Sketch, Value
+from rewrite.engine.fuzz.sketch import Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Options, Variable
 from rewrite.engine.fuzz.terms import is_absent
 from rewrite.engine.language import values as v
@@ -12,6 +12,7 @@ from rewrite.engine.language.evaluate import NAMED_CONSTANTS, Locals, Scope
 from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.language.values import Unknown
+from rewrite.engine.ops.drawing import ABSENT
 from rewrite.engine.verify.oracle import Array
 from rewrite.grammar import syntax as s
 

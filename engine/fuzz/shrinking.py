@@ -14,7 +14,7 @@ from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices, Decisions, Key
 from rewrite.engine.fuzz.construction import NoInstance, construct
 from rewrite.engine.fuzz.trial import Refuted
-from rewrite.engine.fuzz.unfolding import NotInTable
+from rewrite.engine.fuzz.unfolding import NotDrawable
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.verify.oracle import Array
 
@@ -100,7 +100,7 @@ class _Graphs:
         choices = Choices(Random(self.random.random()), preferred, simplest=True)
         try:
             case = write_case(construct(self.rule, choices, stretched=self.stretched), feeds=8)
-        except (NoInstance, NotInTable):
+        except (NoInstance, NotDrawable):
             return False
         if weight(case) >= weight(self.best.case) or not (refuted := self.test(case)):
             return False

@@ -7,12 +7,13 @@ import onnx
 from onnx.defs import OpSchema
 from onnx_ir import DataType
 
-from rewrite.engine.fuzz.ops import TABLE, Op
-from rewrite.engine.fuzz.ops.runtime import kernel_types, schema_at
+from rewrite.engine.fuzz.node import DrawnNode, schema_at
 from rewrite.engine.fuzz.sketch import DTYPES, Value
 from rewrite.engine.fuzz.solver import Variable
-from rewrite.engine.language import schemas
 from rewrite.engine.language.dtypes import DTYPES as NAMED_DTYPES
+from rewrite.engine.ops import schemas
+from rewrite.engine.ops.registry import entry_of
+from rewrite.engine.ops.schemas import kernel_types
 from rewrite.engine.verify.oracle import CannotRun, Oracle
 
 OLDEST_OPSET = 7
@@ -37,18 +38,18 @@ def warm_up() -> None:
     kernel_types("", "Add", 14)
 
 
-def as_attributes(op: Op, opset: int) -> dict[int, str]:
+def as_attributes(op: DrawnNode, opset: int) -> dict[int, str]:
     """The positions of the inputs that are attributes at that opset, with their names."""
     return _moved(op.name, op.schema_at(opset))
 
 
 @cache
 def _moved(name: str, schema: OpSchema) -> dict[int, str]:
-    moved = schemas.MOVED.get(name, {})
+    moved = entry_of(schemas.split_op(name)).moved
     return {at: each for each, at in moved.items() if each in schemas.attributes_of(schema)}
 
 
-def holding(op: Op) -> frozenset[int]:
+def holding(op: DrawnNode) -> frozenset[int]:
     """The opsets that can hold the node."""
     computed = tuple(value and value.computed for value in op.inputs)
     return _holding(op.name, computed, len(op.outputs), bool(op.fused))
@@ -63,7 +64,11 @@ def _holding(
 
     def holds(opset: int) -> bool:
         schema = schema_at(name, opset)
-        if schema is None or schema.deprecated or opset < TABLE[name].since:
+        if (
+            schema is None
+            or schema.deprecated
+            or opset < entry_of(schemas.split_op(name)).drawn_since
+        ):
             return False
         moved = _moved(name, schema)
         return (
@@ -76,7 +81,7 @@ def _holding(
     return frozenset(filter(holds, opsets()))
 
 
-def constrain_types(op: Op) -> None:
+def constrain_types(op: DrawnNode) -> None:
     """Values of one type variable have one type, for which ONNX Runtime has a kernel."""
     moved = as_attributes(op, op.opset)
     ties: dict[str, Variable] = {}
@@ -92,7 +97,7 @@ def constrain_types(op: Op) -> None:
                 value.dtype.set(ties.setdefault(name, value.dtype))
             if is_attribute:
                 value.constant.set(True)
-                if op.name == "Slice":
+                if op.entry.promoted_type(at, None) == DataType.INT64:
                     value.dtype.set(DataType.INT64)
 
 

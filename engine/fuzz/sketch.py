@@ -13,6 +13,7 @@ from onnx_ir import DataType
 from rewrite.engine.fuzz.choices import Choices, Key
 from rewrite.engine.fuzz.solver import Options, Solver, Variable, check
 from rewrite.engine.fuzz.values import Numbers
+from rewrite.engine.ops.drawing import RANKS
 from rewrite.engine.verify.oracle import Array
 
 # The types that ONNX Runtime exchanges with numpy, and how often each is tried first.
@@ -30,9 +31,6 @@ DTYPES = {
     DataType.UINT32: 0.3,
     DataType.UINT64: 0.3,
 }
-ABSENT = "<absent>"  # the value of an attribute that is left out and has no default
-
-RANKS = range(9)
 _ANY_SIZE, _NOT_EMPTY = range(1 << 24), range(1, 1 << 24)
 _RANKS = {0: 1.2, 1: 2.0, 2: 3.0, 3: 3.0, 4: 2.5, 5: 0.4}
 _SIZES = {1: 1.6, 2: 3.5, 3: 3.0, 4: 1.3, 5: 0.4, 6: 0.3, 8: 0.1, 17: 0.03}

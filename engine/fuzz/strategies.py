@@ -12,7 +12,7 @@ from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices
 from rewrite.engine.fuzz.construction import NoInstance, construct
 from rewrite.engine.fuzz.trial import Skipped, trial
-from rewrite.engine.fuzz.unfolding import NotInTable
+from rewrite.engine.fuzz.unfolding import NotDrawable
 from rewrite.engine.language.rule import Rule
 
 _ATTEMPTS = 30
@@ -40,7 +40,7 @@ def cases(draw: st.DrawFn, rule: Rule) -> Case:
         choices = drawn if attempt < 3 else Choices(drawn.random)
         try:
             case = write_case(construct(rule, choices, stretched=attempt > _ATTEMPTS // 2))
-        except (NoInstance, NotInTable):
+        except (NoInstance, NotDrawable):
             continue
         if not isinstance(trial(rule, case), Skipped):
             return case

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rewrite.engine.fuzz.sketch import ABSENT, Row, Sketch, Value
+from rewrite.engine.fuzz.sketch import Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Conflict, Variable, check
 from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.operators import compare
+from rewrite.engine.ops.drawing import ABSENT
 from rewrite.engine.verify.oracle import Array
 
 

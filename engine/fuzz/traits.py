@@ -9,10 +9,11 @@ import numpy as np
 
 from rewrite.engine.fuzz.terms import Bound
 from rewrite.engine.language import patterns as p
-from rewrite.engine.language import schemas
 from rewrite.engine.language import values as v
 from rewrite.engine.language.evaluate import Scope
 from rewrite.engine.language.rule import Kind, Rewrite, Rule
+from rewrite.engine.language.schemas import names_an_op
+from rewrite.engine.ops import schemas
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
 
@@ -88,7 +89,7 @@ def _opset_bounds(guard: s.Syntax) -> Iterator[Bound]:
 def _closed(tree: s.Syntax) -> Iterator[float]:
     """The expression's value, if it is a number that depends on no name, as in sqrt(2 / pi)."""
     if isinstance(tree, s.Number | s.Binary | s.Unary) or (
-        isinstance(tree, s.Call) and not schemas.names_an_op(tree.callee.text)
+        isinstance(tree, s.Call) and not names_an_op(tree.callee.text)
     ):
         with suppress(v.Unknown, RewriteError, TypeError):
             if abs(number := v.scalar(Scope({}).value(tree))) < np.finfo(np.float64).max:

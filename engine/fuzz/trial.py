@@ -9,11 +9,11 @@ import onnx
 import onnx_ir as ir
 
 from rewrite.engine.fuzz.cases import Case
-from rewrite.engine.fuzz.ops.runtime import kernel_types
 from rewrite.engine.fuzz.report import undeclared
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.ops.schemas import kernel_types
 from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.matcher import Matcher

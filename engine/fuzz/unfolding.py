@@ -8,22 +8,22 @@ from functools import cache
 from typing import Any
 
 from rewrite.engine.fuzz.choices import Key
-from rewrite.engine.fuzz.ops import TABLE, Op
-from rewrite.engine.fuzz.ops.runtime import schema_at
-from rewrite.engine.fuzz.ops.sequences import MAKERS, READERS
+from rewrite.engine.fuzz.node import DrawnNode, drawable, drawable_ops, schema_at
 from rewrite.engine.fuzz.sketch import Sketch, Value
 from rewrite.engine.fuzz.solver import check
+from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language import patterns as p
-from rewrite.engine.language import schemas
 from rewrite.engine.language.rule import Rewrite, Rule
+from rewrite.engine.ops import schemas
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import entry_of
+from rewrite.engine.ops.sequences import MAKERS, READERS
 
 _ANY = ("", "Any")
 _RECURSIONS = 7  # after which a recursive pattern takes its way out
-# What `Any` is most often, since these are what rules on any op are most likely to get wrong.
-_COMMON = ("Add", "Mul", "Relu", "Conv", "MatMul", "Concat", "Reshape", "Transpose", "Softmax")
 
 
-class NotInTable(Exception):
+class NotDrawable(Exception):
     def __init__(self, op: p.Op) -> None:
         super().__init__(op)
         self.op = op
@@ -57,9 +57,9 @@ class Demand:
 
 def can_make(op: p.Op, rule: Rule) -> bool:
     """A fused node gets any body, which is fair unless a rewrite relies on what its name means."""
-    if op[0] == schemas.FUSED_DOMAIN:
+    if op[0] == FUSED_DOMAIN:
         return p.is_open(op) or not isinstance(rule.action, Rewrite)
-    return op == _ANY or p.op_name(op) in TABLE
+    return op == _ANY or drawable(p.op_name(op))
 
 
 @cache
@@ -86,7 +86,7 @@ class Unfolding:
         self.sketch = sketch
         self.choices = sketch.choices
         self.top = Frame()
-        self.ops: list[Op] = []  # each after those that it reads
+        self.ops: list[DrawnNode] = []  # each after those that it reads
         self.demands: list[Demand] = []
         self.labels: dict[Value, str] = {}
         self._recursions = 0
@@ -104,8 +104,8 @@ class Unfolding:
             return value
         if pattern not in frame.built:
             frame.built[pattern] = self._build(pattern, frame, key)
-        built: Value | Op = frame.built[pattern]
-        return built.y if isinstance(built, Op) else built
+        built: Value | DrawnNode = frame.built[pattern]
+        return built.y if isinstance(built, DrawnNode) else built
 
     def _build(self, pattern: p.Pattern, frame: Frame, key: Key) -> Any:
         match pattern:
@@ -132,9 +132,9 @@ class Unfolding:
             case p.Node():
                 return self._node(pattern, frame, key)
 
-    def _op(self, node: p.Node, frame: Frame, key: Key) -> Op:
+    def _op(self, node: p.Node, frame: Frame, key: Key) -> DrawnNode:
         self._value(node, frame, key)
-        op: Op = frame.built[node]
+        op: DrawnNode = frame.built[node]
         return op
 
     def _option(self, choice: p.Choice, key: Key) -> p.Pattern:
@@ -177,13 +177,15 @@ class Unfolding:
             if isinstance(thing, Value):
                 self.labels.setdefault(thing, name.partition("#")[0])
 
-    def _node(self, node: p.Node, frame: Frame, key: Key) -> Op:
+    def _node(self, node: p.Node, frame: Frame, key: Key) -> DrawnNode:
         ops = node.ops or (_ANY,)
         wanted = self.choices.choose((*key, "listed op"), ops) if ops[1:] else ops[0]
         name = self._op_name(node, wanted, key)
         schema = schema_at(name)
         assert schema is not None
-        arities = TABLE[name].inputs or range(schema.min_input, min(schema.max_input, 15) + 1)
+        arities = entry_of(schemas.split_op(name)).input_counts or range(
+            schema.min_input, min(schema.max_input, 15) + 1
+        )
         inputs: list[Value | None] = []
         for index, part in enumerate(node.inputs):
             later = node.inputs[index + 1 :]
@@ -204,13 +206,13 @@ class Unfolding:
         check(schema.min_input <= len(inputs) <= schema.max_input)
         for at, value in enumerate(inputs):
             check(not value or (value.producer in MAKERS) == (name in READERS and at == 0))
-        if len(inputs) == 2 and ("", name) in schemas.COMMUTATIVE:
+        if len(inputs) == 2 and Trait.COMMUTATIVE in entry_of(("", name)).traits:
             inputs = inputs[:: -1 if self.choices.chance((*key, "swapped"), 0.3) else 1]
         free = schemas.attributes_of(schema) if node.rest else node.attributes
-        op = Op(self.sketch, key, name, inputs, self._outputs(node, name, frame, key), free)
+        op = DrawnNode(self.sketch, key, name, inputs, self._outputs(node, name, frame, key), free)
         for output in op.outputs:
             output.sources = tuple(op.given())
-        if wanted[0] == schemas.FUSED_DOMAIN:
+        if wanted[0] == FUSED_DOMAIN:
             op.fused = "Fused" if p.is_open(wanted) else wanted[1]
         elif not node.ops and not node.attributes and self.choices.chance((*key, "fused"), 0.1):
             op.fused = "Fused"
@@ -228,18 +230,18 @@ class Unfolding:
             chosen: str = self.top.names[node.label]
             return chosen
         if not can_make(wanted, self.rule):
-            raise NotInTable(wanted)
-        if p.op_name(wanted) in TABLE:
+            raise NotDrawable(wanted)
+        if drawable(p.op_name(wanted)):
             return p.op_name(wanted)
         names = _fitting_any(node)
-        common = [name for name in _COMMON if name in names]
+        common = [name for name in names if entry_of(("", name)).common]
         if common and not self.choices.chance((*key, "rare"), 0.75):
             return self.choices.choose((*key, "common op"), common)
         check(names)
         return self.choices.choose((*key, "op"), names)
 
     def _outputs(self, node: p.Node, name: str, frame: Frame, key: Key) -> list[Value]:
-        counts = TABLE[name].outputs
+        counts = entry_of(schemas.split_op(name)).output_counts
         binds = [bind for bind in node.outputs if isinstance(bind, p.Bind)]
         count = len(binds) or counts[0]
         if not binds and counts[1:]:
@@ -294,9 +296,9 @@ def _fitting_any(node: p.Node) -> list[str]:
         return (
             least <= schema.max_input
             and (unbounded or len(node.inputs) >= schema.min_input)
-            and len(node.outputs) <= max(TABLE[name].outputs)
+            and len(node.outputs) <= max(entry_of(schemas.split_op(name)).output_counts)
             and node.attributes.keys() <= attributes.keys()
             and (node.rest is not None or required <= node.attributes.keys())
         )
 
-    return sorted(filter(fits, TABLE))
+    return sorted(filter(fits, drawable_ops()))

@@ -3,13 +3,12 @@
 from functools import cache
 
 from rewrite.engine.fuzz import signatures
-from rewrite.engine.fuzz.ops import TABLE
-from rewrite.engine.fuzz.ops.runtime import schema_at
-from rewrite.engine.fuzz.ops.sequences import MAKERS, READERS
+from rewrite.engine.fuzz.node import drawable, schema_at
 from rewrite.engine.fuzz.sketch import DTYPES
 from rewrite.engine.fuzz.unfolding import can_make
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.ops.sequences import MAKERS, READERS
 
 
 @cache
@@ -20,9 +19,9 @@ def untestable(rule: Rule) -> str:
             case p.Node():
                 for op in pattern.ops:
                     if not can_make(op, rule):
-                        return f"{p.op_name(op)} is not in the table of op constraints"
+                        return f"{p.op_name(op)} is an op that cannot be generated"
                     name = p.op_name(op)
-                    if name in TABLE and not schema_at(name, signatures.opsets()[-1]):
+                    if drawable(name) and not schema_at(name, signatures.opsets()[-1]):
                         return f"ONNX Runtime has no opset with {p.op_name(op)}"
             case p.Tensor(dtypes=frozenset() as dtypes) if dtypes.isdisjoint(DTYPES):
                 return f"no {min(dtypes).name.lower()} tensors are generated"

@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.inference import Inference, Scope, common, static_part
 from rewrite.engine.graph.op_inference import Draft
-from rewrite.engine.graph.schemas import InvalidNode, find_schema
 from rewrite.engine.graph.sizes import (
     UNKNOWN,
     Fact,
@@ -28,6 +27,8 @@ from rewrite.engine.graph.walk import (
     nested_nodes,
     subgraphs,
 )
+from rewrite.engine.ops.call import InvalidNode
+from rewrite.engine.ops.schemas import at_opset
 
 ANNOTATED = "rewrite.annotated"  # the key in `model.meta`
 
@@ -65,8 +66,8 @@ class Annotator:
         for node in graph:
             if only_new and all(type(value.shape) is KnownShape for value in node.outputs):
                 continue
-            opaque = node.op_identifier() not in self._functions and not find_schema(
-                node.domain, node.op_type, scope.opsets.get(node.domain)
+            opaque = node.op_identifier() not in self._functions and not at_opset(
+                (node.domain, node.op_type), scope.opsets.get(node.domain)
             )
             for value, draft in zip(node.outputs, self._drafts(node, scope), strict=True):
                 record(value, draft.complete(), keep_declared=opaque and draft.shape is None)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.constants import tensor_of
-from rewrite.engine.graph.schemas import attributes_key
+from rewrite.engine.graph.node_checks import attributes_key
 from rewrite.engine.io.storage import StoredTensor
 
 # Larger constants are told apart by a sample first, and are not read at all if they are external.

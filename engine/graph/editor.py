@@ -10,12 +10,12 @@ from rewrite.engine.graph.duplicates import Duplicates
 from rewrite.engine.graph.finish import finish_model
 from rewrite.engine.graph.folding import Folder, RoundedTensor
 from rewrite.engine.graph.names import defined_values
-from rewrite.engine.graph.schemas import InvalidNode, Purity
+from rewrite.engine.graph.node_checks import Purity
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.surgery import Surgeon
 from rewrite.engine.graph.walk import ANNOTATION, collector_paused, is_used, move_input
 
-__all__ = ["MECHANISMS", "Editor", "InvalidNode"]
+__all__ = ["MECHANISMS", "Editor"]
 
 WIDE = 32  # inputs
 

@@ -14,9 +14,11 @@ from rewrite.engine.graph.constants import (
     tensor_from,
     tensor_of,
 )
-from rewrite.engine.graph.evaluate import MOVES, evaluate
+from rewrite.engine.graph.evaluate import evaluate
 from rewrite.engine.graph.sizes import Fact, fact_of
 from rewrite.engine.graph.walk import reader_count, subgraphs
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import has_trait
 
 # One fold may give this many bytes more than it reads.
 NODE_GROWTH = 64 * 1024
@@ -25,13 +27,7 @@ MODEL_GROWTH = 512 * 1024
 # Results this small are no larger than the nodes that they replace.
 FREE_BYTES = 256
 
-# Their result's shape depends on the data, but is bounded by their input's.
-_DATA_SHAPED = frozenset({"Compress", "NonZero", "Unique"})
-
-
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-# Their result depends on the input's dtype, and not only on its values.
-_TYPED = frozenset({"BitCast", "Cast", "CastLike", "EyeLike", "QuantizeLinear", "Range"})
 
 
 class RoundedTensor(HeldTensor):
@@ -69,20 +65,20 @@ class Folder:
             return None
         read = sum(map(byte_size, sources.values()))
         expected = _bytes(facts)
-        if expected is None and node.op_type not in _DATA_SHAPED:
+        if expected is None and not has_trait(node, Trait.DATA_SHAPED):
             return None
         freed = sum(byte_size(t) for value, t in sources.items() if reader_count(value) == 1)
         if expected is not None and not self._affords(expected, read, freed):
             return None
 
         inputs = [None if value is None else array_of(value) for value in node.inputs]
-        wide = evaluate(node, opset, _widened(node, sources, inputs), _static(facts[0]))
+        wide = evaluate(node, opset, _widened(node, sources, inputs))
         if wide is None:
             return None
         results = list(map(_narrowed, node.outputs, wide))
         if not all(map(_as_inferred, node.outputs, results)):
             return None
-        if node.op_type not in MOVES and _non_finite(results) > _non_finite(inputs):
+        if not has_trait(node, Trait.MOVES) and _non_finite(results) > _non_finite(inputs):
             return None
         tensors = [
             tensor_from(result) if result is exact else RoundedTensor(result, exact)
@@ -109,7 +105,9 @@ def _widened(
         ir.DataType.FLOAT,
         ir.DataType.DOUBLE,
     )
-    if (node.op_type in _TYPED and not widens) or (node.op_type in MOVES and not rounded):
+    if (has_trait(node, Trait.CONVERTS) and not widens) or (
+        has_trait(node, Trait.MOVES) and not rounded
+    ):
         return inputs
     widened = list(inputs)
     for index, (value, array) in enumerate(zip(node.inputs, inputs, strict=True)):
@@ -146,10 +144,10 @@ def _bytes(facts: Sequence[Fact]) -> int | None:
 
 
 def _widens_quantized(node: ir.Node, source: ir.TensorProtocol) -> bool:
-    if node.op_type == "DequantizeLinear":
+    if has_trait(node, Trait.DEQUANTIZES):
         return True
     target = node.outputs[0].dtype
-    if node.op_type not in ("Cast", "CastLike") or target is None:
+    if not has_trait(node, Trait.CONVERTS | Trait.ROUNDS_ONCE) or target is None:
         return False
     if {source.dtype, target} & {ir.DataType.BOOL, ir.DataType.STRING}:
         return False

@@ -5,22 +5,18 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from rewrite.engine.graph.call import Call
 from rewrite.engine.graph.constants import literal_tensor, tensor_of
-from rewrite.engine.graph.contrib import CONTRIB_DOMAIN, infer_contrib
 from rewrite.engine.graph.op_inference import Draft, infer_op
-from rewrite.engine.graph.schemas import InvalidNode, find_schema
 from rewrite.engine.graph.sizes import UNKNOWN, Fact, fact_of, tensor_fact
 from rewrite.engine.graph.walk import nested_nodes, subgraphs
+from rewrite.engine.ops.call import InvalidNode
+from rewrite.engine.ops.registry import entry_of, output_count, steering_contents
+from rewrite.engine.ops.schemas import at_opset
 
 # Deeper loops get no shapes for their carried values, since each level multiplies the work.
 MAX_LOOP_DEPTH = 3
 # Calls that one node may expand to before the rest are left unknown.
 MAX_CALLS = 10_000
-
-_READS_FLOATS = frozenset({"OneHot", "Range", "Resize", "Upsample"})
-_FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
-_NO_FLOATS: Mapping[int, tuple[float, ...]] = {}
 
 
 @dataclass
@@ -113,21 +109,15 @@ class Inference:
     def _op(
         self, node: ir.Node, attributes: Mapping[str, ir.Attr], scope: Scope
     ) -> Sequence[Draft]:
-        opset = scope.opsets.get(node.domain)
-        schema = find_schema(node.domain, node.op_type, opset)
+        op = node.domain, node.op_type
         inputs = tuple([None if value is None else scope.fact(value) for value in node.inputs])
-        if schema is None or opset is None:
-            call = Call(node.op_type, 1, inputs, attributes, len(node.outputs), _NO_FLOATS)
-            return infer_contrib(call) if node.domain == CONTRIB_DOMAIN else ()
-        floats = _small_floats(node, scope) if node.op_type in _READS_FLOATS else _NO_FLOATS
-        outputs = len(node.outputs)
-        while outputs > 1 and node.outputs[outputs - 1].name == "":
-            outputs -= 1
-        return infer_op(schema, opset, inputs, attributes, outputs, floats)
+        contents = steering_contents(entry_of(op), node.inputs, inputs, scope.tensor)
+        opset = scope.opsets.get(node.domain, 0)
+        return infer_op(op, opset, inputs, attributes, output_count(node), contents)
 
     def _without_attributes(self, node: ir.Node, scope: Scope) -> Sequence[Draft]:
         """The dtype of a node whose attributes differ from call to call, if they cannot set it."""
-        schema = find_schema(node.domain, node.op_type, scope.opsets.get(node.domain))
+        schema = at_opset((node.domain, node.op_type), scope.opsets.get(node.domain))
         if schema is None or not node.inputs or node.inputs[0] is None or subgraphs(node):
             return ()
         same_type = schema.outputs[0].type_str == schema.inputs[0].type_str
@@ -249,12 +239,3 @@ def _resolved(node: ir.Node, scope: Scope) -> Mapping[str, ir.Attr] | None:
         elif given := scope.arguments.get(attribute.ref_attr_name):
             resolved[name] = ir.Attr(name, given.type, given.value)
     return resolved
-
-
-def _small_floats(node: ir.Node, scope: Scope) -> dict[int, tuple[float, ...]]:
-    tensors = (None if value is None else scope.tensor(value) for value in node.inputs)
-    return {
-        index: tuple(tensor.numpy().ravel().tolist())
-        for index, tensor in enumerate(tensors)
-        if tensor is not None and tensor.dtype in _FLOATS and tensor.size <= 16
-    }

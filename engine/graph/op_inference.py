@@ -1,20 +1,21 @@
-"""Types, shapes and elements of one standard op's outputs, cached by the op's signature."""
+"""Types, shapes and elements of one op's outputs, cached by the op's signature."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from rewrite.engine.graph.call import Call, Partial, Undecided
-from rewrite.engine.graph.element_rules import output_elements
-from rewrite.engine.graph.schemas import InvalidNode, attributes_key
-from rewrite.engine.graph.shape_rules import SHAPE_RULES, disputed_axes, product
+from rewrite.engine.graph.constants import Array
+from rewrite.engine.graph.node_checks import attributes_key
 from rewrite.engine.graph.sizes import UNKNOWN, Dims, Fact, Size, Symbol, is_tracked
+from rewrite.engine.ops.call import Call, InvalidNode, Opaque, Partial, Undecided, count
+from rewrite.engine.ops.registry import entry_of
+from rewrite.engine.ops.schemas import Op, at_opset, plain
 
 CACHE_ENTRIES = 20_000
 _PROBE_SIZE = 5040  # divisible by most head counts and block sizes
@@ -54,20 +55,23 @@ _cache: dict[object, Sequence[Draft] | str] = {}
 
 
 def infer_op(
-    schema: OpSchema,
+    op: Op,
     opset: int,
     inputs: tuple[Fact | None, ...],
     attributes: Mapping[str, ir.Attr],
     outputs: int,
-    floats: Mapping[int, tuple[float, ...]],
+    contents: Mapping[int, Array],
 ) -> Sequence[Draft]:
     """Raises InvalidNode if the op cannot take these inputs."""
     settings = attributes_key(attributes.values()) if attributes else None
-    key = (schema, opset, inputs, outputs, settings, tuple(floats.items()) if floats else None)
+    steered = tuple((at, each.tobytes()) for at, each in contents.items()) if contents else None
+    key = (op, opset, inputs, outputs, settings, steered)
     result = _cache.get(key)
     if result is None:
+        stated = {name: plain(attribute) for name, attribute in attributes.items()}
+        call = entry_of(op)(op, opset, inputs, stated, outputs, contents)
         try:
-            result = _infer(schema, Call(schema.name, opset, inputs, attributes, outputs, floats))
+            result = _infer(call, partial(_ask_onnx, call, attributes), inputs)
         except InvalidNode as error:
             result = str(error)
         if len(_cache) >= CACHE_ENTRIES:
@@ -78,26 +82,64 @@ def infer_op(
     return result
 
 
-def _infer(schema: OpSchema, call: Call) -> list[Draft]:
-    drafts = _ask_onnx(schema, call)
-    if any(isinstance(size, Symbol) for fact in call.inputs if fact for size in fact.shape or ()):
-        drafts = _confirmed(schema, call, drafts)
-    return drafts if schema.domain else _refine(call, drafts)
+Inputs: TypeAlias = Sequence[Fact | None]
 
 
-def _confirmed(schema: OpSchema, call: Call, drafts: list[Draft]) -> list[Draft]:
+def _infer(call: Call, ask: Callable[[Inputs], list[Draft]], inputs: Inputs) -> list[Draft]:
+    """ONNX's inference gives the types, and the op's entry the shapes."""
+    drafts = ask(inputs)
+    try:
+        shapes = call.checked_shapes()
+    except Opaque:
+        return [Draft(draft.type) for draft in drafts]
+    except Undecided:
+        return [Draft(kind, sizes and (None,) * len(sizes)) for kind, sizes, _ in drafts]
+    if any(isinstance(size, Symbol) for fact in inputs if fact for size in fact.shape or ()):
+        drafts = _confirmed(ask, inputs, drafts)
+    if shapes is None:
+        return [Draft(kind, sizes and _agreed(sizes, sizes)) for kind, sizes, _ in drafts]
+    pairs = zip(drafts, [*shapes, *[None] * len(drafts)], strict=False)
+    drafts = [Draft(draft.type, _agreed(draft.shape, shape)) for draft, shape in pairs]
+    match drafts:
+        case [Draft(ir.DataType() as dtype, sizes)] if is_tracked(dtype, sizes):
+            with suppress(Undecided, Opaque):
+                limit = 2 ** (dtype.bitwidth - 1)  # past it the op wraps round
+                found = call.elements(dtype)
+                found = [
+                    None if isinstance(e, int) and not -limit <= e < limit else e for e in found
+                ]
+                if len(found) == count(sizes or ()) and (
+                    not found or found.count(None) < len(found)
+                ):
+                    return [Draft(dtype, sizes, tuple(found))]
+    return drafts
+
+
+def _agreed(theirs: Partial | None, ours: Partial | None) -> Partial | None:
+    """A size that ONNX's inference contradicts is not claimed: its checker would refuse it."""
+    if ours is None or (theirs is not None and len(theirs) != len(ours)):
+        return None
+    return tuple(
+        None if isinstance(b, int) and (b < 0 or (isinstance(a, int) and a != b)) else b
+        for a, b in zip(theirs or ours, ours, strict=True)
+    )
+
+
+def _confirmed(
+    ask: Callable[[Inputs], list[Draft]], inputs: Inputs, drafts: list[Draft]
+) -> list[Draft]:
     """Some of ONNX's inference reads a dynamic size as 0. Keep what survives another reading."""
-    inputs = [
+    fixed = [
         fact._replace(shape=tuple(s if isinstance(s, int) else _PROBE_SIZE for s in fact.shape))
         if fact and fact.shape
         else fact
-        for fact in call.inputs
+        for fact in inputs
     ]
     try:
-        probes = _ask_onnx(schema, replace(call, inputs=inputs))
+        probes = ask(fixed)
     except InvalidNode:
         probes = drafts
-    empty = any(0 in (*(f.shape or ()), *(f.elements or ())) for f in call.inputs if f)
+    empty = any(0 in (*(f.shape or ()), *(f.elements or ())) for f in inputs if f)
     confirmed = []
     for draft, probe in zip(drafts, probes, strict=True):
         if draft.shape is not None and probe.shape is not None:
@@ -111,67 +153,34 @@ def _confirmed(schema: OpSchema, call: Call, drafts: list[Draft]) -> list[Draft]
     return confirmed
 
 
-def _refine(call: Call, drafts: list[Draft]) -> list[Draft]:
-    if rule := SHAPE_RULES.get(call.op_type):
-        with suppress(Undecided, IndexError):  # an input of the wrong rank
-            for index, shape in enumerate(rule(call)[: len(drafts)]):
-                drafts[index] = drafts[index]._replace(shape=_merged(drafts[index].shape, shape))
-    with suppress(Undecided):
-        disputed = disputed_axes(call)
-        for index, (kind, sizes, _) in enumerate(drafts):
-            if sizes is not None:
-                sizes = tuple(
-                    None if axis in disputed or (isinstance(size, int) and size < 0) else size
-                    for axis, size in enumerate(sizes)
-                )
-            drafts[index] = Draft(kind, sizes)
-    match drafts:
-        case [Draft(ir.DataType() as dtype, sizes)] if sizes is not None and is_tracked(
-            dtype, sizes
-        ):
-            length = product(size for size in sizes if size is not None)
-            assert isinstance(length, int)
-            with suppress(Undecided):
-                elements = tuple(output_elements(call, dtype, length))
-                if not elements or any(element is not None for element in elements):
-                    return [Draft(dtype, sizes, elements)]
-    return drafts
-
-
-def _merged(theirs: Partial | None, ours: Partial) -> Partial:
-    if theirs is None:
-        return tuple(ours)
-    if len(theirs) != len(ours):
-        return theirs
-    return tuple(
-        a if isinstance(a, int) or b is None else b for a, b in zip(theirs, ours, strict=True)
-    )
-
-
-def _ask_onnx(schema: OpSchema, call: Call) -> list[Draft]:
-    names = ["" if fact is None else f"i{index}" for index, fact in enumerate(call.inputs)]
+def _ask_onnx(call: Call, attributes: Mapping[str, ir.Attr], inputs: Inputs) -> list[Draft]:
+    """About the node as it is written."""
+    schema = at_opset(call.op, call.opset)
+    if schema is None:
+        return [Draft(call.dtype()), *[Draft()] * (call.outputs - 1)]
+    names = ["" if fact is None else f"i{index}" for index, fact in enumerate(inputs)]
     outputs = [f"o{index}" for index in range(call.outputs)]
-    node = onnx.NodeProto(op_type=call.op_type, domain=schema.domain, input=names, output=outputs)
-    for name, attribute in call.attributes.items():
+    node = onnx.NodeProto(op_type=call.name, domain=schema.domain, input=names, output=outputs)
+    for name, attribute in attributes.items():
         ir.serde.serialize_attribute_into(node.attribute.add(), attribute)
         node.attribute[-1].name = name
-
     symbols: dict[Symbol, str] = {}
     types, data = {}, {}
-    for index, (name, fact) in enumerate(zip(names, call.inputs, strict=True)):
+    for index, (name, fact) in enumerate(zip(names, inputs, strict=True)):
         if fact is None:
             continue
         types[name] = _type_proto(fact, symbols)
-        contents = call.floats.get(index, fact.elements)
-        if contents is not None and not any(isinstance(item, Symbol) for item in contents):
+        if index in call.contents:
+            data[name] = onnx.numpy_helper.from_array(call.contents[index])
+        elif fact.elements is not None and Symbol not in map(type, fact.elements):
             assert isinstance(fact.type, ir.DataType)
             dims = [size for size in fact.shape or () if isinstance(size, int)]
             data[name] = onnx.numpy_helper.from_array(
-                np.array(contents, fact.type.numpy()).reshape(dims)
+                np.array(fact.elements, fact.type.numpy()).reshape(dims)
             )
     opsets = [onnx.helper.make_opsetid(schema.domain, call.opset)]
     inferred = {}
-    if all(fact is None or fact.type is not None for fact in call.inputs):
+    if all(fact is None or fact.type is not None for fact in inputs):
         try:
             inferred = onnx.shape_inference.infer_node_outputs(
                 schema, node, types, data, None, opsets
@@ -181,20 +190,20 @@ def _ask_onnx(schema: OpSchema, call: Call) -> list[Draft]:
     by_name = {name: symbol for symbol, name in symbols.items()}
     drafts = [_draft(inferred.get(name), by_name) for name in outputs]
     return [
-        draft._replace(type=_constrained_type(schema, call, index)) if draft.type is None else draft
+        draft._replace(type=call.dtype() or _constrained_type(schema, inputs, index))
+        if draft.type is None
+        else draft
         for index, draft in enumerate(drafts)
     ]
 
 
-def _constrained_type(schema: OpSchema, call: Call, output: int) -> ir.DataType | None:
+def _constrained_type(schema: OpSchema, inputs: Inputs, output: int) -> ir.DataType | None:
     """The dtype that the schema's type constraints alone give an output."""
-    if call.op_type == "Cast" and call.get("to") in set(ir.DataType):
-        return ir.DataType(call.get("to"))
     formal = schema.outputs[min(output, len(schema.outputs) - 1)]
     match list(formal.types):
         case [only] if only.startswith("tensor("):
             return ir.DataType[only[len("tensor(") : -1].upper()]
-    for source, fact in zip(schema.inputs, call.inputs, strict=False):
+    for source, fact in zip(schema.inputs, inputs, strict=False):
         if source.type_str == formal.type_str and fact and isinstance(fact.type, ir.DataType):
             return fact.type
     return None

@@ -1,14 +1,20 @@
 """Raises a model's opset, rewriting the ops whose form or meaning changed on the way."""
 
+from collections.abc import Callable
+from functools import partial
+
 import onnx
 import onnx_ir as ir
 
 from rewrite.engine.graph.annotate import ANNOTATED, infer_shapes
 from rewrite.engine.graph.finish import finish_model
 from rewrite.engine.graph.inlining import inline_calls
-from rewrite.engine.graph.schemas import InvalidNode, check_form, find_schema
-from rewrite.engine.graph.upgrades import UPGRADES, Upgrade
+from rewrite.engine.graph.node_checks import check_form
 from rewrite.engine.graph.walk import describe, nested_nodes, root_graphs
+from rewrite.engine.ops.call import InvalidNode
+from rewrite.engine.ops.registry import entry_of
+from rewrite.engine.ops.schemas import at_opset, attributes_of
+from rewrite.engine.ops.upgrade import Upgrade
 from rewrite.grammar.errors import RewriteError
 
 OLDEST_OPSET = 7
@@ -53,7 +59,7 @@ def raise_opset(model: ir.Model, opset: int) -> None:
 def _check_convertible(graph: ir.Graph, opset: int) -> None:
     current = graph.opset_imports.get("", opset)
     for node in nested_nodes(graph) if opset < current else ():
-        now, then = (find_schema("", node.op_type, version) for version in (current, opset))
+        now, then = (at_opset(("", node.op_type), version) for version in (current, opset))
         if not node.domain and now and (then is None or then.since_version != now.since_version):
             raise RewriteError(
                 f"cannot lower the opset from {current} to {opset}: "
@@ -64,17 +70,27 @@ def _check_convertible(graph: ir.Graph, opset: int) -> None:
 def _needs_upgrades(graph: ir.Graph, opset: int) -> bool:
     versions = range(graph.opset_imports.get("", opset) + 1, opset + 1)
     ops = {node.op_type for node in nested_nodes(graph) if not node.domain}
-    return any((op, version) in UPGRADES for op in ops for version in versions)
+    return any(_changes(op, version) for op in ops for version in versions)
+
+
+def _changes(name: str, version: int) -> list[Callable[[Upgrade], None]]:
+    """What to do to a node of the version before."""
+    entry, op = entry_of(("", name)), ("", name)
+    old, new = (attributes_of(s) if (s := at_opset(op, v)) else {} for v in (version - 1, version))
+    moves = [
+        partial(Upgrade.move, name=key) for key in entry.moved if key in old and key not in new
+    ]
+    return [*moves, *filter(None, [entry.upgrades.get(version)])]
 
 
 def _upgrade(node: ir.Node, current: int, opset: int) -> None:
-    if node.domain or find_schema("", node.op_type, current) is None:
+    if node.domain or at_opset(("", node.op_type), current) is None:
         return
     what = describe(node)
     try:
         for version in range(current + 1, opset + 1):
-            if step := UPGRADES.get((node.op_type, version)):
-                step(Upgrade(node, opset))
+            for change in _changes(node.op_type, version):
+                change(Upgrade(node, opset))
         check_form(node, opset)
     except InvalidNode as error:
         raise RewriteError(f"cannot convert {what} to opset {opset}: {error}") from error

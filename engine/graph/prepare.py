@@ -1,6 +1,5 @@
 """Changes to a whole model that users ask for: input shapes, a newer opset, no functions."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
@@ -8,12 +7,10 @@ import onnx_ir as ir
 from rewrite.engine.graph.annotate import ANNOTATED, infer_shapes
 from rewrite.engine.graph.inlining import inline_calls
 from rewrite.engine.graph.opsets import raise_opset
-from rewrite.engine.graph.schemas import find_schema
 from rewrite.engine.graph.sizes import Symbol, shape_of
 from rewrite.engine.graph.walk import collector_paused, nested_nodes, root_graphs
+from rewrite.engine.ops.schemas import has_lost_its_kernel
 from rewrite.grammar.errors import RewriteError, did_you_mean
-
-_OPEN = 2**31 - 1
 
 
 def set_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -70,26 +67,8 @@ def convert_opset(model: ir.Model, opset: int) -> ir.Model:
 
 def without_kernels(model: ir.Model, opset: int) -> list[str]:
     """The model's ops that ONNX Runtime runs at some opsets, but not at `opset`."""
-    from rewrite.engine.ort import ort
-
-    versions = defaultdict(list)
-    for kernel in ort.capi._pybind_state.get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider" and not kernel.domain:
-            versions[kernel.op_name].append(kernel.version_range)
     ops = {n.op_type for root in root_graphs(model) for n in nested_nodes(root) if not n.domain}
-    missing = []
-    for op in sorted(ops & versions.keys()):
-        schema = find_schema("", op, opset)
-        if schema is None or schema.deprecated:
-            continue
-        # A kernel with an open range serves only the version that it starts at.
-        since = schema.since_version
-        served = any(
-            first == since or first < since <= last < _OPEN for first, last in versions[op]
-        )
-        if not (served or schema.has_function):  # type: ignore[attr-defined]
-            missing.append(op)
-    return missing
+    return [op for op in sorted(ops) if has_lost_its_kernel(op, opset)]
 
 
 def inline_functions(model: ir.Model, keep_domain: str | None = None) -> None:

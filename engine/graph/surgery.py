@@ -12,7 +12,7 @@ from rewrite.engine.graph.annotate import Annotator, infer_shapes
 from rewrite.engine.graph.constants import Array, array_of, tensor_from, tensor_of
 from rewrite.engine.graph.inference import Scope
 from rewrite.engine.graph.names import Names, defined_values
-from rewrite.engine.graph.schemas import InvalidNode, check_form, find_schema
+from rewrite.engine.graph.node_checks import check_form
 from rewrite.engine.graph.sizes import fact_of, record, tensor_fact
 from rewrite.engine.graph.walk import (
     FUSED_DOMAIN,
@@ -25,6 +25,8 @@ from rewrite.engine.graph.walk import (
     reader_count,
     subgraphs,
 )
+from rewrite.engine.ops.call import InvalidNode
+from rewrite.engine.ops.schemas import at_opset
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 
@@ -93,7 +95,7 @@ class Surgeon:
         opset = scope.opsets[node.domain]
         try:
             if node.domain in _STANDARD_DOMAINS:
-                schema = find_schema(node.domain, op_type, opset)
+                schema = at_opset((node.domain, op_type), opset)
                 if schema is None or schema.deprecated:
                     raise InvalidNode(f"opset {opset} has no {op_type}")
                 check_form(node, opset)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -126,6 +128,35 @@ def same(a: Size, b: Size) -> bool | None:
     return False if nonnegative(difference - 1) or nonnegative(-difference - 1) else None
 
 
+def unknowns(size: Size) -> set[Symbol]:
+    """The named and nameless sizes that `size` is computed from."""
+    found: set[Symbol] = set()
+    for atom in (atom for monomial in _terms(size) for atom in monomial):
+        found.update(*map(unknowns, atom.operands), () if atom.operands else [Symbol({(atom,): 1})])
+    return found
+
+
+def value_of(size: Size, named: Mapping[str, int]) -> int:
+    """`size`, once the named sizes are known. Raises KeyError if it depends on others."""
+
+    def atom_value(atom: _Atom) -> int:
+        if atom.function == "named":
+            return named[atom.text]
+        return _FUNCTIONS[atom.function](*(value_of(each, named) for each in atom.operands))
+
+    return sum(factor * math.prod(map(atom_value, m)) for m, factor in _terms(size).items())
+
+
+_FUNCTIONS: dict[str, Callable[..., int]] = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": min,
+    "max": max,
+    "first_nonzero": lambda a, b: a or b,
+    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
+}
+
+
 def exact_quotient(a: Size, b: Size) -> Size | None:
     """`a / b` if `b` provably divides `a`."""
     if b == 0:
@@ -156,6 +187,32 @@ def maximum(a: Size, b: Size) -> Size:
     if nonnegative(a - b):
         return a
     return _apply("max", _ordered({a, b}), nonnegative(a) or nonnegative(b))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    total: Size = 1
+    for size in sizes:
+        total = total * size
+    return total
+
+
+def first_nonzero(a: Size, b: Size) -> Size:
+    """`a or b`, for sizes that are at least 0."""
+    if not isinstance(a, Symbol):
+        return a or b
+    if nonnegative(a - 1) or b == 0 or _vanishes_with(b, a):
+        return a
+    return _apply("first_nonzero", (a, b), True)
+
+
+def _vanishes_with(size: Size, cause: Size) -> bool:
+    """Whether `size` is provably 0 wherever `cause` is."""
+    if any(_vanishes_with(each, cause) for each in _operands(size, "broadcast")):
+        return True
+    match list(_terms(cause)):
+        case [atoms]:
+            return all(atom in monomial for atom in atoms for monomial in _terms(size))
+    return exact_quotient(size, cause) is not None
 
 
 def broadcast(a: Size, b: Size) -> Size:

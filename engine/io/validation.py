@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.names import make_names_unique
-from rewrite.engine.graph.schemas import InvalidNode, check_form, find_schema
+from rewrite.engine.graph.node_checks import check_form
 from rewrite.engine.graph.walk import (
     FUSED_DOMAIN,
     callers_first,
@@ -17,6 +17,8 @@ from rewrite.engine.graph.walk import (
     root_graphs,
     sort_graph,
 )
+from rewrite.engine.ops.call import InvalidNode
+from rewrite.engine.ops.schemas import at_opset
 from rewrite.engine.ort import op_schemas
 from rewrite.grammar.errors import RewriteError
 
@@ -94,7 +96,7 @@ def _missing_import(node: ir.Node, model: ir.Model) -> int:
 
 def _counts_outputs(node: ir.Node, opsets: dict[str, int]) -> bool:
     """Whether the blank outputs at its end matter, which elsewhere are the same as none."""
-    schema = find_schema(node.domain, node.op_type, opsets[node.domain])
+    schema = at_opset((node.domain, node.op_type), opsets[node.domain])
     if node.op_type == "BatchNormalization":  # it gives all its statistics or none
         training = node.attributes.get_int("training_mode", 0)
         return bool(training) or any(value.name for value in node.outputs[1:])

@@ -8,7 +8,7 @@ from onnx.defs import OpSchema
 
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.dtypes import DTYPES
-from rewrite.engine.language.schemas import attribute_kind
+from rewrite.engine.ops.schemas import attribute_kind
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError, Span
 

@@ -7,6 +7,7 @@ from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.evaluate import NAMED_CONSTANTS
 from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.rule import Kind
+from rewrite.engine.ops.schemas import attributes_of, split_op, today
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
@@ -28,7 +29,7 @@ def check_rewrite(lines: tuple[s.Line, ...], names: Names) -> None:
         if not line.targets and line is not lines[-1]:
             raise RewriteError("only the last line may stand without 'name ='", line.span)
         if isinstance(line.value, s.Call) and line.value.callee.text not in names:
-            op = schemas.split_op(line.value.callee.text)
+            op = split_op(line.value.callee.text)
             schemas.check_output_count(op, len(line.targets), line.span)
         for target in line.targets:
             name = target_name(target)
@@ -156,8 +157,8 @@ def _check_node(call: s.Call, names: Names, nodes: bool) -> None:
     schemas.check_input_count(op, least, least if least == len(inputs) else None, call.span)
     for name in keywords:
         schemas.check_attribute(op, name)
-    schema = schemas.today(op)
+    schema = today(op)
     if schema and not any(isinstance(each, s.DoubleStar) for each in call.arguments):
-        for key, formal in schemas.attributes_of(schema).items():
+        for key, formal in attributes_of(schema).items():
             if formal.required and key not in given:
                 raise RewriteError(f"{callee.text} needs the attribute '{key}'", call.span)

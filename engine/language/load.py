@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -47,11 +48,12 @@ def parse_rules(text: str, name: str = "rules.yaml") -> RuleSet:
 @cache
 def _built_in(name: str) -> RuleSet:
     paths = sorted(files("rewrite.rules").joinpath(name).iterdir(), key=lambda path: path.name)
-    return _merge(
+    found = _merge(
         checked_rules(Source(f"rules/{name}/{path.name}", path.read_text(encoding="utf-8")))
         for path in paths
         if path.name.endswith(SUFFIXES)
     )
+    return replace(found, rules=tuple(replace(rule, built_in=True) for rule in found.rules))
 
 
 def rule_files(path: Path) -> list[Path]:

@@ -11,9 +11,10 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
+from rewrite.engine.ops import schemas
 from rewrite.grammar.errors import Span
 
-Op = tuple[str, str]  # domain ("" for the standard one) and op type
+Op = schemas.Op
 
 
 @dataclass(frozen=True, eq=False)

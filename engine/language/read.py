@@ -21,6 +21,7 @@ from rewrite.engine.language.rule import (
     RuleSet,
     Tolerance,
 )
+from rewrite.engine.ops.schemas import history, split_op
 from rewrite.grammar import syntax as s
 from rewrite.grammar.document import (
     Mapping,
@@ -107,14 +108,14 @@ def _vocabulary(file: Mapping, errors: list[RewriteError]) -> Vocabulary:
     lists, patterns = _section(file, "ops"), _section(file, "patterns")
     for name, key in lists.keys.items():
         with _collected(errors):
-            if not name.isidentifier() or name == "Any" or schemas.history(("", name)):
+            if not name.isidentifier() or name == "Any" or history(("", name)):
                 raise RewriteError(f"'{name}' cannot name a list of ops", key.span)
             vocabulary.ops[name] = _op_list(lists.entries[name], vocabulary)
     for head, key in patterns.keys.items():
         with _collected(errors):
             definition = _definition(key, as_scalar(patterns.entries[head], "a pattern"))
             name = definition.name.text
-            if name in (*vocabulary.patterns, *vocabulary.ops) or schemas.history(("", name)):
+            if name in (*vocabulary.patterns, *vocabulary.ops) or history(("", name)):
                 raise RewriteError(f"the name '{name}' is taken", key.span)
             vocabulary.patterns[name] = definition
     return vocabulary
@@ -152,7 +153,7 @@ def _rule(written: Mapping, vocabulary: Vocabulary, file_phase: Phase) -> Rule:
     action = _action(written, what)
     statements = action.lines if isinstance(action, Rewrite) else ()
     called = {t.callee.text for line in statements for t in s.walk(line) if isinstance(t, s.Call)}
-    remade = {c for c in called if c in vocabulary.ops or schemas.split_op(c)[1] == "Any"}
+    remade = {c for c in called if c in vocabulary.ops or split_op(c)[1] == "Any"}
     pattern, others, variables = check_match(lines, vocabulary, remade)
 
     names = {key: variable.kind for key, variable in variables.items()}

@@ -86,6 +86,7 @@ class Rule:
     equivalence: Equivalence
     examples: Examples
     written: document.Mapping = field(repr=False)  # the rule's YAML
+    built_in: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from rewrite import grammar
 from rewrite.engine import cache as disk
+from rewrite.engine import ops
 from rewrite.engine.language.read import read_rules
 from rewrite.engine.language.rule import RuleSet
 from rewrite.grammar.document import parse_document
@@ -36,7 +37,7 @@ def checked_rules(source: Source) -> RuleSet:
 def _makers() -> str:
     """Stands for all that decides what a text is read as: the language, and ONNX's schemas."""
     digest = hashlib.sha256(f"{sys.version} {onnx.__version__} {ir.__version__}".encode())
-    for folder in (Path(grammar.__file__).parent, Path(__file__).parent):
+    for folder in (Path(grammar.__file__).parent, Path(__file__).parent, Path(ops.__file__).parent):
         for path in sorted([*folder.rglob("*.py"), *folder.glob("*.lark")]):
             digest.update(path.read_bytes())
     return digest.hexdigest()

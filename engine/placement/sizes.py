@@ -8,12 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.constants import Array
-from rewrite.engine.graph.evaluate import MOVES, evaluate
+from rewrite.engine.graph.evaluate import evaluate
 from rewrite.engine.graph.inference import Inference, Scope
 from rewrite.engine.graph.op_inference import Draft
-from rewrite.engine.graph.schemas import InvalidNode
 from rewrite.engine.graph.sizes import Fact, Symbol, fact_of
 from rewrite.engine.language.values import Unknown
+from rewrite.engine.ops.call import InvalidNode, Trait
+from rewrite.engine.ops.registry import has_trait
 from rewrite.engine.placement.request import ASSUMED_SIZE
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
@@ -175,7 +176,7 @@ class AssumedSizes(Sizes):
 
 def _follow_table(node: ir.Node, scope: Scope, tables: dict[ir.Value, Array]) -> None:
     """Inference follows sizes only through vectors, and exporters arrange pads in a matrix."""
-    if node.domain or node.op_type not in MOVES or len(node.outputs) != 1:
+    if not has_trait(node, Trait.MOVES) or len(node.outputs) != 1:
         return
     fact = scope.fact(node.outputs[0])
     shape = _static(fact)
@@ -187,7 +188,7 @@ def _follow_table(node: ir.Node, scope: Scope, tables: dict[ir.Value, Array]) ->
     if any(each is None for each in inputs.values()):
         return
     arrays = [None if value is None else inputs[value] for value in node.inputs]
-    if results := evaluate(node, scope.opsets[""], arrays, shape):
+    if results := evaluate(node, scope.opsets[""], arrays):
         tables[node.outputs[0]] = results[0]
         if len(shape) <= 1:
             scope.facts[node.outputs[0]] = fact._replace(elements=tuple(map(int, results[0].flat)))

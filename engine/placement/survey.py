@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.schemas import attributes_key
+from rewrite.engine.graph.node_checks import attributes_key
 from rewrite.engine.graph.sizes import fact_of
 from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language.rule import Rule

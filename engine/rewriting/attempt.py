@@ -1,15 +1,16 @@
 """Try one rule at one node: match, guard, build, and hold the result to the engine's guarantees."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.sizes import same, shape_of
-from rewrite.engine.graph.walk import is_used, subgraphs
+from rewrite.engine.graph.walk import FUSED_DOMAIN, is_used, subgraphs
 from rewrite.engine.language.rule import Fuse, Rewrite
 from rewrite.engine.language.values import Overflow, Unknown, describe
+from rewrite.engine.ops.registry import call_of
 from rewrite.engine.rewriting.build import Builder
 from rewrite.engine.rewriting.functions import FusedFunctions, fused_function
 from rewrite.engine.rewriting.match import Match, failed_guard
@@ -71,6 +72,8 @@ def prepare(
     builder = Builder(editor, match)
     if miss := failed_guard(match, builder):
         return miss
+    if miss := _opaque(editor, match, match.nodes):
+        return miss
     action = match.rule.action
     try:
         if isinstance(action, Fuse):
@@ -78,7 +81,7 @@ def prepare(
         assert isinstance(action, Rewrite)
         builder.build(action)
         firing = Firing(editor, match, builder.replacements, builder.nodes, builder.branch)
-        outcome = _checked(firing, as_written)
+        outcome = _opaque(editor, match, firing.nodes) or _checked(firing, as_written)
     except Refused as refusal:
         mend = f"pass --opset {refusal.opset}" if refusal.opset else ""
         outcome = _refusal(match, refusal.cause, str(refusal), mend, refusal.opset)
@@ -88,6 +91,17 @@ def prepare(
     if isinstance(outcome, Miss):
         editor.discard(builder.nodes)
     return outcome
+
+
+def _opaque(editor: Editor, match: Match, nodes: Iterable[ir.Node]) -> Miss | None:
+    """No built-in rule relies on, or makes, a node that its op's entry does not model."""
+    for node in nodes if match.rule.built_in else ():
+        if node.domain != FUSED_DOMAIN:
+            opset = editor.opset(match.root, node.domain)
+            if why := call_of(node, opset).opacity():
+                miss = _refusal(match, Cause.OPAQUE, f"{label(node)} is left as it is: {why}")
+                return replace(miss, blockers=frozenset([node]))
+    return None
 
 
 def _refusal(

@@ -8,13 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.language import schemas
 from rewrite.engine.language import values as v
 from rewrite.engine.language.check_expression import target_name
 from rewrite.engine.language.evaluate import Scope
 from rewrite.engine.language.patterns import Op
 from rewrite.engine.language.rule import Kind, Rewrite
+from rewrite.engine.language.schemas import names_an_op
 from rewrite.engine.language.values import Array, Overflow, Ref, Unknown
+from rewrite.engine.ops import schemas
 from rewrite.engine.rewriting.emit import emit
 from rewrite.engine.rewriting.literals import role, sharing_type, type_for
 from rewrite.engine.rewriting.match import Match
@@ -135,7 +136,7 @@ class Builder(Scope):
         if (variable := self.match.rule.variables.get(callee)) and variable.kind == Kind.OP:
             if (op := self.names[callee]) is None:
                 raise Unknown(f"{callee} belongs to an alternative that did not match")
-        elif schemas.names_an_op(callee):
+        elif names_an_op(callee):
             op = schemas.split_op(callee)
         else:
             return super().call(tree, arguments, keywords)

@@ -6,14 +6,19 @@ import numpy as np
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from rewrite.engine.graph.editor import Editor, InvalidNode
-from rewrite.engine.graph.sizes import shape_of
-from rewrite.engine.language import contrib, operators, schemas
+from rewrite.engine.graph.editor import Editor
+from rewrite.engine.graph.sizes import fact_of, shape_of
+from rewrite.engine.graph.walk import FUSED_DOMAIN
+from rewrite.engine.language import operators
 from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.patterns import Op, op_name
+from rewrite.engine.ops import schemas
+from rewrite.engine.ops.call import InvalidNode, Trait
+from rewrite.engine.ops.registry import entry_of
+from rewrite.engine.ops.schemas import NEWEST
 from rewrite.engine.rewriting.miss import Cause, Refused
-from rewrite.engine.rewriting.view import FLATTENING, REDEFINED, stated_default
+from rewrite.engine.rewriting.view import for_expressions
 
 Inputs = list[ir.Value | None]
 Attributes = dict[str, Any]
@@ -44,7 +49,7 @@ def emit(
                 reason = f"at opset {opset}, {op_name(op)} {unfit}"
                 raise Refused(Cause.OPSET, reason, newer.since_version) from None
             raise Refused(Cause.INVALID, f"{op_name(op)} {unfit}") from None
-    if op[0] == schemas.FUSED_DOMAIN and (*op, "") not in editor.model.functions:
+    if op[0] == FUSED_DOMAIN and (*op, "") not in editor.model.functions:
         raise Refused(Cause.INVALID, f"there is no function {op_name(op)}; 'fuse:' makes one")
     made = [_attribute(op, name, value, schema) for name, value in attributes.items()]
     try:
@@ -54,7 +59,7 @@ def emit(
 
 
 def _complete(today: OpSchema, inputs: Inputs, attributes: Attributes, outputs: int) -> None:
-    if today.name == "Split" and not any(inputs[1:]):
+    if "num_outputs" in schemas.attributes_of(today) and not any(inputs[1:]):
         attributes.setdefault("num_outputs", outputs)
     if "pads" in attributes and attributes.get("auto_pad", "NOTSET") != "NOTSET":
         if any(v.integers(attributes.pop("pads"))):
@@ -64,22 +69,22 @@ def _complete(today: OpSchema, inputs: Inputs, attributes: Attributes, outputs: 
 def _in_form(
     editor: Editor, op: Op, schema: OpSchema | None, inputs: Inputs, attributes: Attributes
 ) -> tuple[Inputs, Attributes]:
-    today = schemas.today(op)
+    today, entry = schemas.today(op), entry_of(op)
     assert today is not None
-    if schema is None or schema.deprecated or schema.since_version < REDEFINED.get(op[1], 0):
+    if schema is None or schema.deprecated or schema.since_version < entry.since:
         raise _Unfit("does not exist in this form")
     inputs, attributes, known = list(inputs), dict(attributes), schemas.attributes_of(schema)
-    if op[1] == "Split" and "num_outputs" not in known:
+    if "num_outputs" not in known:
         attributes.pop("num_outputs", None)
     for name in [name for name in attributes if name not in known]:
         if name not in schemas.attributes_of(today) or not operators.equal(
-            attributes.pop(name), stated_default(today, name)
+            attributes.pop(name), for_expressions(schemas.defaults_of(today)[name])
         ):
             raise _Unfit(f"has no attribute '{name}'")
-    for name, position in schemas.MOVED.get(op[1], {}).items():
+    for name, position in entry.moved.items():
         if name in known and position < len(inputs) and (value := inputs[position]) is not None:
             attributes[name], inputs[position] = _as_attribute(editor, name, value), None
-    if op[1] == "Slice" and len(inputs) == 5 and schema.max_input == 1 and inputs[4]:
+    if "starts" in known and len(inputs) == 5 and inputs[4]:  # such a Slice has no steps
         steps = editor.constant(inputs[4])
         inputs[4] = None if steps is not None and (steps == 1).all() else inputs[4]
     while inputs and inputs[-1] is None:
@@ -90,13 +95,12 @@ def _in_form(
         if value is not None and isinstance(value.type, ir.TensorType):
             if value.type.dtype not in schemas.formal_input(schema, position)[1]:
                 raise _Unfit(f"cannot take {v.describe(value.type.dtype)} as input {position + 1}")
-    if op in schemas.COMMUTATIVE and schema.max_input > 2 and schema.since_version < 8:
+    if Trait.COMMUTATIVE in entry.traits and schema.max_input > 2 and schema.since_version < 8:
         shapes = [shape_of(value) for value in dict.fromkeys(inputs) if value is not None]
         if any(shape is None or shape != shapes[0] for shape in shapes[1:]):
             raise _Unfit("does not broadcast")
     if schema is not today and not op[0]:
-        _adapt_axes(op[1], schema.since_version, inputs, attributes)
-        _check_modes(op[1], schema, attributes)
+        _demote(op, schema, inputs, attributes)
     return inputs, attributes
 
 
@@ -105,49 +109,27 @@ def _as_attribute(editor: Editor, name: str, value: ir.Value) -> Any:
         raise _Unfit(f"needs a constant for '{name}'")
     if data.dtype == np.float64 and (data.astype(np.float32) != data).any():
         raise _Unfit(f"holds '{name}' in single precision")
-    return None if name == "axes" and not data.size else v.stored(data)
+    return v.stored(data)
 
 
-def _adapt_axes(name: str, version: int, inputs: Inputs, attributes: Attributes) -> None:
-    if attributes.get("axes", 0) is None:  # empty axes, which mean the same as none
-        if name in ("Squeeze", "Unsqueeze", "Slice"):
-            raise _Unfit("cannot have empty axes")
-        del attributes["axes"]
-    shape = shape_of(inputs[0]) if inputs and inputs[0] is not None else None
-    if name in FLATTENING and version < 13:
-        axis = v.integer(attributes.setdefault("axis", -1))
-        if axis != -1 and (shape is None or axis != len(shape) - 1):
-            raise _Unfit("runs over all axes from `axis` on")
-    if version >= 11 or name in ("OneHot", "QuantizeLinear", "DequantizeLinear"):
-        return
-    for key in attributes.keys() & {"axis", "axes"}:  # negative axes came with opset 11
-        axes = [v.integer(attributes[key])] if key == "axis" else v.integers(attributes[key])
-        if min(axes, default=0) < 0:
-            if shape is None:
-                raise _Unfit("takes no negative axis")
-            rank = len(shape) + len(axes) * (name == "Unsqueeze")
-            axes = [axis + rank if axis < 0 else axis for axis in axes]
-        if name in ("Squeeze", "Unsqueeze"):  # ONNX infers their shapes from sorted axes only
-            axes.sort()
-        attributes[key] = axes[0] if key == "axis" else axes
+def _demote(op: Op, schema: OpSchema, inputs: Inputs, attributes: Attributes) -> None:
+    facts = [None if value is None else fact_of(value) for value in inputs]
+    stated = {name: _plain(op, name, value, schema) for name, value in attributes.items()}
+    call = entry_of(op)(op, NEWEST, facts, stated)
+    if problem := call.demoted(schema):
+        raise _Unfit(problem)
+    attributes.clear()
+    attributes.update({name: for_expressions(value) for name, value in stated.items()})
 
 
-def _check_modes(name: str, schema: OpSchema, attributes: Attributes) -> None:
-    """Values that newer opsets added to an older attribute."""
-    if name == "Pad" and attributes.get("mode") == "wrap" and schema.since_version < 19:
-        raise _Unfit("has no mode 'wrap'")
-    if name == "Cast" and isinstance(to := attributes.get("to"), int):
-        if f"tensor({v.describe(ir.DataType(to))})" not in schema.outputs[0].types:
-            raise _Unfit(f"cannot give {v.describe(ir.DataType(to))}")
+def _plain(op: Op, name: str, value: Any, schema: OpSchema) -> Any:
+    return schemas.plain(_attribute(op, name, value, schema))
 
 
 def _attribute(op: Op, name: str, value: Any, schema: OpSchema | None) -> ir.Attr:
-    if schema:
-        kind = schemas.attribute_kind(schemas.attributes_of(schema)[name])
-    elif formal := (contrib.formal_attributes(op) or {}).get(name):
-        kind = formal.kind
-    else:
-        kind = _guess_kind(value)
+    schema = schema or schemas.described(op)
+    formal = schemas.attributes_of(schema).get(name) if schema else None
+    kind = schemas.attribute_kind(formal) if formal else _guess_kind(value)
     match kind:
         case "INT":
             named = isinstance(value, str) and value in DTYPES
@@ -166,7 +148,7 @@ def _attribute(op: Op, name: str, value: Any, schema: OpSchema | None) -> ir.Att
             whole = v.array(value)
             literal = np.dtype(np.float32) if whole.data.dtype.kind == "f" else whole.data.dtype
             data = v.convert(whole, literal if whole.dtype is None else whole.dtype)
-            if schema and schema.name == "ConstantOfShape":
+            if op == ("", "ConstantOfShape"):
                 data = data.reshape(1)
             return ir.AttrTensor(name, ir.Tensor(np.asarray(data, order="C")))
         case "GRAPH" if isinstance(value, ir.Graph):

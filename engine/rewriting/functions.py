@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.names import Names
-from rewrite.engine.graph.schemas import attributes_key
+from rewrite.engine.graph.node_checks import attributes_key
 from rewrite.engine.graph.walk import FUSED_DOMAIN, nested_nodes, root_graphs
 from rewrite.engine.rewriting.view import base_op
 

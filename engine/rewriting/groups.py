@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from rewrite.engine.graph.editor import Editor, InvalidNode
+from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.walk import subgraphs
+from rewrite.engine.ops.call import InvalidNode
 from rewrite.engine.rewriting.functions import FusedFunctions, Key, fused_function, steps_of
 from rewrite.engine.rewriting.view import op_of
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from rewrite.engine.language import schemas
 from rewrite.engine.language import values as v
 from rewrite.engine.language.patterns import Op
 from rewrite.engine.language.values import Array, Ref, Unknown
+from rewrite.engine.ops import schemas
 
 _WHOLE_TYPES = (ir.DataType.INT64, ir.DataType.UINT8, ir.DataType.INT32)
 _LAST_RESORT = {

@@ -13,10 +13,12 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.sizes import shape_of
-from rewrite.engine.language import operators, schemas
+from rewrite.engine.language import operators
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Place, Rule
 from rewrite.engine.language.values import Array, Attributes, Ref, Unknown, array
+from rewrite.engine.ops import schemas
+from rewrite.engine.ops.call import Trait
 from rewrite.engine.rewriting import reasons
 from rewrite.engine.rewriting.match import Match
 from rewrite.engine.rewriting.match_data import Bindings, agree, fit
@@ -250,7 +252,7 @@ class Matcher:
         )
         if parts:
             orders: Iterable[Sequence[ir.Value | None]] = [view.inputs]
-            if view.op in schemas.COMMUTATIVE and len(view.inputs) <= MAX_PERMUTED:
+            if Trait.COMMUTATIVE in view.call.traits and len(view.inputs) <= MAX_PERMUTED:
                 orders = dict.fromkeys(permutations(view.inputs))
             ways = [way for order in orders for way in self._inputs(pattern, node, 0, order)]
             parts = self._join(parts, self._best(ways), pattern, node)
@@ -329,7 +331,8 @@ class Matcher:
             bindable = not isinstance(actual, Unknown) or getattr(wanted, "name", "") is None
             options = p.OneOf((wanted,))  # keeps a failed spelling from leaving bindings
             if not (
-                bindable and any(fit(options, x, bindings) for x in view.spellings(name, actual))
+                bindable
+                and any(fit(options, x, bindings) for x in view.call.spellings(name, actual))
             ):
                 if not self._lenient:
                     return []

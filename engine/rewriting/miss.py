@@ -22,6 +22,7 @@ class Cause(StrEnum):
     CONFLICT = "one name for two things"
     BOUNDARY = "a boundary"
     FORM = "an older form of the op"
+    OPAQUE = "a corner of the op that is not modelled"
     GUARD = "a guard"
     UNKNOWN = "something unknown"
     OVERFLOW = "a constant that overflows"
@@ -40,7 +41,7 @@ class Miss:
     words: Callable[[], str]  # read `reason` before the graph changes
     mend: str = ""
     opset: int | None = None  # for Cause.OPSET: the oldest that would do
-    blockers: frozenset[ir.Node] = frozenset()  # for Cause.READER: the nodes that would stay
+    blockers: frozenset[ir.Node] = frozenset()  # the nodes that a shorter match must leave out
 
     @property
     def reason(self) -> str:

@@ -15,12 +15,14 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.constants import HeldTensor, tensor_of
 from rewrite.engine.graph.sizes import shape_of
-from rewrite.engine.language import operators, schemas
+from rewrite.engine.language import operators
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.dtypes import FAMILIES
 from rewrite.engine.language.values import Array, kind
+from rewrite.engine.ops.registry import call_of, entry_of
+from rewrite.engine.ops.schemas import NEWEST, plain
 from rewrite.engine.rewriting.pattern_summary import heads, ops_of
-from rewrite.engine.rewriting.view import View, attribute_value, base_op, op_of
+from rewrite.engine.rewriting.view import attribute_of, base_op, for_expressions, op_of
 
 MAX_DEPTH = 4
 MAX_WIDTH = 64  # values at one depth; past it, every sign is taken to be there
@@ -72,7 +74,7 @@ class _Deriver:
         for name, wanted in pattern.attributes.items() if len(ops) == 1 else ():
             if name not in _RESPELT:
                 found |= _items(Probe(depth, Kind.ATTRIBUTE, 0, (min(ops), name)), wanted)
-        moved = not ops or any(op[1] in schemas.MOVED for op in ops)
+        moved = not ops or any(entry_of(op).moved for op in ops)
         for position, part in enumerate(pattern.inputs if depth < MAX_DEPTH else ()):
             for probe, sets in self.value(part, depth + 1).items():
                 # In an old opset, a constant input may stand for an attribute.
@@ -154,7 +156,7 @@ class Surroundings:
         assert probe.attribute is not None
         op, name = probe.attribute
         nodes = (node for node in _producers(values) if op_of(node) == op)
-        return _numbers((_attribute(node, op, name) for node in nodes), probe.position)
+        return _numbers((_attribute(node, name) for node in nodes), probe.position)
 
     def _level(self, depth: int) -> Iterable[ir.Value] | None:
         levels = self._levels
@@ -171,10 +173,10 @@ def _producers(values: Iterable[ir.Value]) -> Iterator[ir.Node]:
     return (node for value in values if (node := value.producer()) is not None)
 
 
-def _attribute(node: ir.Node, op: p.Op, name: str) -> Any:
+def _attribute(node: ir.Node, name: str) -> Any:
     if (stated := node.attributes.get(name)) is None:
-        return operators.attempt(View(node, op, list(node.inputs), {}).attribute, name)
-    return None if stated.is_ref() else attribute_value(stated)
+        return operators.attempt(attribute_of, call_of(node, NEWEST), name)
+    return None if stated.is_ref() else for_expressions(plain(stated))
 
 
 def _numbers(sources: Iterable[Any], position: int) -> list[Hashable]:

@@ -4,40 +4,22 @@ from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
-from rewrite.engine.graph.sizes import elements_of, shape_of
+from rewrite.engine.graph.sizes import elements_of
 from rewrite.engine.graph.walk import subgraphs
-
-_FREE = (
-    *("Constant", "ConstantOfShape", "DequantizeLinear", "Shape", "Size"),
-    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
-)
-_SEVERAL_PASSES = (
-    *("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"),
-    *("GroupNormalization", "InstanceNormalization", "MaxPool", "AveragePool", "LpPool"),
-)
-_PRODUCTS = (
-    *("Conv", "ConvInteger", "ConvTranspose", "DeformConv", "QLinearConv", "Einsum", "DFT"),
-    *("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul", "LSTM", "GRU", "RNN", "STFT"),
-)
-PRODUCT = 1000
-_WORK = {
-    **dict.fromkeys(_FREE, 0),
-    **dict.fromkeys(_SEVERAL_PASSES, 3),
-    **dict.fromkeys(_PRODUCTS, PRODUCT),
-    "Attention": 2 * PRODUCT,
-}
+from rewrite.engine.ops.call import PRODUCT, Call
+from rewrite.engine.ops.registry import call_of, entry_of
+from rewrite.engine.ops.schemas import NEWEST
 
 
 def work(node: ir.Node) -> int:
     """0 for a node that is cheap enough to copy, 1 for a pass over a tensor, and so on up."""
     if node.domain or subgraphs(node):
         return PRODUCT
-    first = node.inputs[0] if node.inputs else None
-    if node.op_type == "Expand" and first and (shape := shape_of(first)) is not None:
-        return 0 if all(size == 1 for size in shape) else 1
     if node.outputs[0].dtype == ir.DataType.INT64 and elements_of(node.outputs[0]) is not None:
         return 0  # arithmetic on shapes
-    return _WORK.get(node.op_type, 1)
+    entry = entry_of((node.domain, node.op_type))
+    own = entry.is_cheap is not Call.is_cheap
+    return 0 if own and call_of(node, NEWEST).is_cheap() else entry.passes
 
 
 def staying(

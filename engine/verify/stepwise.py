@@ -1,6 +1,7 @@
 """Run a model one node at a time: at its declared types, in float64, or with ideal kernels."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,8 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 from onnx_ir.passes.common import InlinePass
 
-from rewrite.engine.verify.kernels import KERNELS
+from rewrite.engine.ops.registry import call_on, reference
+from rewrite.engine.ops.schemas import split_op
 from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle
 
 Values = dict[str, Array]
@@ -129,7 +131,7 @@ class _Step:
         self.attributes = {attribute.name: _plain(attribute) for attribute in node.attribute}
         branches = ("then_branch", "else_branch") if self.op == "If" else ()
         self.branches = [_Block(self.attributes[name], opsets) for name in branches]
-        self._opsets = opsets
+        self._opsets, self._opset = opsets, dict(opsets).get(node.domain, 0)
         # Positional names let equal nodes share a session.
         own = [name and f"input:{index}" for index, name in enumerate(node.input)]
         results = [name and f"output:{index}" for index, name in enumerate(node.output)]
@@ -151,14 +153,13 @@ class _Step:
         return [exact.astype(rounded.dtype) for exact, rounded in zip(wide, plain, strict=False)]
 
     def wide(self, inputs: Inputs) -> list[Array]:
-        if self.op in KERNELS:
-            try:
-                result = KERNELS[self.op](*inputs, **self.attributes)
-                results = result if isinstance(result, tuple) else (result,)
-                others = self.declared(inputs) if len(results) < len(self.outputs) else []
-                return [*map(np.asarray, results), *others[len(results) :]]
-            except (NotImplementedError, TypeError, ValueError, CannotRun):
-                pass  # a form of the op that the kernel does not cover
+        with suppress(NotImplementedError, CannotRun):
+            call = call_on(
+                split_op(self.op), self._opset, inputs, self.attributes, len(self.outputs)
+            )
+            results = list(map(widened, reference(call, inputs)))
+            others = self.declared(inputs) if len(results) < len(self.outputs) else []
+            return [*results, *others[len(results) :]]
         try:
             return [widened(array) for array in self.declared(inputs)]
         except CannotRun:
@@ -192,6 +193,8 @@ def _near(fine: Array, coarse: Array) -> bool:
 
 def _plain(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

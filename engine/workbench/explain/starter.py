@@ -11,12 +11,14 @@ from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.names import Names
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.walk import is_used, subgraphs
-from rewrite.engine.language import schemas
 from rewrite.engine.language.patterns import op_name
+from rewrite.engine.language.schemas import names_an_op
 from rewrite.engine.language.values import Array, describe
+from rewrite.engine.ops import schemas
+from rewrite.engine.ops.call import PRODUCT
 from rewrite.engine.rewriting.miss import label
 from rewrite.engine.rewriting.view import View, view_of
-from rewrite.engine.rewriting.work import PRODUCT, work
+from rewrite.engine.rewriting.work import work
 
 MAX_NODES = 60
 _LONGEST_LITERAL = 8
@@ -123,7 +125,7 @@ class _Writer:
 
 def _callee(view: View) -> str:
     name = op_name(view.op)
-    spellable = re.fullmatch(r"[^\W\d]\w*(\.\w+)*", name) and schemas.names_an_op(name)
+    spellable = re.fullmatch(r"[^\W\d]\w*(\.\w+)*", name) and names_an_op(name)
     return name if spellable else "Any"
 
 

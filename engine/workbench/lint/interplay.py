@@ -14,7 +14,7 @@ from rewrite.engine.fuzz.cases import write_case
 from rewrite.engine.fuzz.choices import Choices
 from rewrite.engine.fuzz.construction import NoInstance, construct
 from rewrite.engine.fuzz.samples import example_model
-from rewrite.engine.fuzz.unfolding import NotInTable
+from rewrite.engine.fuzz.unfolding import NotDrawable
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Phase, Rewrite, Rule
 from rewrite.engine.rewriting.attempt import Firing
@@ -81,7 +81,7 @@ def _cases(rule: Rule) -> Iterator[onnx.ModelProto]:
             graph = construct(rule, Choices(Random(random.random())), 60 + 2 * attempt)
         except NoInstance:
             continue
-        except NotInTable:
+        except NotDrawable:
             if bare := skeleton(rule):
                 yield bare
             return

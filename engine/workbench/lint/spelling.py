@@ -5,11 +5,15 @@ They are no errors, since a model may come from a later release than the install
 
 from collections.abc import Iterator
 
-from rewrite.engine.graph.contrib import CONTRIB_DOMAIN
-from rewrite.engine.language import contrib
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Rewrite, Rule
-from rewrite.engine.language.schemas import split_op
+from rewrite.engine.ops.schemas import (
+    CONTRIB_DOMAIN,
+    attributes_of,
+    contrib_ops,
+    described,
+    split_op,
+)
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError, Span, did_you_mean
 
@@ -29,10 +33,11 @@ def _unknown(op: p.Op, span: Span, attributes: dict[str, Span]) -> Iterator[Rewr
     domain, name = op
     if domain != CONTRIB_DOMAIN or name == "Any":
         return
-    if (known := contrib.formal_attributes(op)) is None:
-        hint = did_you_mean(name, contrib.op_names())
+    if (schema := described(op)) is None:
+        hint = did_you_mean(name, contrib_ops())
         yield RewriteError(f"the installed ONNX Runtime has no op '{name}'{hint}", span)
         return
+    known = attributes_of(schema)
     for key, place in attributes.items():
         if key not in known:
             yield RewriteError(f"{name} has no attribute '{key}'{did_you_mean(key, known)}", place)

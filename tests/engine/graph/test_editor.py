@@ -3,8 +3,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from rewrite.engine.graph.editor import MECHANISMS, WIDE, InvalidNode
+from rewrite.engine.graph.editor import MECHANISMS, WIDE
 from rewrite.engine.graph.sizes import shape_of
+from rewrite.engine.ops.call import InvalidNode
 from tests.graphs import assert_same_results, edit, finished, floats, named, run, shape_text, tidied
 from tests.support import ops, parse
 

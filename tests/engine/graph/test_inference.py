@@ -136,7 +136,7 @@ def test_sizes_that_onnx_reads_as_zero():
         { y, , , scores = Attention(q, k, k) }"""
     editor = edit(text, opset=23)
     assert shape_text(editor, "y") == "[B, H, S, 8]"
-    assert shape_text(editor, "scores") == "[B, H, S, ?]"
+    assert shape_text(editor, "scores") == "[B, H, S, T]"
 
 
 def test_a_slope_or_a_mask_decides_a_dynamic_size_that_may_stretch_to_it():

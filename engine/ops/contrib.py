@@ -1,0 +1,183 @@
+"""ONNX Runtime's own ops: its QOperator format, and what its optimiser makes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from onnx_ir import DataType
+
+from rewrite.engine.fuzz.solver import check
+from rewrite.engine.ops.call import ENTRIES, PRODUCT, Call, Partial, Trait
+from rewrite.engine.ops.drawing import FLAG, broadcast_values, fits_into
+from rewrite.engine.ops.joins import Concat, concatenated
+from rewrite.engine.ops.pools import Pool
+from rewrite.engine.ops.products import Gemm, MatMul, multiply_matrices
+from rewrite.engine.ops.quantization import QLINEAR_ROLES
+from rewrite.engine.ops.schemas import CONTRIB_DOMAIN, NEWEST
+
+if TYPE_CHECKING:
+    from rewrite.engine.fuzz.node import DrawnNode
+
+_TRIPLE = ("quantized", "scale", "zero point")
+_UNARY_ROLES = dict(enumerate([*_TRIPLE, *_TRIPLE[1:]]))
+
+
+def _own(names: str) -> str:
+    return " ".join(f"{CONTRIB_DOMAIN}.{name}" for name in names.split())
+
+
+def _scalars(op: DrawnNode, *indices: int) -> None:
+    for parameter in op.given(*indices):
+        parameter.has()
+
+
+class Contrib(Call):
+    """No schema has checked its node. The first result is like the first input."""
+
+    typed_by: ClassVar[int] = 0  # the input whose dtype it has
+
+    def dtype(self) -> Any:
+        return self.fact(self.typed_by).type if self.has(self.typed_by) else None
+
+    def shapes(self) -> list[Partial]:
+        return [self.dims()]
+
+
+Contrib.variant(_own("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
+Contrib.variant(_own("QuantizeLinear"), typed_by=2, traits=Trait.QUANTIZES)
+Contrib.variant(_own("DequantizeLinear"), typed_by=1, traits=Trait.DEQUANTIZES)
+
+
+class Gelu(Contrib, ops=_own("Gelu QuickGelu FastGelu BiasGelu")):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        op.x.rank.within(range(1, 6))
+        for bias in op.given(1):
+            bias.has(op.x.dim(-1))
+
+
+class MatMulNBits(Contrib, ops=_own("MatMulNBits")):
+    passes = PRODUCT
+
+    def shapes(self) -> list[Partial]:
+        self.require(self.rank() and self["N"])
+        return [[*self.dims()[:-1], self["N"]]]
+
+
+class _ToFloat(Contrib):
+    passes, weights, shapes = PRODUCT, 1, MatMul.shapes
+
+
+_ToFloat.variant(_own("DynamicQuantizeMatMul"), traits=Trait.QUANTIZES)
+_ToFloat.variant(_own("MatMulIntegerToFloat"), typed_by=2)
+
+
+class _QLinear(Contrib):
+    traits = Trait.QUANTIZES
+    roles = _UNARY_ROLES
+
+
+class QLinearUnary(_QLinear, ops=_own("QLinearSigmoid QLinearLeakyRelu")):
+    input_counts = (5,)  # ONNX Runtime aborts on four
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        _scalars(op, 1, 2, 3, 4)
+        op.y.like(op.x)
+
+
+class QLinearSoftmax(_QLinear, ops=_own("QLinearSoftmax")):
+    choices = {"opset": (13, 11)}
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        _scalars(op, 1, 2, 3, 4)
+        op.y.like(op.x)
+        op.axis("axis", op.pick(op.x.rank.within(range(1, 5)), range(1, 5)))
+
+
+class QLinearBinary(_QLinear, ops=_own("QLinearAdd QLinearMul")):
+    roles = QLINEAR_ROLES
+
+    def shapes(self) -> list[Partial]:
+        return [self.broadcast(self.dims(), self.dims(3))]
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        _scalars(op, 1, 2, 4, 5, 6, 7)
+        broadcast_values(op, op.given(0, 3))
+
+
+class QLinearConcat(_QLinear, ops=_own("QLinearConcat")):
+    typed_by = 1
+    roles = dict(enumerate([*_TRIPLE[1:], *_TRIPLE * 4]))
+    input_counts = (5, 8, 11)
+
+    def shapes(self) -> list[Partial]:
+        parts = self.inputs[2::3]
+        return Concat(("", "Concat"), NEWEST, parts, self.stated).shapes()
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        check(len(op.inputs) % 3 == 2)
+        for at, value in enumerate(op.given()):
+            value.dtype.set(op.y.dtype if at % 3 else DataType.FLOAT)
+            if at % 3 != 2:
+                value.has()
+        concatenated(op, op.given()[2::3])
+
+
+class QGemm(_QLinear, ops=_own("QGemm")):
+    passes, weights, shapes = PRODUCT, 3, Gemm.shapes
+    typed_by = 8
+    roles = dict(enumerate([*_TRIPLE * 2, "quantized", *_TRIPLE[1:]]))
+    choices = {"transA": FLAG, "transB": FLAG}
+    input_counts = (6, 7, 9)
+
+    def dtype(self) -> Any:
+        return super().dtype() if self.has(7) else DataType.FLOAT
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        _scalars(op, 1, 2, 7, 8)
+        multiply_matrices(op, op.x, op.required(3))
+        op.y.dtype.set(op.required(8).dtype if op.input(7) else DataType.FLOAT)
+        for parameter in op.given(4, 5):
+            parameter.has(*[op.y.dim(1)] * op.decide("per column", FLAG))
+        for bias in op.given(6):
+            fits_into(op, bias, op.y.dims())
+
+
+class _QLinearPool(_QLinear):
+    """The standard pool of the same name, but its channels may come last."""
+
+    def shapes(self) -> list[Partial]:
+        fact, shape, last = self.fact(0), self.dims(), self["channels_last"]
+        self.require(len(shape) > 2)
+        first = fact._replace(shape=(shape[0], shape[-1], *shape[1:-1]) if last else shape)
+        stated = {name: x for name, x in self.stated.items() if name != "channels_last"}
+        name = self.name.removeprefix("QLinear")
+        batch, channels, *sizes = ENTRIES["", name](("", name), NEWEST, [first], stated).result()
+        return [[batch, *sizes, channels] if last else [batch, channels, *sizes]]
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        _scalars(op, 1, 2, 3, 4)
+        # It has no dilations, so a list that is never written out stands in.
+        op.attributes.setdefault("dilations", op.unwritten_list())
+        if op.get("channels_last"):
+            x, y = map(op.unwritten_value, "xy")
+            op.y.rank.set(op.pick(op.x.rank.within((3, 4)), (3, 4)))
+            for first, last in ((x, op.x), (y, op.y)):
+                first.has(last.dim(0), last.dim(-1), *last.dims()[1:-1])
+            op = replace(op, inputs=[x], outputs=[y])
+        ENTRIES["", op.name.rpartition("QLinear")[2]].draw(op)
+
+
+_QLinearPool.variant(_own("QLinearGlobalAveragePool"), choices={"channels_last": FLAG})
+_QLinearPool.variant(
+    _own("QLinearAveragePool"),
+    choices={**Pool.choices, "count_include_pad": FLAG, "channels_last": FLAG},
+)

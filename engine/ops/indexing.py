@@ -1,0 +1,261 @@
+"""Ops that pick elements by position."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from onnx.defs import OpSchema
+
+from rewrite.engine.fuzz.solver import Variable, check
+from rewrite.engine.graph.constants import Array
+from rewrite.engine.graph.symbols import Size
+from rewrite.engine.ops.call import Call, Partial, Trait, Undecided, with_size
+from rewrite.engine.ops.drawing import FLAG, SOME_AXES
+from rewrite.engine.ops.schemas import NEWEST
+from rewrite.engine.ops.upgrade import Upgrade
+
+if TYPE_CHECKING:
+    from rewrite.engine.fuzz.node import DrawnNode
+    from rewrite.engine.fuzz.sketch import Value
+
+_FEW = {1: 2.0, 2: 2.0, 3: 1.0}
+
+
+def _position(op: DrawnNode, item: Variable, size: int) -> int:
+    """An index into an axis, counted from the front."""
+    legal = range(-size if op.opset >= 11 else 0, size)
+    near = {i: 0.5 if i < 0 else 1.0 for i in legal if abs(i) < 20}
+    position: int = op.pick(item.within(legal), near)
+    return position % size
+
+
+def _few(op: DrawnNode, indices: Value) -> list[Variable]:
+    for size in indices.dims():
+        check(op.pick(size, _FEW) or op.sketch.style.empty)
+    return indices.items()
+
+
+class _Indexing(Call):
+    traits = Trait.PICKS
+    indices = 1
+
+    def indexed(self) -> Sequence[Size]:
+        """The sizes that the indices must stay below."""
+        return [self.dims()[self.axis()]]
+
+    def places(self, indices: Array) -> tuple[Array, ...]:
+        """The indices, as numpy takes them."""
+        raise NotImplementedError
+
+
+class Gather(_Indexing, ops="Gather"):
+    carries = (0,)
+
+    def shapes(self) -> list[Partial]:
+        shape, axis = self.dims(), self.axis()
+        return [[*shape[:axis], *self.dims(1), *shape[axis + 1 :]]]
+
+    def values(self, x: Array, indices: Array) -> Any:
+        return np.asarray(np.take(x, indices.astype(np.int64), self.axis()), x.dtype)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        indices = op.required(1)
+        rank = op.x.rank.within(range(1, 2) if op.y.listed else SOME_AXES).get()
+        axis, dims = op.axis("axis", rank), op.x.dims()
+        op.pick(indices.rank.within(range(4)), {0: 2.0, 1: 2.0, 2: 0.7})
+        op.y.has(*dims[:axis], *indices.dims(), *dims[axis + 1 :])
+        for index, item in enumerate(_few(op, indices)):
+            position = _position(op, item, dims[axis].get())
+            if op.y.listed:
+                op.y.item(index).set(op.x.item(position))
+
+
+def _along_axis(op: DrawnNode, indices: Value) -> None:
+    indices.rank.set(op.x.rank.within(range(1, 5)))
+    axis = op.axis("axis", op.x.rank.get())
+    indices.has(*with_size(op.x.dims(), axis, indices.dim(axis)))
+    for item in _few(op, indices):
+        _position(op, item, op.x.dim(axis).get())
+
+
+class GatherElements(_Indexing, ops="GatherElements"):
+    def shapes(self) -> list[Partial]:
+        self.require(self.rank() == self.rank(1))
+        for axis, (size, picked) in enumerate(zip(self.dims(), self.dims(1), strict=True)):
+            if axis != self.axis():
+                self.at_least(size, picked)
+        return [self.dims(1)]
+
+    def places(self, indices: Array) -> tuple[Array, ...]:
+        return tuple(with_size(list(np.indices(indices.shape)), self.axis(), indices))
+
+    def values(self, x: Array, indices: Array) -> Any:
+        return x[self.places(indices)]
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.required(1))
+        _along_axis(op, op.required(1))
+
+
+def _by_tuples(op: DrawnNode, indices: Value, slices: Value) -> None:
+    """`slices` holds a slice of the data for each tuple of indices."""
+    rank = op.x.rank.within(SOME_AXES).get()
+    op.pick(indices.rank.within(range(1, 4)), (1, 2, 2, 3))
+    depth = op.pick(indices.dim(-1).within(range(1, rank + 1)), range(1, rank + 1))
+    slices.has(*indices.dims()[:-1], *op.x.dims()[depth:])
+    for index, item in enumerate(_few(op, indices)):
+        _position(op, item, op.x.dim(index % depth).get())
+
+
+class GatherND(_Indexing, ops="GatherND"):
+    def indexed(self) -> Sequence[Size]:
+        self.require(self.rank(1) > (batch := self["batch_dims"]) >= 0)
+        if not isinstance(depth := self.dims(1)[-1], int):
+            raise Undecided
+        self.require(0 < depth <= self.rank() - batch)
+        self.matches(self.dims()[:batch], self.dims(1)[:batch])
+        return self.dims()[batch : batch + depth]
+
+    def shapes(self) -> list[Partial]:
+        rest = len(self.indexed()) + self["batch_dims"]
+        return [[*self.dims(1)[:-1], *self.dims()[rest:]]]
+
+    def places(self, indices: Array) -> tuple[Array, ...]:
+        batch = np.indices(indices.shape[:-1])[: self["batch_dims"]]
+        return *batch, *np.moveaxis(indices, -1, 0)
+
+    def values(self, x: Array, indices: Array) -> Any:
+        return np.asarray(x[self.places(indices)], x.dtype)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.scalar("batch_dims").set(0)
+        _by_tuples(op, op.required(1), op.y)
+
+
+class _Scatter(_Indexing):
+    """It writes its updates where `gather` would read them."""
+
+    traits = Trait.NONE
+    choices = {"reduction": {"none": 3.0, "add": 1.0, "mul": 0.5, "max": 0.2, "min": 0.2}}
+    gather: ClassVar[type[_Indexing]]
+
+    def _reader(self) -> _Indexing:
+        return self.gather(("", self.gather.__name__), NEWEST, self.inputs[:2], self.stated)
+
+    def indexed(self) -> Sequence[Size]:
+        return self._reader().indexed()
+
+    def shapes(self) -> list[Partial]:
+        with suppress(Undecided):
+            self.matches(self.dims(2), self._reader().result())
+        return [self.dims()]
+
+    def values(self, x: Array, indices: Array, updates: Array) -> Any:
+        result, places = x.copy(), self._reader().places(indices)
+        joins = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+        if self["reduction"] in joins:
+            joins[self["reduction"]].at(result, places, updates)
+        else:
+            result[places] = updates
+        return result
+
+
+class ScatterElements(_Scatter, ops="ScatterElements"):
+    gather = GatherElements
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        op.required(2).like(op.required(1))
+        _along_axis(op, op.required(1))
+
+
+class ScatterND(_Scatter, ops="ScatterND"):
+    gather = GatherND
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        _by_tuples(op, op.required(1), op.required(2))
+
+
+def _renamed(up: Upgrade) -> None:
+    up.node.op_type = "ScatterElements"
+
+
+ScatterElements.variant("Scatter", upgrades={11: _renamed})
+
+
+class OneHot(Call, ops="OneHot"):
+    traits = Trait.NEVER_ROUNDS
+    steering = (1,)
+    listed = (0,)
+
+    def axis_count(self) -> int:
+        return self.rank() + 1
+
+    def demoted(self, schema: OpSchema) -> str:
+        return ""
+
+    def shapes(self) -> list[Partial]:
+        self.single(1)
+        depth: Any = self.partial(1)[0]
+        self.require(not isinstance(depth, int | float) or 1 <= depth < math.inf)
+        shape, axis = self.dims(), self.axis()
+        return [[*shape[:axis], int(depth) if isinstance(depth, float) else depth, *shape[axis:]]]
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        depth = op.required(1)
+        depth.has()
+        op.required(2).has(2)
+        op.pick(op.x.rank.within(range(1, 4)), (1, 2))
+        axis, dims = op.axis("axis", op.x.rank.get() + 1), op.x.dims()
+        op.y.has(*dims[:axis], depth.item(0).within(range(1, 64)), *dims[axis:])
+        for item in _few(op, op.x):
+            _position(op, item, depth.item(0).get())
+
+
+class TopK(Call, ops="TopK"):
+    traits = Trait.NEVER_ROUNDS
+    moved = {"k": 1}
+    steering = (1,)
+    choices = {"largest": FLAG}
+    output_counts = (2,)
+
+    def shapes(self) -> list[Partial]:
+        self.require(self.dims(1) == (1,))
+        if (k := self.partial(1)[0]) is not None:
+            self.at_least(k, 0)
+            self.at_least(self.dims()[self.axis()], k)
+        return [with_size(self.dims(), self.axis(), k)] * 2
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        k = op.required(1)
+        k.has(1)
+        axis = op.axis("axis", op.x.rank.within(SOME_AXES).get())
+        counts = range(1, op.x.dim(axis).get() + 1)
+        op.pick(k.item(0).within(counts), counts)
+        for output in op.outputs:
+            output.has(*with_size(op.x.dims(), axis, k.item(0)))
+
+
+class NonZero(Call, ops="NonZero"):
+    traits = Trait.DATA_SHAPED
+    listed = (0,)
+
+    def shapes(self) -> list[Partial]:
+        return [[self.rank() or None, None]]
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.pick(op.x.rank.within(range(1, 4)), (1, 2))
+        op.y.has(op.x.rank, sum(bool(op.pick(item, FLAG)) for item in _few(op, op.x)))

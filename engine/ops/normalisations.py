@@ -1,0 +1,246 @@
+"""Ops that scale each element by a statistic of its neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from onnx.defs import OpSchema
+from onnx_ir import DataType
+
+from rewrite.engine.graph.constants import Array
+from rewrite.engine.graph.sizes import shape_of
+from rewrite.engine.graph.symbols import product
+from rewrite.engine.ops.call import Call, InvalidNode, Partial, Undecided, along
+from rewrite.engine.ops.drawing import equal_products, fits_into, rank_from
+from rewrite.engine.ops.upgrade import Upgrade
+
+if TYPE_CHECKING:
+    from rewrite.engine.fuzz.node import DrawnNode
+
+
+def _flattening(up: Upgrade) -> None:
+    """The old ops work on all the axes from `axis` on, the new ones on that axis alone."""
+    x, axis = up.input(0), up.get("axis", 1)
+    shape = shape_of(x)
+    if axis == -1 or (shape is not None and all(size == 1 for size in shape[axis:][1:])):
+        up.set(axis=axis)
+        return
+    up.set(axis=1)
+    original = up.before("Shape", [x])
+    up.set_input(0, up.before("Flatten", [x], axis=axis))
+    up.after(0, "Reshape", original, **({"allowzero": 1} if up.opset >= 14 else {}))
+
+
+class AlongAxis(Call):
+    formula: ClassVar[Callable[..., Any]]  # of the data and the axis
+
+    def shapes(self) -> list[Partial]:
+        self.axis()
+        return [self.dims()]
+
+    def values(self, x: Array) -> Any:
+        return type(self).formula(x, self.axis())
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        op.axis("axis", rank_from(op.x, 1))
+
+
+class _Softmax(AlongAxis):
+    passes = 3
+    upgrades = {13: _flattening}
+
+    def modernised(self, schema: OpSchema | None, newest: OpSchema) -> str:
+        if -1 not in self.spellings("axis", axis := self.stated.setdefault("axis", 1)):
+            return f"before opset 13, {self.name} runs over all axes from {axis} on"
+        return super().modernised(schema, newest)
+
+    def demoted(self, schema: OpSchema) -> str:
+        if -1 not in self.spellings("axis", self.stated.setdefault("axis", -1)):
+            return "runs over all axes from `axis` on"
+        return super().demoted(schema)
+
+
+def log_softmax(x: Array, axis: int) -> Any:
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _hardmax(x: Array, axis: int) -> Any:
+    first = x.argmax(axis, keepdims=True)
+    return (along(np.arange(x.shape[axis]), axis, x.ndim) == first).astype(x.dtype)
+
+
+_Softmax.variant("Softmax", formula=lambda x, axis: np.exp(log_softmax(x, axis)), common=True)
+_Softmax.variant("LogSoftmax", formula=log_softmax)
+_Softmax.variant("Hardmax", formula=_hardmax, passes=1)
+
+
+class LpNormalization(AlongAxis, ops="LpNormalization"):
+    choices = {"p": (1, 2)}
+
+    def shapes(self) -> list[Partial]:
+        self.require(self["p"] in self.choices["p"])
+        return super().shapes()
+
+    def values(self, x: Array) -> Any:
+        norm = np.linalg.norm(x, self["p"], self.axis(), keepdims=True)
+        return np.where(norm == 0, 0, x / norm)
+
+
+def standardised(x: Array, axes: Iterable[int], epsilon: float, centred: bool = True) -> list[Any]:
+    """The result, the mean, and the reciprocal of the deviation."""
+    if not x.size:
+        raise NotImplementedError
+    axes = tuple(axes)
+    mean = x.mean(axes, keepdims=True) if centred else 0
+    inverse = 1 / np.sqrt(np.square(x - mean).mean(axes, keepdims=True) + epsilon)
+    return [(x - mean) * inverse, mean, inverse]
+
+
+class _PerChannel(Call):
+    least_rank: ClassVar[int] = 3
+
+    def shapes(self) -> list[Partial]:
+        self.require(self.rank() >= self.least_rank)
+        with suppress(Undecided):
+            for shape in () if self.outdated else self.given(1, 2, 3, 4):
+                self.matches(shape, self.dims()[1:2])
+        return [self.dims()]
+
+    def scaled(self, x: Array, scale: Array, bias: Array) -> Any:
+        return x * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        for parameter in op.given(1, 2, 3, 4):
+            parameter.dtype.set(op.x.dtype)
+            parameter.has(op.x.dim(1))
+        rank_from(op.x, cls.least_rank)
+
+
+def _spatial(up: Upgrade) -> None:
+    if not up.take("spatial", 1):
+        raise InvalidNode("spatial=0 has no counterpart after opset 8")
+
+
+def _batch_statistics(up: Upgrade) -> None:
+    if any(value.name != "" for value in up.node.outputs[1:]):
+        raise InvalidNode("its training outputs changed in opset 14")
+    up.node.resize_outputs(1)
+
+
+class BatchNormalization(_PerChannel, ops="BatchNormalization"):
+    upgrades = {9: _spatial, 14: _batch_statistics}
+    roles = {2: "addend", 3: "addend", 4: "positive"}
+    least_rank = 2
+
+    def modernised(self, schema: OpSchema | None, newest: OpSchema) -> str:
+        if self.opset < 14 and self.outputs > 1:
+            self.stated["training_mode"] = 1
+        return super().modernised(schema, newest)
+
+    def values(self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Any:
+        if self["training_mode"]:
+            raise NotImplementedError
+        centred = x - along(mean, 1, x.ndim)
+        return self.scaled(centred, scale / np.sqrt(variance + self["epsilon"]), bias)
+
+
+class InstanceNormalization(_PerChannel, ops="InstanceNormalization"):
+    passes = 3
+
+    def values(self, x: Array, scale: Array, bias: Array) -> Any:
+        return self.scaled(standardised(x, range(2, x.ndim), self["epsilon"])[0], scale, bias)
+
+
+def _group_normalization(up: Upgrade) -> None:
+    """Scale and bias were one a group, and become one a channel."""
+    groups = up.get("num_groups")
+    channels = up.before("Shape", [up.input(0)], start=1, end=2)
+    each = up.before("Div", [channels, up.constant([groups])])
+    table = up.before("Concat", [up.constant([groups]), each], axis=0)
+    for index in (1, 2):
+        column = up.before("Reshape", [up.input(index), up.constant([-1, 1])])
+        repeated = up.before("Expand", [column, table])
+        up.set_input(index, up.before("Reshape", [repeated, up.constant([-1])]))
+
+
+class GroupNormalization(_PerChannel, ops="GroupNormalization"):
+    passes = 3
+    since = 21
+    upgrades = {21: _group_normalization}
+    choices = {"num_groups": (1, 2, 3)}
+
+    def shapes(self) -> list[Partial]:
+        self.require(self["num_groups"] > 0 and self.rank() > 1)
+        self.equal(self.dims()[1] % self["num_groups"], 0)
+        return super().shapes()
+
+    def values(self, x: Array, scale: Array, bias: Array) -> Any:
+        rows = standardised(x.reshape(len(x), self["num_groups"], -1), [2], self["epsilon"])[0]
+        return self.scaled(rows.reshape(x.shape), scale, bias)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        each = op.sketch.solver.variable((*op.key, "channels"), op.sketch.mixed((1, 2, 3)))
+        op.post(equal_products, op, [op.scalar("num_groups"), each], [op.x.dim(1)])
+        super().draw(op)
+
+
+class LayerNormalization(Call, ops="LayerNormalization RMSNormalization"):
+    passes = 3
+    roles = {2: "addend"}
+
+    def shapes(self) -> list[Partial]:
+        shape, axis = self.dims(), self.axis()
+        self.at_least(product(shape[axis:]), 1)
+        with suppress(Undecided):
+            for parameter in self.given(1, 2):
+                self.fits(parameter, shape)
+        return [shape, *[[*shape[:axis], *[1] * (len(shape) - axis)]] * 2]
+
+    def values(self, x: Array, scale: Array, bias: Any = 0) -> Any:
+        centred = self.name == "LayerNormalization"
+        y, *statistics = standardised(x, range(self.axis(), x.ndim), self["epsilon"], centred)
+        return [y * scale + bias, *statistics][: self.outputs]
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        op.y.dtype.set(op.x.dtype)
+        rank = rank_from(op.x, 1)
+        axis, dims = op.axis("axis", rank), op.x.dims()
+        for parameter in op.given(1, 2):
+            if op.decide(f"full {op.inputs.index(parameter)}", {True: 3.0, False: 1.0}):
+                parameter.has(*dims[axis:])
+            else:
+                op.post(fits_into, op, parameter, dims)
+        for statistic in op.outputs[1:]:
+            statistic.dtype.set(DataType.FLOAT)
+            statistic.has(*dims[:axis], *[1] * (rank - axis))
+
+
+class _OfImages(Call):
+    def shapes(self) -> list[Partial]:
+        return [self.dims()]
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.x.rank.set(4)
+        op.y.like(op.x)
+
+
+_OfImages.variant("LRN", choices={"size": (1, 3, 5)})
+
+
+class MeanVarianceNormalization(_OfImages, ops="MeanVarianceNormalization"):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        super().draw(op)
+        op.ints("axes", [0, 2, 3]).set([0, 2, 3])
