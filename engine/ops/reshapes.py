@@ -109,7 +109,7 @@ def _without_doubt(source: Dims, target: Partial, sizes: list[Size | None]) -> l
     if len(doubtful) == 1 and all(type(size) is int and size > 0 for size in rest):
         return with_size(sizes, doubtful[0], -1)
     # Where the target is the input's sizes regrouped, a copy leaves elements in the result of an
-    # empty input, and the node fails. The exception, a second size that is 0 too, is a stated limit.
+    # empty input, and the node fails. That a second size is 0 too is a stated limit.
     meant = [target[at] if at in doubtful else size for at, size in enumerate(sizes)]
     known = [size for size in meant if size is not None and nonnegative(size)]
     if doubtful and len(known) == len(meant) and product(known) == product(source):

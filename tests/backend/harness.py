@@ -11,9 +11,8 @@ from rewrite.backend import jit
 from rewrite.backend.body import Body, Node, Value
 from rewrite.backend.kernel import ALIGNMENT, SLACK, Packed, Param, Read, Unsupported, Write
 from rewrite.backend.layout import Layout
-from rewrite.backend.runtime.forms import form_of
 from rewrite.backend.runtime.memory import address, aligned, allocate, window
-from rewrite.backend.runtime.shapes import infer
+from rewrite.backend.runtime.shapes import Form, infer
 from rewrite.backend.target import target_for
 from tests.support import parse
 
@@ -51,12 +50,12 @@ def body_of(model, feeds, constants=None):
             array = onnx.numpy_helper.to_array(proto.attribute[0].t)
             values[proto.output[0]] = Value.of(array)
             continue
-        form = form_of(proto, opset)
-        inputs = {n: values[name] for n, name in enumerate(proto.input) if name}
-        inputs |= {n: Value.of(array) for n, array in form.promoted.items()}
-        inputs = tuple(inputs.get(n) for n in range(max(inputs) + 1))
+        form = Form(proto.op_type, opset, tuple(proto.attribute))
+        inputs = [values[name] if name else None for name in proto.input]
         typed = infer(form, inputs, len(proto.output))
         assert typed is not None, f"{proto.op_type} of {[str(v) for v in inputs]} is the host's"
+        inputs = dict(enumerate(inputs)) | {n: Value.of(a) for n, a in typed.promoted.items()}
+        inputs = tuple(map(inputs.get, range(max(inputs) + 1)))
         for name, (dtype, shape) in zip(proto.output, typed.results, strict=True):
             axes = frozenset(a for a, n in enumerate(shape) if n in dynamic)
             values[name] = Value(dtype, shape, None, axes, name)

@@ -3,7 +3,8 @@
 import pytest
 
 from rewrite.engine.fuzz.campaign import Task, fuzz_rule
-from rewrite.engine.fuzz.node import drawable_ops
+from rewrite.engine.fuzz.node import drawable_ops, schema_at
+from rewrite.engine.fuzz.signatures import opsets
 from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language import patterns
 from rewrite.engine.language.load import load_rules
@@ -13,6 +14,7 @@ from tests.rulekit import rule, rules
 # No fusion takes these in, and the built-in rules on them test their entries.
 UNFUSED = {"If", *(op for op in drawable_ops() if op.startswith("com.microsoft.QLinear"))}
 OPS = sorted(set(drawable_ops()) - {*MAKERS, *READERS, *UNFUSED})
+OPS = [op for op in OPS if schema_at(op, opsets()[-1])]  # ONNX has newer ones than the runtime
 
 
 @pytest.mark.parametrize("op", OPS)

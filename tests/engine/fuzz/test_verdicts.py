@@ -76,7 +76,7 @@ def test_hard_guards_are_solved(match, guard):
 @pytest.mark.parametrize(
     ("match", "reason"),
     [
-        ("Neg(Det(x))", "Det is not in the table"),
+        ("Neg(Det(x))", "Det is an op that cannot be generated"),
         ("Identity(bfloat16 x)", "no bfloat16 tensors"),
         ("SequenceAt(x, _)", "no sequence is generated"),
     ],
