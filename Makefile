@@ -4,13 +4,16 @@ READY := .venv/.installed
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-isas lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto
+
+test-isas: $(READY)
+	TEST_EVERY_ISA=1 $(BIN)/pytest -q -n auto -m spread
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,14 +2,16 @@
 
 Usage: python -m benchmarks.conformance [--isa ISA]... [--every N] [--only TEXT]
 
-Only the cases that ONNX Runtime itself passes count. Exits 1 if any fails.
+Only the cases that ONNX Runtime itself passes count. A set that this CPU lacks is emulated.
+Exits 1 if any fails.
 """
 
 import argparse
 import sys
 
 import rewrite
-from rewrite.backend.target import runnable_isas
+from rewrite.backend.target import ISAS, runnable_isas
+from tests.backend.emulation import cpu_with
 from tests.backend.runtime.agreement import hazard_mismatch
 from tests.node_cases import passing_cases
 from tests.support import HAZARDS
@@ -27,7 +29,7 @@ def run_case(case, isa):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--isa", action="append")
+    parser.add_argument("--isa", action="append", choices=ISAS)
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--only", default="")
     options = parser.parse_args()
@@ -35,13 +37,15 @@ def main():
     hazards = [path for path in HAZARDS if options.only in path.name]
     failures = []
     print("| instruction set | hazards | node cases | of which fully native |\n|---|---|---|---|")
-    for isa in options.isa or runnable_isas():
-        bad_hazards = [(p.stem, why) for p in hazards if (why := hazard_mismatch(p, isa))]
-        results = [(case.name, *run_case(case, isa)) for case in cases]
+    for isa in options.isa or ISAS:
+        label = isa if isa in runnable_isas() else f"{isa}, emulated"
+        with cpu_with(isa):
+            bad_hazards = [(p.stem, why) for p in hazards if (why := hazard_mismatch(p, isa))]
+            results = [(case.name, *run_case(case, isa)) for case in cases]
         bad_cases = [(name, why) for name, why, _ in results if why]
         native = sum(is_native for _, why, is_native in results if not why)
         print(
-            f"| {isa} | {len(hazards) - len(bad_hazards)} of {len(hazards)} "
+            f"| {label} | {len(hazards) - len(bad_hazards)} of {len(hazards)} "
             f"| {len(cases) - len(bad_cases)} of {len(cases)} | {native} |",
             flush=True,
         )

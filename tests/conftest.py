@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+pytest_plugins = ["tests.isas"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -20,15 +20,9 @@ PAIR = """g (float[N, 3] x, float[N, 3] other, float[3] bias) => (float[N, 3] y,
 FEED = {"x": floats(2, 3), "other": floats(2, 3, seed=1)}
 
 
-@pytest.fixture(params=target.ISAS)
-def isa(request):
-    if request.param not in target.runnable_isas():
-        pytest.skip(f"this CPU lacks {request.param}")
-    return request.param
-
-
-def test_every_hazard_agrees_with_the_oracle(isa):
-    assert {p.stem: why for p in HAZARDS if (why := hazard_mismatch(p, isa))} == {}
+@pytest.mark.parametrize("path", HAZARDS, ids=lambda path: path.stem)
+def test_a_hazard_agrees_with_the_oracle(isa, path):
+    assert hazard_mismatch(path, isa) is None
 
 
 def test_a_sample_of_the_node_cases_passes(isa):

@@ -1,24 +1,12 @@
 """Models of one contraction, and what they give in exact arithmetic."""
 
-import os
-
 import numpy as np
-import pytest
 from hypothesis import strategies as st
 from onnx import helper
 
 from rewrite.backend import contraction
-from rewrite.backend.target import ISAS, runnable_isas
 from tests.backend.harness import run_body
 
-EVERY_ISA = [
-    pytest.param(
-        isa, marks=pytest.mark.skipif(isa not in runnable_isas(), reason=f"this CPU lacks {isa}")
-    )
-    for isa in ISAS
-]
-# Every example compiles a kernel. Set CONTRACTION_EXAMPLES for a longer search.
-EXAMPLES = int(os.environ.get("CONTRACTION_EXAMPLES", "12"))
 SEEDS = st.integers(0, 2**32)
 BYTES = st.sampled_from([np.uint8, np.int8])
 

@@ -4,15 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import BALANCED, LOAD_BOUND, target_for
 from tests.backend.contraction.cases import (
     BYTES,
-    EVERY_ISA,
-    EXAMPLES,
     SEEDS,
     convolutions,
     convolve,
@@ -23,6 +21,7 @@ from tests.backend.contraction.cases import (
     whole_floats,
 )
 from tests.backend.harness import prepare
+from tests.isas import drawing
 
 
 def draw_target(data, isa):
@@ -51,8 +50,7 @@ def conv_options(data, isa, shape):
     return {"target": draw_target(data, isa), "layouts": {"x": layout}, "dynamic": dynamic}
 
 
-@pytest.mark.parametrize("isa", EVERY_ISA)
-@settings(max_examples=2 * EXAMPLES)
+@drawing(24)
 @given(convolutions(), BYTES, BYTES, st.sampled_from([None, 64]), SEEDS, st.data())
 def test_integer_convolution(isa, case, x_type, w_type, limit, seed, data):
     x_shape, w_shape, attrs = case
@@ -67,8 +65,7 @@ def test_integer_convolution(isa, case, x_type, w_type, limit, seed, data):
     np.testing.assert_array_equal(actual, convolve(x.astype(int) - x_zero, centred, **attrs) + bias)
 
 
-@pytest.mark.parametrize("isa", EVERY_ISA)
-@settings(max_examples=EXAMPLES)
+@drawing(12)
 @given(convolutions(), SEEDS, st.data())
 def test_float_convolution(isa, case, seed, data):
     x_shape, w_shape, attrs = case
@@ -84,7 +81,6 @@ def test_float_convolution(isa, case, seed, data):
     np.testing.assert_array_equal(actual, np.maximum(expected, 0))
 
 
-@pytest.mark.parametrize("isa", EVERY_ISA)
 @pytest.mark.parametrize(("size", "stride"), [((5, 31), 1), ((6, 29), 2), ((45,), 3)])
 def test_a_pointwise_convolution_reads_planes_in_place(isa, size, stride):
     random, rank = np.random.default_rng(0), len(size)
@@ -108,8 +104,7 @@ def product_options(data, isa, feeds):
     return {"target": draw_target(data, isa), "layouts": layouts, "dynamic": dynamic}
 
 
-@pytest.mark.parametrize("isa", EVERY_ISA)
-@settings(max_examples=EXAMPLES)
+@drawing(12)
 @given(products(), BYTES, BYTES, st.sampled_from([None, 64]), SEEDS, st.data())
 def test_integer_product(isa, shapes, x_type, w_type, limit, seed, data):
     random = np.random.default_rng(seed)
@@ -123,8 +118,7 @@ def test_integer_product(isa, shapes, x_type, w_type, limit, seed, data):
     np.testing.assert_array_equal(actual, (x.astype(int) - x_zero) @ (w - w_zero))
 
 
-@pytest.mark.parametrize("isa", EVERY_ISA)
-@settings(max_examples=EXAMPLES // 2)
+@drawing(6)
 @given(products(), SEEDS, st.data())
 def test_float_product(isa, shapes, seed, data):
     random = np.random.default_rng(seed)
@@ -149,8 +143,7 @@ def test_a_product_of_varying_sizes_is_compiled_once(dtype):
     assert len(keys) == 2
 
 
-@pytest.mark.parametrize("isa", EVERY_ISA)
-@settings(max_examples=EXAMPLES // 3)
+@drawing(4)
 @given(st.sampled_from([np.uint8, np.float32, np.int8]), BYTES, SEEDS, st.data())
 def test_winograd(isa, x_type, w_type, seed, data):
     random = np.random.default_rng(seed)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from rewrite.backend import contraction
-from rewrite.backend.target import cpu_features, target_for
+from rewrite.backend.target import target_for
 from rewrite.backend.tensorize import builtin_intrinsics
 from tests.backend.contraction.cases import convolve, full_range, model_of, run, whole_floats
+from tests.backend.emulation import cpu_with
 from tests.backend.harness import body_of, prepare
 from tests.backend.tensorize.declared import PORTABLE, SHARED_DATA, declare, section
 
@@ -68,15 +69,15 @@ def test_the_assembly_has_the_instruction(isa, options, present, absent):
     assert not re.search(absent, text)
 
 
-@pytest.mark.skipif("avx512vnni" not in cpu_features(), reason="this CPU lacks avx512vnni")
 @pytest.mark.parametrize("isa", ["avx512vnni", "avx2"])
 @pytest.mark.parametrize("options", [{}, {"group": 24}, {"channels": 64, "size": 28}])
 def test_256_bit_vnni_takes_only_a_declaration(isa, options):
-    target = replace(target_for(isa), intrinsics=(section(),))
-    text = assembly(convolution(**options), target)
+    with cpu_with("avx512vnni"):
+        target = replace(target_for(isa), intrinsics=(section(),))
+        text = assembly(convolution(**options), target)
+        assert_exact(convolution(**options), target)
     assert re.search("vpdpbusd.*ymm", text)
     assert not re.search("vpdp.*zmm", text)
-    assert_exact(convolution(**options), target)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 from rewrite.backend.contraction import sparse_plan
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import BALANCED, LOAD_BOUND, target_for
 from tests.backend.contraction.cases import (
-    EVERY_ISA,
-    EXAMPLES,
     SEEDS,
     convolve,
     full_range,
@@ -21,13 +19,13 @@ from tests.backend.contraction.cases import (
     whole_floats,
 )
 from tests.backend.harness import prepare
+from tests.isas import drawing
 
 at_any_size = patch.multiple(sparse_plan, MIN_WORK=0, MIN_INTEGER_PRODUCTS=0)
 
 
-@pytest.mark.parametrize("isa", EVERY_ISA)
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int8])
-@settings(max_examples=EXAMPLES // 6)
+@drawing(2)
 @given(SEEDS)
 def test_sparse_convolution(isa, dtype, seed):
     random, integer = np.random.default_rng(seed), dtype != np.float32

@@ -1,21 +1,19 @@
 """Transposed convolution against its definition, between guard pages."""
 
 import numpy as np
-import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import rewrite
 from rewrite.backend.target import target_for
 from tests.backend.contraction.cases import (
-    EVERY_ISA,
-    EXAMPLES,
     SEEDS,
     convolutions,
     convolve,
     run,
     whole_floats,
 )
+from tests.isas import drawing
 from tests.support import parse
 
 
@@ -34,8 +32,7 @@ def scatter(x, w, strides, dilations, pads, output_padding, group):
     return result.reshape(len(x), -1, *full)[..., *cropped]
 
 
-@pytest.mark.parametrize("isa", EVERY_ISA)
-@settings(max_examples=EXAMPLES // 2)
+@drawing(6)
 @given(st.booleans(), SEEDS)
 def test_transposed_convolution(isa, dynamic, seed):
     random = np.random.default_rng(seed)
@@ -66,7 +63,7 @@ def test_transposed_convolution(isa, dynamic, seed):
     np.testing.assert_array_equal(actual, expected + feeds["z"])
 
 
-@settings(max_examples=EXAMPLES)
+@drawing(12)
 @given(convolutions(), st.integers(1, 4), st.booleans(), SEEDS)
 def test_a_convolution_onto_few_channels(case, outputs, dynamic, seed):
     (batch, _, *size), (_, _, *taps), attrs = case

@@ -2,25 +2,14 @@
 
 import numpy as np
 import onnx
-import pytest
 from hypothesis import strategies as st
 
 from rewrite.backend import ops
 from rewrite.backend.layout import Layout
-from rewrite.backend.target import ISAS, runnable_isas
 from rewrite.engine.ort import plain_session
 from tests.backend.harness import run_body
 from tests.support import parse
 
-every_isa = pytest.mark.parametrize(
-    "isa",
-    [
-        pytest.param(
-            isa, marks=pytest.mark.skipif(isa not in runnable_isas(), reason=f"no {isa} here")
-        )
-        for isa in ISAS
-    ],
-)
 # Around the widths of one vector and of four.
 widths = st.sampled_from([1, 2, 3, 5, 8, 15, 16, 17, 33, 64, 70])
 seeds = st.integers(0, 2**16).map(np.random.default_rng)

@@ -3,14 +3,13 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rewrite.backend import ops
 from tests.backend.harness import Fault, prepare, run_body
 from tests.backend.ops.support import (
     check,
-    every_isa,
     grid,
     model_of,
     sample,
@@ -18,9 +17,12 @@ from tests.backend.ops.support import (
     seeds,
     widths,
 )
+from tests.isas import drawing
+
+pytestmark = pytest.mark.same_with_vnni
 
 shapes = st.lists(widths, min_size=1, max_size=4).filter(lambda shape: np.prod(shape) < 40_000)
-few = settings(max_examples=7)
+few = drawing(7)
 CLOSE = {"rtol": 2e-5, "atol": 2e-5}
 
 
@@ -33,7 +35,6 @@ def quantized(call):
     return f"x = DequantizeLinear(q, xs, xz) r = {call} y = QuantizeLinear(r, ys, yz)"
 
 
-@every_isa
 @few
 @given(shape=shapes, rng=seeds, op=st.sampled_from(["Softmax", "LogSoftmax", "LpNormalization"]))
 def test_softmax(isa, shape, rng, op):
@@ -42,7 +43,6 @@ def test_softmax(isa, shape, rng, op):
     check(text, feeds, **anyhow(rng, feeds, isa), **CLOSE)
 
 
-@every_isa
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
 def test_softmax_of_infinities(isa, op):
     nan, inf = np.nan, np.inf
@@ -50,7 +50,6 @@ def test_softmax_of_infinities(isa, op):
     check(f"y = {op}(x)", {"x": x}, isa=isa, **CLOSE)
 
 
-@every_isa
 @few
 @given(shape=shapes, rng=seeds, op=st.sampled_from(["Layer", "RMS"]), bias=st.booleans())
 def test_normalization(isa, shape, rng, op, bias):
@@ -62,7 +61,6 @@ def test_normalization(isa, shape, rng, op, bias):
     check(text, feeds, constants, outputs="y a", **anyhow(rng, feeds, isa), **CLOSE)
 
 
-@every_isa
 def test_instance_and_batch_normalization(isa):
     rng = np.random.default_rng(0)
     feeds = {"x": sample(rng, (2, 5, 7, 9)), "w": sample(rng, 5)}
@@ -72,8 +70,7 @@ def test_instance_and_batch_normalization(isa):
     check(text, feeds, constants, isa=isa, **CLOSE)
 
 
-@every_isa
-@settings(max_examples=10)
+@drawing(10)
 @given(shape=shapes, rng=seeds, op=st.sampled_from(["Sum", "Mean", "Max", "Min"]))
 def test_reductions(isa, shape, rng, op):
     axes = np.flatnonzero(rng.random(len(shape)) < 0.5)
@@ -82,7 +79,6 @@ def test_reductions(isa, shape, rng, op):
     check(f"{text} y = Neg(r)", feeds, {"a": axes}, **anyhow(rng, feeds, isa), **CLOSE)
 
 
-@every_isa
 @pytest.mark.parametrize(("op", "dtype"), [("Sum", "i8"), ("Max", "u1"), ("Prod", "f8")])
 def test_reductions_of_other_types(isa, op, dtype):
     x = np.random.default_rng(0).integers(1, 4, (5, 19)).astype(dtype)
@@ -90,7 +86,6 @@ def test_reductions_of_other_types(isa, op, dtype):
         check(f"y = Reduce{op}(x, a)", {"x": x}, {"a": [axis]}, isa=isa)
 
 
-@every_isa
 @pytest.mark.parametrize(
     "call", ["MaxPool<kernel_shape=[1, 3]>(x)", "GlobalMaxPool(x)", "ReduceMax(x, a)"]
 )
@@ -109,7 +104,6 @@ def test_long_sums_keep_their_precision(shape):
     np.testing.assert_allclose(run_body(model, feeds, ops.lower)[0], 0.1, rtol=2e-5)
 
 
-@every_isa
 @few
 @given(shape=shapes, rng=seeds, op=st.sampled_from(["ArgMax", "ArgMin", "CumSum"]))
 def test_scans(isa, shape, rng, op):
@@ -121,8 +115,7 @@ def test_scans(isa, shape, rng, op):
     check(f"r = {call} y = Neg(r)", feeds, {"a": axis}, **anyhow(rng, feeds, isa))
 
 
-@every_isa
-@settings(max_examples=10)
+@drawing(10)
 @given(rng=seeds, channels=widths, rank=st.integers(1, 3), op=st.sampled_from(["Max", "Average"]))
 def test_pooling(isa, rng, channels, rank, op):
     taps, strides, dilations = (rng.integers(1, top, rank) for top in (5, 4, rng.choice([2, 3])))
@@ -136,7 +129,6 @@ def test_pooling(isa, rng, channels, rank, op):
     check(f"p = {op}Pool<{attributes}>(x) y = Abs(p)", feeds, **anyhow(rng, feeds, isa), **CLOSE)
 
 
-@every_isa
 @few
 @given(rng=seeds, rank=st.integers(1, 2), op=st.sampled_from(["Max", "Average"]))
 def test_pooling_of_few_channels_goes_along_the_rows(isa, rng, rank, op):
@@ -152,7 +144,6 @@ def test_pooling_of_few_channels_goes_along_the_rows(isa, rng, rank, op):
     assert "columns" in kernel.loops()
 
 
-@every_isa
 @pytest.mark.parametrize(
     ("call", "scale", "steps"),
     [
@@ -168,8 +159,7 @@ def test_quantized_anchors(isa, call, scale, steps):
     check(quantized(call), feeds, grid("x", scale, 99) | grid("y", 0.1, 99), isa=isa, atol=steps)
 
 
-@every_isa
-@settings(max_examples=6)
+@drawing(6)
 @given(
     rng=seeds,
     channels=widths,
@@ -182,8 +172,7 @@ def test_moving_blocks(isa, rng, channels, op):
     check(f"y = {op}blocksize={side}>(x)", feeds, **anyhow(rng, feeds, isa))
 
 
-@every_isa
-@settings(max_examples=4)
+@drawing(4)
 @given(shape=shapes, rng=seeds, dtype=st.sampled_from(["u1", "i1"]))
 def test_the_mean_of_bytes(isa, shape, rng, dtype):
     feeds = {"q": sample(rng, shape, dtype)}
@@ -192,7 +181,6 @@ def test_the_mean_of_bytes(isa, shape, rng, dtype):
     check(text, feeds, constants, **anyhow(rng, feeds, isa), rtol=2e-7)
 
 
-@every_isa
 @few
 @given(shape=shapes, rng=seeds, shift=st.sampled_from([0, 9, -9]))
 def test_dynamic_quantization(isa, shape, rng, shift):
@@ -201,7 +189,6 @@ def test_dynamic_quantization(isa, shape, rng, shift):
     check(text, feeds, outputs="y s z", **anyhow(rng, feeds, isa))
 
 
-@every_isa
 @pytest.mark.parametrize(
     "x",
     [[0, 0], [np.nan, 2], [np.inf, 1], [-np.inf, 1], [3e-38, -1e-38], [3e38, -1e37], [3e38, -3e38]],
@@ -210,7 +197,6 @@ def test_dynamic_quantization_of_odd_ranges(isa, x):
     check("y, s, z = DynamicQuantizeLinear(x)", {"x": np.float32(x)}, outputs="y s z", isa=isa)
 
 
-@every_isa
 @few
 @given(shape=shapes, rng=seeds, dtype=st.sampled_from(["?", "u1", "f4", "i8"]))
 def test_concat(isa, shape, rng, dtype):
@@ -221,7 +207,6 @@ def test_concat(isa, shape, rng, dtype):
     check(text, feeds, {"k": parts[1]}, **anyhow(rng, feeds, isa))
 
 
-@every_isa
 @few
 @given(shape=shapes, rng=seeds, op=st.sampled_from(["Gather", "GatherElements", "GatherND"]))
 def test_gathering(isa, shape, rng, op):
@@ -246,7 +231,6 @@ def test_an_index_out_of_range_is_reported(index):
         run_body(model, feeds, ops.lower, guard=True)
 
 
-@every_isa
 @few
 @given(shape=shapes, rng=seeds, mode=st.sampled_from(["constant", "edge", "reflect", "wrap"]))
 def test_padding(isa, shape, rng, mode):
@@ -257,8 +241,7 @@ def test_padding(isa, shape, rng, mode):
     check(text, feeds, {"p": pads}, **anyhow(rng, feeds, isa))
 
 
-@every_isa
-@settings(max_examples=4)
+@drawing(4)
 @given(shape=shapes, rng=seeds)
 def test_tiles_and_reversing_slices(isa, shape, rng):
     feeds, steps = {"x": sample(rng, shape, "i4")}, rng.choice([-2, -1, 1, 3], len(shape))
@@ -268,7 +251,6 @@ def test_tiles_and_reversing_slices(isa, shape, rng):
     check("y = Slice(x, b, e, a, s)", feeds, constants, **anyhow(rng, feeds, isa))
 
 
-@every_isa
 @few
 @given(
     rng=seeds,
@@ -286,8 +268,7 @@ def test_resize(isa, rng, transform, rounding, mode):
     check(text, feeds, constants, **anyhow(rng, feeds, isa), **(CLOSE if mode == "linear" else {}))
 
 
-@every_isa
-@settings(max_examples=10)
+@drawing(10)
 @given(rng=seeds, queries=widths, keys=widths, depth=widths, width=widths)
 def test_attention(isa, rng, queries, keys, depth, width):
     batch, shared, group = rng.integers(1, 3, 3)
@@ -309,7 +290,6 @@ def test_attention(isa, rng, queries, keys, depth, width):
     check(text, feeds, {"s": [queries, keys]}, **anyhow(rng, feeds, isa), **CLOSE)
 
 
-@every_isa
 def test_attention_on_rows_that_are_all_masked(isa):
     lowest, inf = np.finfo("f4").min, np.inf
     mask = np.float32([[lowest] * 2, [-inf] * 2, [-1e38] * 2, [lowest, 0], [np.nan, 0]])
@@ -318,7 +298,6 @@ def test_attention_on_rows_that_are_all_masked(isa):
     check("y = Attention(q, k, k, m)", feeds, isa=isa, **CLOSE)
 
 
-@every_isa
 def test_attention_with_wide_heads_and_many_keys(isa):
     rng = np.random.default_rng(0)
     feeds = {"q": sample(rng, (1, 2, 3, 2100)), "k": sample(rng, (1, 2, 300, 2100))}

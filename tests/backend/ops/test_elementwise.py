@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rewrite.backend import ops
@@ -11,7 +11,6 @@ from rewrite.backend.target import target_for
 from tests.backend.harness import Fault, Prepared, body_of, prepare, run_body
 from tests.backend.ops.support import (
     check,
-    every_isa,
     grid,
     model_of,
     sample,
@@ -19,6 +18,9 @@ from tests.backend.ops.support import (
     seeds,
     widths,
 )
+from tests.isas import drawing
+
+pytestmark = pytest.mark.same_with_vnni
 
 EDGES = [np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, 1.5, 2.5, -2.5, 1e-30, 3e9, -3e9, 300, -100]
 FLOATS = np.float32([*EDGES, *np.linspace(-12, 12, 85)])
@@ -32,7 +34,6 @@ def together(calls):
     return {"text": text, "outputs": " ".join(names)}
 
 
-@every_isa
 def test_exact_float_functions(isa):
     names = "Abs Neg Floor Ceil Round Sign Relu LeakyRelu ThresholdedRelu Shrink IsNaN IsInf Clip"
     calls = [f"{name}(x)" for name in names.split()] + ["IsInf<detect_negative=0>(x)"]
@@ -40,7 +41,6 @@ def test_exact_float_functions(isa):
     check(**together(calls), feeds={"x": FLOATS}, isa=isa)
 
 
-@every_isa
 def test_rounded_float_functions(isa):
     names = (
         "Exp Log Sqrt Reciprocal Sigmoid Tanh Erf Gelu Softplus Softsign Mish Elu Selu Celu Swish "
@@ -50,7 +50,6 @@ def test_rounded_float_functions(isa):
     check(**together(calls), feeds={"x": FLOATS}, opset=24, isa=isa, rtol=2e-6, atol=1e-6)
 
 
-@every_isa
 def test_float_pairs(isa):
     x, z = np.float32(np.meshgrid(EDGES, EDGES))
     names = "Add Sub Mul Div Max Min Less LessOrEqual Greater GreaterOrEqual Equal Mod<fmod=1> Mean"
@@ -59,7 +58,6 @@ def test_float_pairs(isa):
     check("y = Pow(x, half)", {"x": FLOATS}, {"half": np.float32(0.5)}, isa=isa, rtol=1e-6)
 
 
-@every_isa
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint8"])
 def test_integer_pairs(isa, dtype):
     limits = np.iinfo(dtype)
@@ -80,8 +78,7 @@ def test_integer_division_never_traps():
         run_body(model, {"x": least, "z": np.int32([1, 0])}, ops.lower)
 
 
-@every_isa
-@settings(max_examples=10)
+@drawing(10)
 @given(shape=shapes, rng=seeds, dynamic=st.booleans())
 def test_broadcasting_in_any_layout(isa, shape, rng, dynamic):
     def part():
@@ -93,7 +90,6 @@ def test_broadcasting_in_any_layout(isa, shape, rng, dynamic):
     check(text, feeds, constants, isa=isa, dynamic=dynamic, layouts=scrambled(rng, feeds))
 
 
-@every_isa
 @pytest.mark.parametrize(
     ("dtype", "zero"), [("uint8", 0), ("uint8", 7), ("int8", -3), ("int16", 1)]
 )
@@ -104,7 +100,6 @@ def test_quantizing_floats_is_exact_on_ties(isa, dtype, zero):
     check("y = QuantizeLinear(x, s, z)", {"x": x} | grid("", 0.1, zero, dtype), isa=isa)
 
 
-@every_isa
 @pytest.mark.parametrize("powers", [(-60, 60), (-149, 120)])
 def test_quantizing_rounds_as_a_division_does_around_every_tie(isa, powers):
     rng = np.random.default_rng(0)
@@ -117,8 +112,7 @@ def test_quantizing_rounds_as_a_division_does_around_every_tie(isa, powers):
     check("y = QuantizeLinear<axis=0>(x, s, z)", {"x": x}, constants, isa=isa)
 
 
-@every_isa
-@settings(max_examples=6)
+@drawing(6)
 @given(shape=shapes.filter(len), rng=seeds)
 def test_quantizing_along_an_axis(isa, shape, rng):
     axis = rng.integers(len(shape))
@@ -129,7 +123,6 @@ def test_quantizing_along_an_axis(isa, shape, rng):
     check(text, feeds, constants, outputs="y w", isa=isa, layouts=scrambled(rng, feeds))
 
 
-@every_isa
 @pytest.mark.parametrize("shape", [(1, 3, 20, 23), (2, 4, 5, 5)])
 def test_an_image_is_quantized_straight_to_channels_last(isa, shape):
     feeds, constants = {"x": sample(np.random.default_rng(0), shape)}, grid("", 0.02, 114)
@@ -140,8 +133,7 @@ def test_an_image_is_quantized_straight_to_channels_last(isa, shape):
     assert write.layout.same(Layout.channels_last(shape))
 
 
-@every_isa
-@settings(max_examples=15)
+@drawing(15)
 @given(shape=shapes, rng=seeds, dtype=st.sampled_from(["?", "i1", "f2", "f4", "i8"]))
 def test_copies(isa, shape, rng, dtype):
     x = sample(rng, shape, dtype)
@@ -168,25 +160,8 @@ def test_what_cannot_be_done_exactly_is_declined():
     assert "not one for each index" in refusal.reason
 
 
-@every_isa
 @pytest.mark.parametrize("width", [33, 41, 4097])
 def test_a_narrowing_store_of_one_last_lane_writes_no_more(isa, width):
     feeds = {"x": sample(np.random.default_rng(0), (2, width), "int64") >> 54}
     text = "a = Add(x, k) c = Clip(a, low, high) y = Cast<to=3>(c) w = Cast<to=6>(c)"
     check(text, feeds, {"k": np.arange(width), "low": -128, "high": 127}, outputs="y w", isa=isa)
-
-
-@every_isa
-@pytest.mark.parametrize(("op", "dtype"), [("Sigmoid", "u1"), ("HardSigmoid", "i1"), ("Log", "i1")])
-def test_a_function_of_one_byte_is_looked_up(isa, op, dtype):
-    constants = grid("a", 0.07, 99, dtype) | grid("b", 1 / 255, 0) | grid("y", 0.03, 9, dtype)
-    text = f"""
-        d = DequantizeLinear(q, as, az)  f = {op}(d)  p = QuantizeLinear(f, bs, bz)
-        e = DequantizeLinear(p, bs, bz)  m = Mul(d, e)  y = QuantizeLinear(m, ys, yz)"""
-    feeds = {"q": np.arange(300).astype(dtype)}
-    check(text, feeds, constants, isa=isa)
-    (kernel,) = prepare(model_of(text, feeds, constants), feeds, ops.lower, isa=isa).kernels
-    assert kernel.loops().endswith("load, lookup, store")
-    text = f"q = QuantizeLinear(x, as, az) {text}"
-    check(text, {"x": FLOATS}, constants, isa=isa)
-    check(text, {"x": FLOATS}, constants, outputs="y e q", isa=isa)

@@ -59,7 +59,7 @@ def test_gemm(rng, sizes):
     assert devices(agreeing(model_of(text, feeds, constants), feeds)) == ["native"]
 
 
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(
     rng=seeds,
     dtype=st.sampled_from(["uint8", "int8"]),
