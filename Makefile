@@ -1,16 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+LOWEST ?= build/lowest
+TEST_TOOLS := build jsonschema pip playwright pytest pytest-xdist setuptools
+PYTEST_FLAGS ?= -n auto
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-isas lint lock
+.PHONY: demo test test-isas test-lowest lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q $(PYTEST_FLAGS)
+
+# The tests again, on the oldest release of each dependency that pyproject.toml allows.
+test-lowest:
+	uv venv --quiet --clear --python 3.11 $(LOWEST)
+	uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e .
+	uv pip install --quiet --python $(LOWEST) $(TEST_TOOLS)
+	$(LOWEST)/bin/pytest -q $(PYTEST_FLAGS)
 
 test-isas: $(READY)
 	TEST_EVERY_ISA=1 $(BIN)/pytest -q -n auto -m spread

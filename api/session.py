@@ -44,7 +44,11 @@ class Session:
         run_options: object = None,
     ) -> list[Any]:
         """The named outputs, or all for None. They are new arrays. `run_options` is ignored."""
-        return self._runner.run(output_names, input_feed)
+        try:
+            return self._runner.run(output_names, input_feed)
+        except Exception:
+            with reporting_memory():  # not around the run, where it would cost time
+                raise
 
     @property
     def dispatches(self) -> list[Dispatch]:

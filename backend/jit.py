@@ -22,6 +22,8 @@ from rewrite.grammar.errors import RewriteError
 LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
+COMPILER_BYTES, LINKER_BYTES = 32 << 20, 4 << 20  # room for LLVM to work on one kernel
+
 # Whose instruction timings LLVM schedules for. Each has no feature that its users lack.
 _X86_MODELS = {"avx512f": "x86-64-v4", "avx2": "x86-64-v3"}
 _SOURCES = (".py", ".lark", ".yaml")
@@ -42,6 +44,7 @@ def compiled(kernel: Kernel, target: Target) -> str:
     digest = digest_of(kernel, target)
     with LOCK:
         if not restore(digest):
+            _require_executable_memory(COMPILER_BYTES)
             code = _machine(features).emit_object(_optimised(kernel, features))
             disk.store(digest + disk.KERNEL, [code])
             _link(digest, code)
@@ -95,16 +98,16 @@ def source_digest(*folders: Path) -> str:
 
 
 def _link(digest: str, code: bytes) -> None:
-    _require_executable_memory()
+    _require_executable_memory(LINKER_BYTES)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     _libraries[digest] = builder.export_symbol(ENTRY).link(_engine(), digest)
 
 
-def _require_executable_memory() -> None:
+def _require_executable_memory(size: int) -> None:
     """Ask for what LLVM is about to, since it aborts the process when it is refused."""
-    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
-        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-        if _libc.mprotect(start, ctypes.c_size_t(len(page)), mmap.PROT_READ | mmap.PROT_EXEC):
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as pages:
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(pages)))
+        if _libc.mprotect(start, ctypes.c_size_t(size), mmap.PROT_READ | mmap.PROT_EXEC):
             cause = os.strerror(ctypes.get_errno())
             raise RewriteError(
                 f"kernels need executable memory, which is denied ({cause}); "

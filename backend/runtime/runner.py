@@ -16,7 +16,6 @@ from rewrite.backend.runtime.program import Reader, Slot, read_program
 from rewrite.backend.runtime.signature import Signature
 from rewrite.backend.target import Target
 from rewrite.engine.graph.annotate import infer_shapes
-from rewrite.grammar.errors import RewriteError
 
 
 class Runner:
@@ -37,10 +36,7 @@ class Runner:
             value.const_value = None
         return_freed_memory()
         self._executor = Executor(self._program, target, inspect)
-        try:
-            self._plan_ahead()
-        except MemoryError as error:
-            raise _too_large(error) from error
+        self._plan_ahead()
 
     def run(
         self,
@@ -52,10 +48,7 @@ class Runner:
         wanted = self.signature.wanted(names)
         slots = self._program.inputs
         values = {slots[name]: value for name, value in self.signature.arguments(feeds).items()}
-        try:
-            self.steps = self._executor.run(values, seconds)
-        except MemoryError as error:
-            raise _too_large(error) from error
+        self.steps = self._executor.run(values, seconds)
         return [_result(self._program.outputs[name], values) for name in wanted]
 
     @property
@@ -103,10 +96,6 @@ def native_check(model: ir.Model) -> Callable[[ir.Node], bool]:
         node: Side.HOST not in [next(sides) for _ in ops] for node, ops in operations.items()
     }
     return lambda node: verdicts.get(node, False)
-
-
-def _too_large(error: MemoryError) -> RewriteError:
-    return RewriteError(f"the model needs more memory than there is: {error}")
 
 
 def _result(slot: Slot, values: Mapping[Slot, Any]) -> Any:

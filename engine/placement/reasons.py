@@ -1,5 +1,6 @@
 """Says of each node why a plan has it where it is, by what moving it would change."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from rewrite.engine.placement.moves import Moves
@@ -70,7 +71,8 @@ class Reasons:
             return f"{there} would {saving} add {duration(extra)} of transfers"
         if len(rival.nodes) > 1 or len(own.nodes) > 1:
             return f"{there} would take it only in a way that conflicts with a neighbour's"
-        return f"{there} would be no faster" if extra + gain == 0 or not gain else "time ran out"
+        tied = math.isclose(extra, -gain) or not gain
+        return f"{there} would be no faster" if tied else "time ran out"
 
     def _share(self, option: Option, node: int) -> float:
         """Nodes that move together split their cost as they split their time on the host."""

@@ -1,0 +1,5 @@
+nodes:
+  stem: npu
+  block2.*: host
+ops:
+  Gemm: npu

@@ -1,0 +1,20 @@
+version: 1
+after: fold
+nodes:
+  stem: host
+  stem.relu: host
+  pool: host
+  block1.conv1: npu
+  block1.relu1: npu
+  block1.conv2: npu
+  block1.add: npu
+  block1.relu2: npu
+  block2.conv1: npu
+  block2.relu1: npu
+  block2.conv2: npu
+  block2.skip: npu
+  block2.add: npu
+  block2.relu2: host
+  mean: host
+  features: host
+  fc: host

@@ -1,0 +1,93 @@
+# The standard ops compute their statistics in single precision, so doubles are left alone.
+# ONNX Runtime refuses to normalise no elements.
+version: 1
+ops:
+  Norm: [LayerNormalization, RMSNormalization]
+patterns:
+  single(x): float x | float16 x
+  square(x): Pow(x, 2) | Mul(x, x)
+  root(x): Sqrt(x) | Pow(x, 0.5)
+  inverse_root(x): Reciprocal(root(x)) | Div(1, root(x)) | Pow(x, -0.5)
+  over_root(x, variance): Div(x, root(variance)) | Mul(x, inverse_root(variance))
+rules:
+  - name: layer-norm
+    doc: Recognise a layer normalisation over the last axes.
+    match: |
+      centred = Sub(single(any[_, ...] x), ReduceMean(x, const axes))
+      y = over_root(centred, Add(ReduceMean(square(centred), const again), const eps))
+    let:
+      last: range(rank(x) - len(axes), rank(x))
+    where:
+      - sorted(axes % rank(x)) == last and sorted(again % rank(x)) == last
+      - prod(shape(x)[-len(axes):]) > 0
+      - shape(y) == shape(x)
+    rewrite: LayerNormalization(x, expand(1, shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(eps))
+    equivalence: rounding
+
+  - name: layer-norm-moments
+    doc: Recognise a layer normalisation as TensorFlow spells it, x * k + (beta - mean * k).
+    match: |
+      mean = ReduceMean(single(any[..., N] x), const any[1] axes)
+      variance = ReduceMean(square(Sub(x, mean)), axes)
+      k = Mul(inverse_root(Add(variance, const any[] eps)), any[N] gamma)
+      y = Add(Mul(x, k), Sub(any[N] beta, Mul(mean, k)))
+    where:
+      - int(axes) in [-1, rank(x) - 1] and N > 0
+      - shape(y) == shape(x)
+    rewrite: LayerNormalization(x, gamma, beta, epsilon=float(eps))
+    equivalence: rounding
+
+  - name: rms-norm
+    doc: Recognise a root-mean-square normalisation over the last axes.
+    match: y = over_root(single(any[_, ...] x), Add(ReduceMean(square(x), const axes), const eps))
+    where:
+      - sorted(axes % rank(x)) == range(rank(x) - len(axes), rank(x))
+      - prod(shape(x)[-len(axes):]) > 0
+      - shape(y) == shape(x)
+    rewrite: RMSNormalization(x, expand(1, shape(x)[-len(axes):]), axis=-len(axes), epsilon=float(eps))
+    equivalence: rounding
+
+  - name: layer-norm-scale
+    doc: Fold a scale along the normalised axes into the layer normalisation before it.
+    match: Mul(n = LayerNormalization(x, const gamma, const beta?, **attrs), const c)
+    where:
+      - fits(c, [1] * (rank(x) - rank(gamma)) + shape(gamma))
+      - readers(n) == 1
+    let:
+      k: reshape(c, shape(c)[-rank(gamma):])
+    rewrite: LayerNormalization(x, gamma * k, beta * k if present(beta) else none, **attrs)
+    equivalence: rounding
+
+  - name: layer-norm-shift
+    doc: Fold a shift along the normalised axes into the layer normalisation before it.
+    match: Add(n = LayerNormalization(x, gamma, const beta?, **attrs), const c)
+    where:
+      - fits(c, [1] * (rank(x) - rank(gamma)) + shape(gamma))
+      - readers(n) == 1
+    let:
+      shift: expand(reshape(c, shape(c)[-rank(gamma):]), shape(gamma))
+    rewrite: LayerNormalization(x, gamma, default(beta, 0) + shift, **attrs)
+    equivalence: rounding
+
+  - name: rms-norm-scale
+    doc: Fold a scale along the normalised axes into the RMS normalisation before it.
+    match: Mul(n = RMSNormalization(x, const gamma, **attrs), const c)
+    where:
+      - fits(c, [1] * (rank(x) - rank(gamma)) + shape(gamma))
+      - readers(n) == 1
+    rewrite: RMSNormalization(x, gamma * reshape(c, shape(c)[-rank(gamma):]), **attrs)
+    equivalence: rounding
+
+  - name: norm-weights
+    doc: Give a normalisation without weights those that follow it, though they are no constant.
+    match: Mul(n = Norm(any[..., N] x, 1, axis=-1, **attrs), any[N] gamma)
+    where: readers(n) == 1
+    rewrite: Norm(x, gamma, **attrs)
+    equivalence: rounding
+
+  - name: layer-norm-bias
+    doc: Give a layer normalisation without a bias the one that follows it, though it is no constant.
+    match: Add(n = LayerNormalization(any[..., N] x, gamma, axis=-1, **attrs), any[N] beta)
+    where: readers(n) == 1
+    rewrite: LayerNormalization(x, gamma, beta, **attrs)
+    equivalence: rounding
