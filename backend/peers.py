@@ -148,6 +148,8 @@ def relative_error(outputs: Sequence[Any], wanted: Sequence[Any]) -> float:
 def _distance(have: Any, want: Any) -> float:
     if isinstance(want, list):
         return relative_error(have, want) if isinstance(have, list) else float("inf")
+    if isinstance(want, dict) and isinstance(have, dict) and list(have) == list(want):
+        have, want = list(have.values()), list(want.values())
     have, want = np.asarray(have), np.asarray(want)
     if have.shape != want.shape or want.dtype.kind not in "biuf":
         return 0.0 if np.array_equal(have, want) else float("inf")

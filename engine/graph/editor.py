@@ -221,6 +221,9 @@ class Editor(Surgeon):
         if type(tensor_of(value)) is RoundedTensor:
             self._rounded.append(value)
             return
+        for node, _ in value._uses:  # ONNX Runtime updates the statistics in their own memory
+            if len(node.outputs) > 1 and node.op_type == "BatchNormalization":
+                return
         twin = self._duplicates.twin_constant(value)
         if twin is None:
             return

@@ -7,7 +7,7 @@ import pytest
 
 from rewrite.backend import peers
 from rewrite.backend.runtime.runner import Runner
-from tests.support import run_cli
+from tests.support import ROOT, run_cli
 
 MODEL = """<ir_version: 10, opset_import: ["" : 18]>
 g (float[N, 2] x) => (float[N, 2] file, float[N, 2] top) <float[2, 2] w = {1, 2, 3, 4}> {
@@ -96,3 +96,9 @@ def test_bench_fails_when_the_outputs_are_wrong(capsys, monkeypatch):
     outcome = run_cli(capsys, "bench", "m.onnxtxt", *arguments)
     assert outcome.code == 1
     assert "measured peak" in outcome.out and "off by 0.01" in outcome.err
+
+
+def test_bench_compares_maps(capsys):
+    path = ROOT / "tests/data/hazards/zipmap-output.onnxtxt"
+    flags = "--against", "none", "--seconds", 0.01, "--placement", "qualifying"
+    assert run_cli(capsys, "bench", path, *flags).code == 0

@@ -13,7 +13,7 @@ from tests.graphs import run
 from tests.support import ops, parse
 
 ML, LOCAL = '"" : 19, "ai.onnx.ml" : 2', '"" : 20, "l" : 1'
-STATISTICS = "<float[3] g={1,2,3}, float[3] b={4,5,6}, float[3] m={0,1,0}, float[3] v={2,1,4}>"
+STATISTICS = "<float[3] g={1,2,3}, float[3] b={0,1,0}, float[3] m={0,1,0}, float[3] v={1,2,3}>"
 
 
 def model(body, imports='"" : 19', y="float[2,3] y", x="float[2,3] x", held="", then=""):
@@ -71,6 +71,9 @@ MENDED = {
     "constant before its opset": model("k = Constant<value_float=3.0>() y = Mul(x, k)", '"" : 9'),
     "blank statistics": model(
         'y, mean, var, "", "" = BatchNormalization(x, g, b, m, v)', '"" : 7', held=STATISTICS
+    ),
+    "statistics equal to weights": model(
+        "y, mean, var = BatchNormalization<training_mode=1>(x, g, b, m, v)", held=STATISTICS
     ),
     "blank mask": model('y, "" = Dropout(x)'),
     "false size": model("y = Relu(x)", y="float[5,3] y"),
