@@ -65,6 +65,7 @@ class Attention(Call, ops="Attention"):
 
     def shapes(self) -> list[Partial]:
         self.require(self["scale"] is None or self["scale"] > 0, "its scale is not positive")
+        self.require(self["softcap"] >= 0, "opsets disagree about a negative softcap")
         q, k, v = map(self.heads, range(3))
         self.matches(k, [q.batch, v.heads, v.length, q.width])
         self.equal(v.batch, q.batch)
@@ -72,6 +73,8 @@ class Attention(Call, ops="Attention"):
             self.at_least(size, 0 if size is v.length and self.has(4) else 1)
         self.equal(q.heads % k.heads, 0)
         self.require(self.has(4) == self.has(5))
+        for lengths in self.given(6):
+            self.matches(lengths, [q.batch])
         keys = k.length
         if self.has(4):
             self.require(self.rank(4) == 4)

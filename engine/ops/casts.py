@@ -34,6 +34,13 @@ class Cast(Elementwise, ops="Cast"):
         return "" if gives else f"cannot give {dtype.name.lower()}"
 
     def shapes(self) -> list[Partial]:
+        # Beside any other type, ONNX Runtime refuses these or gives what its memory holds.
+        plain = self["saturate"] == 1 and "round_mode" not in self.stated
+        target = self.dtype()
+        self.require(
+            plain or not target or not is_plain(target.numpy()),
+            "it has options that only float8 takes",
+        )
         return [self.dims()]
 
     def values(self, x: Array, *_: Array) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
-from rewrite.engine.graph.symbols import Size, same
+from rewrite.engine.graph.symbols import Size, product, same
 from rewrite.engine.ops.call import (
     PRODUCT,
     Call,
@@ -72,6 +72,7 @@ class MatMulInteger(MatMul, ops="MatMulInteger"):
 
     def shapes(self) -> list[Partial]:
         with suppress(Undecided):
+            self.at_least(product(self.dims()[-1:]), 1)  # else the result is left unwritten
             self.single(2)
             for zero in self.given(3):
                 b = self.dims(1)

@@ -8,7 +8,7 @@ import rewrite
 from rewrite.engine.graph.prepare import convert_opset, without_kernels
 from rewrite.engine.io.files import load_model, to_proto
 from tests.enclosures import in_function, in_if, in_loop, in_scan
-from tests.judge import _feed, judge
+from tests.judge import _feed, _session, judge
 from tests.rulekit import outputs
 from tests.support import HAZARDS, ROOT, ops, parse
 
@@ -37,7 +37,7 @@ def in_all(model):
 def test_rules_reach_inside(path, enclose, tmp_path):
     model = to_proto(load_model(path))
     try:
-        outputs(enclose(model), _feed(model, 0))
+        _session(enclose(model)).run(None, _feed(model, 0))
     except Exception as error:
         assert "Loop" in str(error)
         pytest.skip("ONNX Runtime stacks results in the shape that ONNX infers, which is wrong")

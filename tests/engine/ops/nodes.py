@@ -181,9 +181,10 @@ def drawn(op, random):
     if entry.traits & (Trait.ELEMENTWISE | Trait.NEVER_ROUNDS):
         return node
     for at, x in enumerate(node.inputs):  # sums of extreme values show only how they were ordered
-        plain = at not in (*entry.steering, *entry.listed, *entry.roles)
-        if plain and x is not None and x.dtype.kind == "f":
-            node = _changed(node, at, numbers.standard_normal(x.shape).astype(x.dtype))
+        plain = at not in (*entry.steering, *entry.listed, *entry.roles, entry.indices)
+        if plain and x is not None and x.dtype.kind in "fi" and x.itemsize > 1:
+            spread = 1 if x.dtype.kind == "f" else 2
+            node = _changed(node, at, numbers.normal(0, spread, x.shape).astype(x.dtype))
     return node
 
 
@@ -198,7 +199,7 @@ def _with_attribute(node, random):
     name = random.choice(sorted(formals))
     attributes, kind = _Attributes(node.attributes), schemas.attribute_kind(formals[name])
     old = helper.get_attribute_value(attributes.pop(name)) if name in attributes else None
-    rank = node.inputs[0].ndim if node.inputs else 0
+    rank = np.ndim(node.inputs[0]) if node.inputs else 0
     if old is not None and random.random() < 0.15:
         return replace(node, attributes=attributes)
     if kind == "INT":
@@ -257,7 +258,7 @@ def _with_size(node, random):
             new if (place, a) == (at, axis) or (everywhere and n == old > 1) else n
             for a, n in enumerate(x.shape)
         ]
-        return np.resize(x, shape)
+        return np.resize(x if x.size or x.dtype != object else np.array("", object), shape)
 
     inputs = (x if x is None else resized(place, x) for place, x in enumerate(node.inputs))
     return replace(node, inputs=tuple(inputs))
@@ -275,7 +276,7 @@ def _with_rank(node, random):
 def _with_optional_input(node, random):
     formals = _schema(node).inputs
     places = [at for at, each in enumerate(formals) if each.option.name == "Optional"]
-    if not places or node.inputs[0] is None:
+    if not places or not node.inputs or node.inputs[0] is None:
         return None
     at, x = random.choice(places), node.inputs[0]
     node = replace(node, inputs=(*node.inputs, *[None] * (at + 1 - len(node.inputs))))

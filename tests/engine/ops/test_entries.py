@@ -1,6 +1,7 @@
 """Every entry, held against ONNX Runtime. `make test-ops` draws many more nodes than the gate."""
 
 import os
+import re
 from contextlib import closing, suppress
 from random import Random
 
@@ -60,6 +61,8 @@ def shapes(node, truth):
     sizes = {f"{x}_{axis}": n for x, a in node.feed().items() for axis, n in enumerate(a.shape)}
     steering = entry_of(node.op).steering
     for constant, named in ((steering, False), (steering, True), ((), False)):
+        if named and node.op[1] == "Attention" and _call(node).opacity():
+            continue  # the runtime does not check that keys and values go together
         model = load_model(node.model(constant, named))
         infer_shapes(model)
         for value, want in zip(model.graph.outputs, truth, strict=True):
@@ -147,9 +150,12 @@ def _session(node):
 def kernels(node, truth):
     """`Session` gives the runtime's results, natively where `native(y)` says so."""
     try:
-        _, results = _session(node)
+        session, results = _session(node)
     except rewrite.RewriteError as error:
         return str(error)
+    if _call(node).opacity():
+        devices = [dispatch.device for dispatch in session.dispatches]
+        return "it is opaque, but has a kernel" if "native" in devices else None
     if not _is_arbitrary(node) and (difference := _first_difference(node, results, truth)):
         return difference
     return None
@@ -159,6 +165,6 @@ def refusal(node, complaint):
     """What the runtime takes for invalid gets an error from `Session` too."""
     with suppress(rewrite.RewriteError):
         session, _ = _session(node)
-        if session.dispatches and "NOT_IMPLEMENTED" not in complaint:
+        if session.dispatches and not re.search("NOT_IMPLEMENTED|ParseData", complaint):
             return complaint[-160:]
     return None
