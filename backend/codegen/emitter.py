@@ -8,7 +8,7 @@ from rewrite.backend.codegen.addressing import resolve
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.lookup import look_up
 from rewrite.backend.codegen.primitives import emit_primitive, pack_bytes
-from rewrite.backend.codegen.program import Place, Program, Step
+from rewrite.backend.codegen.program import Place, Program, Statement
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import SLACK
@@ -156,12 +156,12 @@ class Emitter:
         step = self.program.steps[number]
         return self._step(step, [self._value(arg, values, spot) for arg in step.args], spot)
 
-    def _look_up(self, step: Step, indices: Value) -> Value:
+    def _look_up(self, step: Statement, indices: Value) -> Value:
         assert isinstance(step.data, Place)
         table = self.b.offset(self.slots[step.data.slot.index], step.data.start)
         return self.b.convert(look_up(self.b, table, indices), step.type)
 
-    def _step(self, step: Step, operands: list[Value], spot: Spot) -> Value:
+    def _step(self, step: Statement, operands: list[Value], spot: Spot) -> Value:
         b = self.b
         if step.op == "lookup":
             return self._look_up(step, operands[0])

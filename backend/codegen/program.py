@@ -38,7 +38,9 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Step:
+class Statement:
+    """One primitive of a program, or one of its leaves."""
+
     op: str
     type: Type
     args: tuple[int, ...]  # earlier steps
@@ -49,7 +51,7 @@ class Step:
 class Program:
     """All that the IR depends on, so it serves as a key. It holds no constant's value."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Statement, ...]
     returned: tuple[int, ...]
     stored: tuple[tuple[int, Place], ...]
 
@@ -187,7 +189,7 @@ class Formulas:
                 if not data.steady and set(self._body.readers(value)) <= set(self._nodes):
                     replaceable.append(value)
             op = "load" if expr.op == "table" else expr.op
-            steps.append(Step(op, expr.type, tuple(numbers[arg] for arg in expr.args), data))
+            steps.append(Statement(op, expr.type, tuple(numbers[arg] for arg in expr.args), data))
         tables.finish()
         if any(value.shape != space.shape for value in stored):
             raise Refusal("the results differ in shape")

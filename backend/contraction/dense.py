@@ -8,14 +8,20 @@ from itertools import islice
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.contraction.dense_plan import DensePlan, Sizes, band_at_run_time
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import packed_ones
 from rewrite.backend.contraction.prefetching import Stream, choose_stream
 from rewrite.backend.contraction.products import Products
-from rewrite.backend.contraction.schedule import Schedule, Sizes, band_at_run_time
 from rewrite.backend.contraction.sparse import SparseTasks
-from rewrite.backend.contraction.sparse_plan import panel_params, plan_panels
-from rewrite.backend.contraction.staging import Converter, greatest, least, optional_read, within
+from rewrite.backend.contraction.sparse_plan import plan_sparse, sparse_params
+from rewrite.backend.contraction.staging import (
+    data_converter,
+    greatest,
+    least,
+    optional_read,
+    within,
+)
 from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
 from rewrite.backend.target import Target
@@ -24,7 +30,7 @@ TILES_AHEAD = 2  # how early the tail's memory is asked for
 
 
 def dense_kernel(
-    found: Contraction, plan: Schedule, weights: Arg, tail: Tail, target: Target
+    found: Contraction, plan: DensePlan, weights: Arg, tail: Tail, target: Target
 ) -> Kernel:
     batches = [(each.size, each.data_stride, each.weight_stride) for each in found.batches]
     images = math.prod(batch.size for batch in found.batches)
@@ -34,8 +40,8 @@ def dense_kernel(
     tasks = images * bands * plan.groups * present.blocks
     numbers = [found.columns.size, found.columns.out, band, tasks, *present.sizes]
     numbers += (number for each in batches for number in each)
-    panels = plan_panels(found, plan, target)
-    extra = panel_params(found, panels, target) if panels else []
+    sparse = plan_sparse(found, plan, target)
+    extra = sparse_params(found, sparse, target) if sparse else []
     args = (
         *extra,
         Read(found.data, found.data_layout),
@@ -60,28 +66,28 @@ def dense_kernel(
                 with b.loop(*share) as task:
                     work.emit(task.index, share)
 
-            if panels:
-                sparse = SparseTasks(b, panels, rest[:2], params, work.out, frame.scratch)
-                b.choose(sparse.are_faster(), partial(sparse.emit, share, work.tasks), dense)
+            if sparse:
+                skipping = SparseTasks(b, sparse, rest[:2], params, work.out, frame.scratch)
+                b.choose(skipping.are_faster(), partial(skipping.emit, share, work.tasks), dense)
             else:
                 dense()
         return b.module()
 
     def loops() -> str:
-        return describe(found, present, tail, bands, band) + (f"\n{panels}" if panels else "")
+        return describe(found, present, tail, bands, band) + (f"\n{sparse}" if sparse else "")
 
     return Kernel(
         found.name,
-        ("dense", plan, panels, has_zero, tail.key),
+        ("dense", plan, sparse, has_zero, tail.key),
         generate,
         args,
         loops,
         tasks=tasks,
-        scratch=max(present.scratch_bytes, panels.scratch_bytes if panels else 0),
+        scratch=max(present.scratch_bytes, sparse.scratch_bytes if sparse else 0),
     )
 
 
-def describe(found: Contraction, plan: Schedule, tail: Tail, bands: int, band: int) -> str:
+def describe(found: Contraction, plan: DensePlan, tail: Tail, bands: int, band: int) -> str:
     form, match, tile = plan.form, plan.match, plan.tile
     outer, middle, run = plan.levels
     names = ("input channel", "row tap") if form.planar else ("row tap", "column tap")
@@ -106,7 +112,7 @@ class _Task:
     def __init__(
         self,
         b: Builder,
-        plan: Schedule,
+        plan: DensePlan,
         tail: Tail,
         has_zero: bool,
         args: Sequence[Value],
@@ -130,8 +136,7 @@ class _Task:
         )
         self.batches = [list(islice(slots, 3)) for _ in range(self.form.batch_axes)]
         self.out = tail.bind(b, list(slots))
-        point = b.load(self.match.data.source, zero) if has_zero else None
-        self.convert = Converter(b, self.match.data, point)
+        self.convert = data_converter(b, self.match, zero if has_zero else None)
 
     def emit(self, task: Index, share: tuple[Value, Value]) -> None:
         b, plan, form = self.b, self.plan, self.form

@@ -15,11 +15,11 @@ from rewrite.backend.body import Array
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.contraction.depthwise_plan import Strips
+from rewrite.backend.contraction.depthwise_plan import DepthwisePlan
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
 from rewrite.backend.contraction.staging import (
-    Converter,
+    data_converter,
     greatest,
     interleave,
     least,
@@ -32,7 +32,7 @@ from rewrite.backend.target import Target
 MAX_UNROLLED_TAPS = 9
 
 
-def _packed(found: Contraction, plan: Strips) -> Packed:
+def _packed(found: Contraction, plan: DepthwisePlan) -> Packed:
     """[vector of channels], each a header and then [row][bundle][column tap][channel][depth]."""
     match, rows = plan.match, plan.form.rows
 
@@ -54,7 +54,7 @@ def _packed(found: Contraction, plan: Strips) -> Packed:
     return Packed(("depthwise", *identity_of(found, match), *strip), sources_of(found), make)
 
 
-def depthwise_kernel(found: Contraction, plan: Strips, tail: Tail, target: Target) -> Kernel:
+def depthwise_kernel(found: Contraction, plan: DepthwisePlan, tail: Tail, target: Target) -> Kernel:
     match = plan.match
     args = (
         Read(found.data, found.data_layout),
@@ -96,7 +96,7 @@ class _Strip:
     def __init__(
         self,
         b: Builder,
-        plan: Strips,
+        plan: DepthwisePlan,
         tail: Tail,
         has_zero: bool,
         args: Sequence[Value],
@@ -107,8 +107,7 @@ class _Strip:
         self.in_columns: Index = self.form.columns.size or args[3]
         self.out_columns: Index = self.form.columns.out or args[4]
         self.out = tail.bind(b, args[5:])
-        point = b.load(self.match.data.source, zero) if has_zero else None
-        self.convert = convert = Converter(b, self.match.data, point)
+        self.convert = convert = data_converter(b, self.match, zero if has_zero else None)
         self.padding, self.staged = scratch, b.offset(scratch, plan.padding_bytes)
         convert.fill_source(self.padding, plan.line_elements)
 

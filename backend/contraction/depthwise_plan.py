@@ -4,16 +4,16 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from rewrite.backend.contraction.bands import band_size
+from rewrite.backend.contraction.dense_plan import DataZero, data_zero_of
 from rewrite.backend.contraction.form import Contraction, Form, Window
-from rewrite.backend.contraction.schedule import DataZero, data_zero_of
-from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.tiles import LINE, Tile
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.unify import Match
 
 
 @dataclass(frozen=True)
-class Strips:
+class DepthwisePlan:
     """A task is a strip of `height` output rows and up to `band_columns` columns."""
 
     form: Form
@@ -78,12 +78,12 @@ def _lines(rows: Window, height: int) -> list[int]:
     )
 
 
-def plan_strips(found: Contraction, match: Match, target: Target) -> Strips:
+def plan_depthwise(found: Contraction, match: Match, target: Target) -> DepthwisePlan:
     return _plan(found.form, match, data_zero_of(found, match), target)
 
 
 @lru_cache(maxsize=1024)
-def _plan(form: Form, match: Match, data_zero: DataZero, target: Target) -> Strips:
+def _plan(form: Form, match: Match, data_zero: DataZero, target: Target) -> DepthwisePlan:
     rows, columns, depth = form.rows, form.columns, match.depth
 
     def row_cost(height: int) -> float:
@@ -116,4 +116,4 @@ def _plan(form: Form, match: Match, data_zero: DataZero, target: Target) -> Stri
     if columns.out:
         strips = math.ceil(rows.out / height)
         count = band_size(math.ceil(columns.out / tile.width), count, strips, target.threads)
-    return Strips(form, match, data_zero, height, tile, count * tile.width)
+    return DepthwisePlan(form, match, data_zero, height, tile, count * tile.width)

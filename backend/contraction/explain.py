@@ -3,11 +3,11 @@
 from rewrite.backend.body import Body
 from rewrite.backend.contraction.anchor import find_contraction
 from rewrite.backend.contraction.lowering import plan_contraction
-from rewrite.backend.contraction.winograd_plan import Patches
+from rewrite.backend.contraction.winograd_plan import WinogradPlan
 from rewrite.backend.kernel import Unsupported
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.intrinsic import Intrinsic
-from rewrite.backend.tensorize.library import barrier
+from rewrite.backend.tensorize.library import why_unavailable
 from rewrite.backend.tensorize.unify import Mismatch, unify
 
 
@@ -16,15 +16,17 @@ def why_unused(intrinsic: Intrinsic, body: Body, target: Target) -> str | None:
     found = find_contraction(body, {}, target)
     if isinstance(found, Unsupported):
         return found.reason
-    fit = unify(intrinsic, found.nest())
-    if isinstance(fit, Mismatch):
-        return fit.reason
-    if mismatch := barrier(intrinsic, target):
+    mapping = unify(intrinsic, found.nest())
+    if isinstance(mapping, Mismatch):
+        return mapping.reason
+    if mismatch := why_unavailable(intrinsic, target):
         return mismatch.reason
     plan = plan_contraction(found, target)
     if plan is None or plan.match.intrinsic == intrinsic:
         return None
     why = (
-        "takes fewer steps by Winograd's algorithm" if isinstance(plan, Patches) else "comes first"
+        "takes fewer steps by Winograd's algorithm"
+        if isinstance(plan, WinogradPlan)
+        else "comes first"
     )
-    return f"it fits, with {fit}, but '{plan.match.intrinsic.name}' {why}"
+    return f"it fits, with {mapping}, but '{plan.match.intrinsic.name}' {why}"

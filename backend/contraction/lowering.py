@@ -7,16 +7,16 @@ from rewrite.backend.body import Body, Value
 from rewrite.backend.codegen.tail import plan_tail
 from rewrite.backend.contraction.anchor import find_contraction
 from rewrite.backend.contraction.dense import dense_kernel
+from rewrite.backend.contraction.dense_plan import DensePlan, plan_dense
 from rewrite.backend.contraction.depthwise import depthwise_kernel
-from rewrite.backend.contraction.depthwise_plan import Strips, plan_strips
+from rewrite.backend.contraction.depthwise_plan import DepthwisePlan, plan_depthwise
 from rewrite.backend.contraction.form import Contraction, window_axes
 from rewrite.backend.contraction.packing import packed_blocks
 from rewrite.backend.contraction.repacking import repacking_kernel
-from rewrite.backend.contraction.schedule import Schedule, plan_schedule
-from rewrite.backend.contraction.sparse_plan import plan_panels, suited_to_panels
+from rewrite.backend.contraction.sparse_plan import plan_sparse, suited_to_skipping
 from rewrite.backend.contraction.transposed import goes_by_taps, overlap_kernel
 from rewrite.backend.contraction.winograd import winograd_kernel
-from rewrite.backend.contraction.winograd_plan import Patches, plan_winograd
+from rewrite.backend.contraction.winograd_plan import WinogradPlan, plan_winograd
 from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import Target
@@ -27,16 +27,18 @@ MARGIN = 0.85
 MARGIN_OVER_SPARSE = 0.75  # floats are often zero, and only the direct kernel can skip them
 
 
-def plan_contraction(found: Contraction, target: Target) -> Schedule | Strips | Patches | None:
+def plan_contraction(
+    found: Contraction, target: Target
+) -> DensePlan | DepthwisePlan | WinogradPlan | None:
     """The instruction and the loops around it; None if no instruction fits."""
     nest = found.nest()
     match = next(tensorize(nest, target), None)
     if match is None:
         return None
     if match.interleaved:
-        return plan_strips(found, match, target)
-    direct = suited_to_panels(found, plan_schedule(found, match, target), target)
-    skips_zeros = not found.is_integer and plan_panels(found, direct, target)
+        return plan_depthwise(found, match, target)
+    direct = suited_to_skipping(found, plan_dense(found, match, target), target)
+    skips_zeros = not found.is_integer and plan_sparse(found, direct, target)
     margin = MARGIN_OVER_SPARSE if skips_zeros else MARGIN
     return plan_winograd(found, direct, tensorize(nest, target), margin, target) or direct
 
@@ -70,13 +72,13 @@ def _contraction_kernels(
     match plan := plan_contraction(found, target):
         case None:
             return Unsupported("no instruction fits")
-        case Strips():
+        case DepthwisePlan():
             kernel = depthwise_kernel(found, plan, tail, target)
-        case Patches():
+        case WinogradPlan():
             kernel = winograd_kernel(found, plan, tail, target)
-        case Schedule() if found.constant_weights:
+        case DensePlan() if found.constant_weights:
             kernel = dense_kernel(found, plan, packed_blocks(found, plan), tail, target)
-        case Schedule():
+        case DensePlan():
             given = layouts.get(found.weights) or Layout.dense(found.weights.shape)
             packer, weights = repacking_kernel(found, plan, given, target)
             before.append(packer)

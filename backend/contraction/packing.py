@@ -3,8 +3,8 @@
 import numpy as np
 
 from rewrite.backend.body import Array, Value
+from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
-from rewrite.backend.contraction.schedule import Schedule
 from rewrite.backend.kernel import Packed
 from rewrite.backend.layout import Layout
 from rewrite.backend.tensorize.unify import Match
@@ -60,7 +60,7 @@ def padded_to(array: Array, axis: int, multiple: int) -> Array:
     return np.pad(array, widths) if widths[axis][1] else array
 
 
-def packed_blocks(found: Contraction, plan: Schedule) -> Packed:
+def packed_blocks(found: Contraction, plan: DensePlan) -> Packed:
     """[set][group][block], each a header and then [step][channel][depth]."""
     match, width = plan.match, plan.tile.vectors * plan.match.lanes
 
@@ -84,7 +84,7 @@ def packed_blocks(found: Contraction, plan: Schedule) -> Packed:
     return Packed(key, sources_of(found), make)
 
 
-def packed_ones(plan: Schedule) -> Packed:
+def packed_ones(plan: DensePlan) -> Packed:
     """One vector of weights that sums the data."""
     match, dtype = plan.match, plan.match.weights.target.dtype
 

@@ -7,7 +7,7 @@ from functools import partial
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.contraction.schedule import Mask, Schedule, Sizes
+from rewrite.backend.contraction.dense_plan import DensePlan, Mask, Sizes
 from rewrite.backend.contraction.tiles import LINE
 
 PLANE_LINES_AHEAD = 4
@@ -27,7 +27,7 @@ class Products:
     def __init__(
         self,
         b: Builder,
-        plan: Schedule,
+        plan: DensePlan,
         sizes: Sizes[Index],
         data: Value,
         weights: Value,

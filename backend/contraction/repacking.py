@@ -9,8 +9,8 @@ from rewrite.backend import body
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import I32
 from rewrite.backend.codegen.values import Index, Value
+from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
-from rewrite.backend.contraction.schedule import Schedule
 from rewrite.backend.contraction.staging import Converter, interleave, optional_read
 from rewrite.backend.kernel import Kernel, Param, Read, Write
 from rewrite.backend.layout import Layout
@@ -18,7 +18,7 @@ from rewrite.backend.target import Target
 
 
 def repacking_kernel(
-    found: Contraction, plan: Schedule, given: Layout, target: Target
+    found: Contraction, plan: DensePlan, given: Layout, target: Target
 ) -> tuple[Kernel, Read]:
     """The kernel, and the argument through which the product reads what it wrote."""
     present = plan.at_present(found)
@@ -68,7 +68,7 @@ def _as_matrix(found: Contraction, given: Layout) -> tuple[Layout, int]:
 
 
 def _pack_block(
-    b: Builder, plan: Schedule, zeros: int, has_bias: bool, args: Sequence[Value], task: Index
+    b: Builder, plan: DensePlan, zeros: int, has_bias: bool, args: Sequence[Value], task: Index
 ) -> None:
     source, blocks, zero_points, bias, inputs, outputs, count, block_bytes, stride, *numbers = args
     match, depth, lanes = plan.match, plan.match.depth, plan.match.lanes

@@ -13,7 +13,7 @@ from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.emitter import Emitter, Row
 from rewrite.backend.codegen.types import BOOL, I32, I64, U64
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.contraction.sparse_plan import CHUNK, MIN_PIXELS, WORD, Panels
+from rewrite.backend.contraction.sparse_plan import CHUNK, MIN_PIXELS, WORD, SparsePlan
 from rewrite.backend.contraction.staging import within
 from rewrite.backend.contraction.tiles import LINE
 
@@ -26,7 +26,7 @@ class SparseTasks:
     def __init__(
         self,
         b: Builder,
-        plan: Panels,
+        plan: SparsePlan,
         operands: Sequence[Value],
         params: Sequence[Value],
         out: Emitter,

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rewrite.backend.codegen.types import I64, U32
+from rewrite.backend.contraction.bands import band_size
+from rewrite.backend.contraction.dense_plan import DensePlan, plan_dense, zero_point_vanishes
 from rewrite.backend.contraction.form import Contraction
-from rewrite.backend.contraction.schedule import Schedule, plan_schedule, zero_point_vanishes
-from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.tiles import VECTOR_COUNTS
 from rewrite.backend.kernel import Param
 from rewrite.backend.target import Target
@@ -22,10 +22,10 @@ VECTORS = 8  # accumulators, enough to hide the instruction's latency
 
 
 @dataclass(frozen=True)
-class Panels:
+class SparsePlan:
     """A task is `blocks` of the dense kernel's blocks of weights, over one band of pixels."""
 
-    dense: Schedule
+    dense: DensePlan
     blocks: int
     band: int  # pixels, at most
     density: float  # the share of the data that may be other than zero
@@ -72,10 +72,12 @@ class Panels:
         )
 
 
-def plan_panels(found: Contraction, dense: Schedule, target: Target) -> Panels | None:
+def plan_sparse(found: Contraction, dense: DensePlan, target: Target) -> SparsePlan | None:
     if not _may_pay(found) or not _can_skip(found, dense):
         return None
-    plan = Panels(dense, _gathered(dense.vectors, dense.tile.vectors), 1, target.core.sparse_share)
+    plan = SparsePlan(
+        dense, _gathered(dense.vectors, dense.tile.vectors), 1, target.core.sparse_share
+    )
     if not plan.blocks:
         return None
     reads = math.prod(min(w.stride, w.taps) for w in (found.form.rows, found.form.columns))
@@ -83,13 +85,13 @@ def plan_panels(found: Contraction, dense: Schedule, target: Target) -> Panels |
     return replace(plan, band=min(MAX_PIXELS, max(MIN_PIXELS, target.l2 // 2 // pixel)))
 
 
-def suited_to_panels(found: Contraction, dense: Schedule, target: Target) -> Schedule:
+def suited_to_skipping(found: Contraction, dense: DensePlan, target: Target) -> DensePlan:
     """With another tile, if only its own keeps the zeros from being skipped."""
     if _gathered(dense.vectors, dense.tile.vectors) or not _may_pay(found):
         return dense
     allowed = tuple(n for n in VECTOR_COUNTS if n <= dense.vectors and _gathered(dense.vectors, n))
-    other = plan_schedule(found, dense.match, target, allowed) if allowed else dense
-    return other if plan_panels(found, other, target) else dense
+    other = plan_dense(found, dense.match, target, allowed) if allowed else dense
+    return other if plan_sparse(found, other, target) else dense
 
 
 def _gathered(vectors: int, a_block: int) -> int:
@@ -108,7 +110,7 @@ def _may_pay(found: Contraction) -> bool:
     return not found.is_integer or form.products >= MIN_INTEGER_PRODUCTS
 
 
-def _can_skip(found: Contraction, dense: Schedule) -> bool:
+def _can_skip(found: Contraction, dense: DensePlan) -> bool:
     form, match = found.form, dense.match
     sums_tap_by_tap = len(dense.tap_sets[0]) == 1  # or else the two ways would round differently
     return (
@@ -136,7 +138,7 @@ def _is_finite(found: Contraction) -> bool:
     return bool(weights.facts["finite"])
 
 
-def panel_params(found: Contraction, plan: Panels, target: Target) -> list[Param]:
+def sparse_params(found: Contraction, plan: SparsePlan, target: Target) -> list[Param]:
     columns, images = found.columns, math.prod(batch.size for batch in found.batches)
     pixels, blocks = images * found.form.rows.out * columns.out, plan.dense.blocks // plan.blocks
     band = band_size(pixels, plan.band, blocks, target.threads)

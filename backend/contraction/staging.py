@@ -8,7 +8,7 @@ from rewrite.backend.codegen.types import I32, Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Arg, Param, Read
 from rewrite.backend.layout import Layout
-from rewrite.backend.tensorize.unify import Conversion
+from rewrite.backend.tensorize.unify import Conversion, Match
 
 
 def least(b: Builder, x: Index, y: Index) -> Index:
@@ -68,6 +68,11 @@ class Converter:
         with self.b.loop(start, stop, self.lanes) as at:
             values = self.b.load(self.source.x(self.lanes), source, at.index)
             self.b.store(self(values), target, at.index)
+
+
+def data_converter(b: Builder, match: Match, zero: Value | None) -> Converter:
+    """`zero` is the address of the data's zero point, if it has one."""
+    return Converter(b, match.data, None if zero is None else b.load(match.data.source, zero))
 
 
 def interleave(b: Builder, rows: Sequence[Value]) -> list[Value]:

@@ -47,7 +47,7 @@ def resident_bytes(target: Target) -> int:
 
 
 @dataclass(frozen=True)
-class Work:
+class TileWork:
     """What the choice of a tile depends on."""
 
     columns: int  # 0 if known only at run time
@@ -62,7 +62,7 @@ class Work:
 
 
 @lru_cache(maxsize=4096)
-def choose_tile(work: Work, target: Target, allowed: tuple[int, ...] = VECTOR_COUNTS) -> Tile:
+def choose_tile(work: TileWork, target: Target, allowed: tuple[int, ...] = VECTOR_COUNTS) -> Tile:
     options = []
     for vectors in (count for count in allowed if count <= work.vectors):
         # Each vector of weights has a register, and so has one broadcast; a lone column needs none.
@@ -72,7 +72,7 @@ def choose_tile(work: Work, target: Target, allowed: tuple[int, ...] = VECTOR_CO
     return min(options, key=lambda tile: _total_cycles(work, tile, target))
 
 
-def _widths(work: Work, width: int) -> tuple[int, ...]:
+def _widths(work: TileWork, width: int) -> tuple[int, ...]:
     if work.columns:
         return (width, work.columns % width) if work.columns % width else (width,)
     if work.unit % width == 0:
@@ -80,7 +80,7 @@ def _widths(work: Work, width: int) -> tuple[int, ...]:
     return (width, 3, 1) if width > 4 else (width, 1)
 
 
-def _total_cycles(work: Work, tile: Tile, target: Target) -> float:
+def _total_cycles(work: TileWork, tile: Tile, target: Target) -> float:
     columns = work.columns or (work.unit if work.unit > MAX_COLUMNS else 128 * work.unit)
     counts, left = {}, columns
     for width in tile.widths:
@@ -96,7 +96,7 @@ def _total_cycles(work: Work, tile: Tile, target: Target) -> float:
     return cycles * (1 + 0.01 * variants)
 
 
-def _tile_cycles(work: Work, width: int, vectors: int, target: Target) -> float:
+def _tile_cycles(work: TileWork, width: int, vectors: int, target: Target) -> float:
     arithmetic, loads = width * vectors * work.cost, width + vectors
     panel = work.steps * vectors * work.weight_bytes
     bandwidth = L2_BYTES_PER_CYCLE if panel <= target.l2 * 2 // 3 else L3_BYTES_PER_CYCLE

@@ -17,15 +17,15 @@ from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
 from rewrite.backend.contraction.products import Products
-from rewrite.backend.contraction.staging import Converter, least, optional_read, within
-from rewrite.backend.contraction.winograd_plan import Patches
+from rewrite.backend.contraction.staging import data_converter, least, optional_read, within
+from rewrite.backend.contraction.winograd_plan import WinogradPlan
 from rewrite.backend.kernel import Kernel, Packed, Read
 from rewrite.backend.target import Target
 
 PREFETCH_DISTANCE = 16 << 10
 
 
-def _packed(found: Contraction, plan: Patches) -> Packed:
+def _packed(found: Contraction, plan: WinogradPlan) -> Packed:
     """[block], each its biases and then [point][step][channel][depth]."""
     match = plan.match
     width = plan.product.tile.vectors * match.lanes
@@ -45,7 +45,7 @@ def _packed(found: Contraction, plan: Patches) -> Packed:
     return Packed(key, sources_of(found), make)
 
 
-def winograd_kernel(found: Contraction, plan: Patches, tail: Tail, target: Target) -> Kernel:
+def winograd_kernel(found: Contraction, plan: WinogradPlan, tail: Tail, target: Target) -> Kernel:
     args = (
         Read(found.data, found.data_layout),
         _packed(found, plan),
@@ -85,7 +85,7 @@ class _Band:
     def __init__(
         self,
         b: Builder,
-        plan: Patches,
+        plan: WinogradPlan,
         tail: Tail,
         has_zero: bool,
         args: Sequence[Value],
@@ -94,8 +94,7 @@ class _Band:
         self.b, self.plan, self.form, self.match = b, plan, plan.form, plan.match
         self.data, self.weights, zero = args[:3]
         self.out = tail.bind(b, args[3:])
-        point = b.load(self.match.data.source, zero) if has_zero else None
-        self.convert = Converter(b, self.match.data, point)
+        self.convert = data_converter(b, self.match, zero if has_zero else None)
         self.padding = scratch
         self.transformed = b.offset(scratch, plan.padding_bytes)
         self.sums = b.offset(self.transformed, plan.points * plan.point_bytes)

@@ -8,11 +8,11 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from rewrite.backend.codegen.types import I16
+from rewrite.backend.contraction.bands import band_size
+from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction, Form, Window
-from rewrite.backend.contraction.schedule import Schedule
-from rewrite.backend.contraction.sharing import band_size
-from rewrite.backend.contraction.tiles import LINE, MULTIPLIERS, Work, choose_tile
-from rewrite.backend.contraction.transforms import F2, F4, Filter
+from rewrite.backend.contraction.tiles import LINE, MULTIPLIERS, TileWork, choose_tile
+from rewrite.backend.contraction.winograd_transforms import F2, F4, WinogradFilter
 from rewrite.backend.target import Core, Target
 from rewrite.backend.tensorize.unify import Match
 
@@ -22,12 +22,12 @@ PATCHES_A_VECTOR = 2  # of output channels, for a thread to have bands of its ow
 
 
 @dataclass(frozen=True)
-class Patches:
+class WinogradPlan:
     """A task is one block of output channels over one band of patches."""
 
     form: Form
-    filter: Filter
-    product: Schedule  # of one point; its columns are the patches
+    filter: WinogradFilter
+    product: DensePlan  # of one point; its columns are the patches
 
     @property
     def match(self) -> Match:
@@ -103,8 +103,8 @@ def _odd_lines(size: int) -> int:
 
 
 def plan_winograd(
-    found: Contraction, direct: Schedule, matches: Iterable[Match], margin: float, target: Target
-) -> Patches | None:
+    found: Contraction, direct: DensePlan, matches: Iterable[Match], margin: float, target: Target
+) -> WinogradPlan | None:
     """None unless it takes under `margin` times the cycles of `direct`."""
     form = found.form
     suits = all((w.taps, w.stride, w.dilation) == (3, 1, 1) for w in (form.rows, form.columns))
@@ -128,7 +128,7 @@ def plan_winograd(
     return best if best is not None and best.cycles(target.core) < margin * cycles else None
 
 
-def _is_exact(found: Contraction, filter: Filter) -> bool:
+def _is_exact(found: Contraction, filter: WinogradFilter) -> bool:
     """Whether the transformed weights fit int16, and every possible sum survives being scaled."""
     zero = np.asarray(0 if found.weight_zero is None else found.weight_zero.constant)
     key = "centred", zero.tobytes()
@@ -145,18 +145,18 @@ def _is_exact(found: Contraction, filter: Filter) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _plan(form: Form, filter: Filter, match: Match, target: Target) -> Patches:
+def _plan(form: Form, filter: WinogradFilter, match: Match, target: Target) -> WinogradPlan:
     count = math.prod(math.ceil(w.out / filter.outputs) for w in (form.rows, form.columns))
     size = match.data.target.itemsize
     pitch = math.ceil(form.inputs * size / target.vector_bytes) * target.vector_bytes // size
     flat = Form(1, form.inputs, form.outputs, Window(), Window(count, count), pitch)
-    bare, intrinsic = Schedule(flat, match, "none"), match.intrinsic
+    bare, intrinsic = DensePlan(flat, match, "none"), match.intrinsic
     sizes = pitch * size, bare.weight_bytes, intrinsic.vector_bytes
     weights = filter.points**2 * bare.steps * bare.vectors * bare.weight_bytes
     # Threads that share a band each transform it. Those that do not each read all the weights.
     apart = count >= target.threads * bare.vectors * PATCHES_A_VECTOR
     own = math.ceil(count / target.threads) if apart else count
-    work = Work(own, 1, bare.vectors, bare.steps, *sizes, intrinsic.cost, intrinsic.temporaries)
+    work = TileWork(own, 1, bare.vectors, bare.steps, *sizes, intrinsic.cost, intrinsic.temporaries)
     tile = choose_tile(work, target)
     rest = count % tile.width
     tile = replace(tile, widths=(tile.width, rest) if rest else (tile.width,))
@@ -166,4 +166,4 @@ def _plan(form: Form, filter: Filter, match: Match, target: Target) -> Patches:
     most = max(1, round(budget / patch / tile.width))
     tiles = band_size(math.ceil(count / tile.width), most, blocks, target.threads)
     band = min(count, tiles * tile.width)
-    return Patches(form, filter, Schedule(flat, match, "none", tile, 1, band))
+    return WinogradPlan(form, filter, DensePlan(flat, match, "none", tile, 1, band))

@@ -8,37 +8,37 @@ from rewrite.backend.codegen.translate import ELEMENTWISE
 from rewrite.backend.kernel import Kernel, Unsupported
 from rewrite.backend.ops import (
     attention,
-    blocks,
     concat,
-    dynamic,
+    depth_to_space,
+    dynamic_quantization,
     gather,
+    normalization,
     pooling,
     reduction,
     remap,
     resize,
-    rows,
     scan,
 )
 from rewrite.backend.ops.elementwise import copy, lower_elementwise
-from rewrite.backend.ops.work import Layouts
+from rewrite.backend.ops.tasks import Layouts
 from rewrite.backend.target import Target
 
 __all__ = ["OPS", "copy", "lower"]
 
 _ANCHORS: dict[str, Callable[[Body, Node, Layouts, Target], list[Kernel]]] = {
     **dict.fromkeys(reduction.OPS, reduction.lower_reduction),
-    **dict.fromkeys(("Softmax", "LogSoftmax"), rows.lower_softmax),
-    **dict.fromkeys(rows.NORMALIZATIONS, rows.lower_normalization),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), normalization.lower_softmax),
+    **dict.fromkeys(normalization.NORMALIZATIONS, normalization.lower_normalization),
     **dict.fromkeys(("MaxPool", "AveragePool"), pooling.lower_pool),
     **dict.fromkeys(("Gather", "GatherElements", "GatherND"), gather.lower_gather),
     **dict.fromkeys(remap.OPS, remap.lower_remap),
     **dict.fromkeys(("ArgMax", "ArgMin"), scan.lower_search),
-    **dict.fromkeys(blocks.OPS, blocks.lower_blocks),
+    **dict.fromkeys(depth_to_space.OPS, depth_to_space.lower_block_move),
     "Attention": attention.lower_attention,
     "Concat": concat.lower_concat,
     "Resize": resize.lower_resize,
     "CumSum": scan.lower_cumulative_sum,
-    "DynamicQuantizeLinear": dynamic.lower_dynamic_quantization,
+    "DynamicQuantizeLinear": dynamic_quantization.lower_dynamic_quantization,
 }
 OPS = ELEMENTWISE | frozenset(_ANCHORS)
 

@@ -24,10 +24,15 @@ from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import F32, I32
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.anchor_planner import (
+    AnchorPlanner,
+    only_first_output,
+    replacing,
+    require_float,
+)
 from rewrite.backend.ops.loops import padded, position, sweep, values_at
-from rewrite.backend.ops.planner import Planner, only_first_output, replacing, require_float
+from rewrite.backend.ops.tasks import Layouts, Share
 from rewrite.backend.ops.transpose import transpose_square
-from rewrite.backend.ops.work import Layouts, Share
 from rewrite.backend.target import Target
 
 _QUERY_VECTORS = 2
@@ -307,7 +312,7 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
         op, inputs = ("Where", (mask, *ends)) if mask.dtype == np.bool_ else ("Identity", (mask,))
         body = replacing(body, node, Node(op, inputs, (bias,)), node)
 
-    planner = Planner(body, layouts, target)
+    planner = AnchorPlanner(body, layouts, target)
     groups = [[axis] for axis in range(q.rank)]
     order = [axis for axis in planner.order(q) if axis != q.rank - 1] + [q.rank - 1]
     tiles = Tiles.of(target, depth, width)

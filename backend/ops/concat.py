@@ -10,9 +10,9 @@ from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.program import Formulas
 from rewrite.backend.kernel import Kernel, Param, Write
 from rewrite.backend.layout import Layout
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, replacing
 from rewrite.backend.ops.elementwise import Map, flat_space
-from rewrite.backend.ops.planner import Planner, replacing
-from rewrite.backend.ops.work import Layouts, make_kernel, task_count
+from rewrite.backend.ops.tasks import Layouts, make_kernel, task_count
 from rewrite.backend.target import Target
 
 _MOST_INPUTS = 128
@@ -40,7 +40,7 @@ def lower_concat(body: Body, node: Node, layouts: Layouts, target: Target) -> li
         raise Refusal("Concat with several results, or broadcast")
     if len(inputs) > _MOST_INPUTS:
         raise Refusal(f"Concat of more than {_MOST_INPUTS} inputs")
-    order = Planner(body, layouts, target).order(max(inputs, key=lambda value: value.size))
+    order = AnchorPlanner(body, layouts, target).order(max(inputs, key=lambda value: value.size))
     layout = Layout.dense(result.shape, order)
     tasks = task_count(result.size, result.size, target)
     arguments, parts, start = Arguments(), [], 0

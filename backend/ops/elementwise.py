@@ -15,10 +15,10 @@ from rewrite.backend.codegen.program import Formulas, Program
 from rewrite.backend.codegen.values import Index
 from rewrite.backend.kernel import Arg, Kernel, Read, Write
 from rewrite.backend.layout import Layout
+from rewrite.backend.ops.anchor_planner import order_of
 from rewrite.backend.ops.loops import sweep
-from rewrite.backend.ops.planner import order_of
+from rewrite.backend.ops.tasks import Layouts, Share, lanes_for, make_kernel, task_count, unroll_for
 from rewrite.backend.ops.transpose import transposing
-from rewrite.backend.ops.work import Layouts, Share, lanes_for, make_kernel, task_count, unroll_for
 from rewrite.backend.target import Target
 
 PIECE = 4096  # elements of a long row in one unit of work

@@ -13,9 +13,9 @@ from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import I64, U64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
-from rewrite.backend.ops.planner import Planner, extent
-from rewrite.backend.ops.work import Layouts, Share, lanes_for, unroll_for
+from rewrite.backend.ops.tasks import Layouts, Share, lanes_for, unroll_for
 from rewrite.backend.target import Target
 
 _INDICES = 1024  # in one unit of work, where each gives one element
@@ -100,7 +100,7 @@ def lower_gather(body: Body, node: Node, layouts: Layouts, target: Target) -> li
         if node.op == "GatherND" and indices.shape[:axis] != data.shape[:axis]:
             raise Refusal("GatherND with batch sizes that differ")
 
-    planner = Planner(body, layouts, target)
+    planner = AnchorPlanner(body, layouts, target)
     read = planner.prologue(data, *data_groups, data_row)
     tail = planner.tail(y, *grid, row, exact=True)
     recipe = partial(

@@ -17,9 +17,9 @@ from rewrite.backend.codegen.translate import element_type
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent, only_first_output
 from rewrite.backend.ops.loops import store_at, sweep, values_at
-from rewrite.backend.ops.planner import Planner, extent, only_first_output
-from rewrite.backend.ops.work import Layouts, Share, lanes_for
+from rewrite.backend.ops.tasks import Layouts, Share, lanes_for
 from rewrite.backend.target import Target
 
 _UNROLLED_TAPS = 9
@@ -137,7 +137,7 @@ class Pool:
 
 def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     only_first_output(body, node)
-    x, y, planner = node.operand(0), node.output, Planner(body, layouts, target)
+    x, y, planner = node.operand(0), node.output, AnchorPlanner(body, layouts, target)
     axes = range(2, x.rank)
     windows = tuple(_window(planner, node, axis) for axis in axes)
     planar = _suits_columns(windows[-1], y.shape[-1], x.shape[1], target)
@@ -171,7 +171,7 @@ def _suits_columns(window: Window, width: int, channels: int, target: Target) ->
     return window.stride == 1 and channels <= lanes // 2 and steps < width / 2
 
 
-def _window(planner: Planner, node: Node, axis: int) -> Window:
+def _window(planner: AnchorPlanner, node: Node, axis: int) -> Window:
     x, y, attrs, number = node.operand(0), node.output, node.attrs, axis - 2
     taps, stride, dilation = (
         attrs[name][number] for name in ("kernel_shape", "strides", "dilations")

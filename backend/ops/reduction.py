@@ -21,9 +21,9 @@ from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.layout import Layout
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent, like, replacing
 from rewrite.backend.ops.loops import moved, padded, store_at, sweep, values_at
-from rewrite.backend.ops.planner import Planner, extent, like, replacing
-from rewrite.backend.ops.work import Layouts, Share
+from rewrite.backend.ops.tasks import Layouts, Share
 from rewrite.backend.target import Target
 
 # Each op's primitive, and whether it then divides by the number of terms.
@@ -154,7 +154,7 @@ def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) ->
         raise Refusal(f"{name} of {dtype}")
     if mean:
         body, node = _before_dequantizing(body, node)
-    x, planner = node.operand(0), Planner(body, layouts, target)
+    x, planner = node.operand(0), AnchorPlanner(body, layouts, target)
     type, axes = element_type(x.dtype), _reduced_axes(node)
 
     order = [axis for axis in planner.order(x) if x.shape[axis] > 1]

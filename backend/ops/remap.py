@@ -15,9 +15,9 @@ from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import BOOL, F32, I32, I64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent
 from rewrite.backend.ops.loops import store_at, sweep, values_at
-from rewrite.backend.ops.planner import Planner, extent
-from rewrite.backend.ops.work import Layouts, Share, lanes_for, unroll_for
+from rewrite.backend.ops.tasks import Layouts, Share, lanes_for, unroll_for
 from rewrite.backend.target import Target
 from rewrite.engine.ops.resize import TIE
 
@@ -183,11 +183,11 @@ OPS = tuple(_MAPPERS)
 
 
 def lower_remap(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
-    planner = Planner(body, layouts, target)
+    planner = AnchorPlanner(body, layouts, target)
     return remapping(planner, node, _MAPPERS[node.op](node, planner.arguments))
 
 
-def remapping(planner: Planner, node: Node, mappings: dict[int, Mapping]) -> list[Kernel]:
+def remapping(planner: AnchorPlanner, node: Node, mappings: dict[int, Mapping]) -> list[Kernel]:
     x, y = node.operand(0), node.output
     order = planner.order(x)
     groups = [[axis] for axis in order if axis in mappings or x.shape[axis] > 1] or [[]]

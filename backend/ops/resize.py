@@ -16,10 +16,10 @@ from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import F32, I64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent, require_float
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
-from rewrite.backend.ops.planner import Planner, extent, require_float
 from rewrite.backend.ops.remap import Mapping, remapping
-from rewrite.backend.ops.work import Layouts, Share, unroll_for
+from rewrite.backend.ops.tasks import Layouts, Share, unroll_for
 from rewrite.backend.target import Target
 
 Tap = tuple[Index, Value]  # an index and its weight
@@ -73,7 +73,7 @@ class Blending:
 
 
 def lower_resize(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
-    x, y, planner = node.operand(0), node.output, Planner(body, layouts, target)
+    x, y, planner = node.operand(0), node.output, AnchorPlanner(body, layouts, target)
     mappings = _mappings(node, planner.arguments)
     if node.attrs["mode"] == "nearest" or not mappings:
         return remapping(planner, node, mappings)

@@ -13,10 +13,10 @@ from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import I64
 from rewrite.backend.codegen.values import Index
 from rewrite.backend.kernel import Kernel
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
-from rewrite.backend.ops.planner import Planner, extent
 from rewrite.backend.ops.reduction import result_axes
-from rewrite.backend.ops.work import Layouts, Share
+from rewrite.backend.ops.tasks import Layouts, Share
 from rewrite.backend.target import Target
 
 _COLUMNS = 64  # in one unit of work
@@ -71,17 +71,17 @@ class Scan:
 
 def lower_search(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     comparison = (">" if node.op == "ArgMax" else "<") + "=" * bool(node.attrs["select_last_index"])
-    return _lower(Planner(body, layouts, target), node, node.attrs["axis"], comparison)
+    return _lower(AnchorPlanner(body, layouts, target), node, node.attrs["axis"], comparison)
 
 
 def lower_cumulative_sum(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     axis, rank = constant_ints(node.input(1)), node.operand(0).rank
     if axis is None or len(axis) != 1 or not -rank <= axis[0] < rank:
         raise Refusal("CumSum along an axis that is not one valid constant")
-    return _lower(Planner(body, layouts, target), node, axis[0] % rank, "")
+    return _lower(AnchorPlanner(body, layouts, target), node, axis[0] % rank, "")
 
 
-def _lower(planner: Planner, node: Node, axis: int, comparison: str) -> list[Kernel]:
+def _lower(planner: AnchorPlanner, node: Node, axis: int, comparison: str) -> list[Kernel]:
     x = node.operand(0)
     order = planner.order(x)
     others = [each for each in order if each != axis and x.shape[each] > 1]

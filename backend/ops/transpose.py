@@ -20,8 +20,8 @@ from rewrite.backend.codegen.program import Formulas, Program
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import ALIGNMENT, Kernel, Write
 from rewrite.backend.layout import Layout
-from rewrite.backend.ops.planner import order_of
-from rewrite.backend.ops.work import Layouts, Share, make_kernel, task_count
+from rewrite.backend.ops.anchor_planner import order_of
+from rewrite.backend.ops.tasks import Layouts, Share, make_kernel, task_count
 from rewrite.backend.target import Target
 
 _INTERLEAVED = 4  # up to so many rows are woven together by one shuffle

@@ -11,7 +11,7 @@ from rewrite.backend.runtime.constants import Constants
 from rewrite.backend.runtime.host import HostRun
 from rewrite.backend.runtime.host_runs import Side, choose_sides, host_run_end, next_cut
 from rewrite.backend.runtime.memory import aligned, return_freed_memory
-from rewrite.backend.runtime.plan import Dispatch, Plan, Step
+from rewrite.backend.runtime.plan import CountedDispatch, Dispatch, Plan
 from rewrite.backend.runtime.planner import Planner
 from rewrite.backend.runtime.precedents import Precedents, Twins
 from rewrite.backend.runtime.program import Program, Slot
@@ -47,7 +47,9 @@ class Executor:
         self.program, self.target, self._inspect = program, target, inspect
         self._sides = choose_sides(program.operations)
         self._plans: defaultdict[int, _Plans] = defaultdict(_Plans)
-        self._host_runs: dict[tuple[int, bool], tuple[int, HostRun, tuple[Step, ...]]] = {}
+        self._host_runs: dict[
+            tuple[int, bool], tuple[int, HostRun, tuple[CountedDispatch, ...]]
+        ] = {}
         self._precedents: Precedents = {}
         self._idle: list[Workspace] = []
         read = {slot for operation in program.operations for slot in operation.reads}
@@ -72,13 +74,15 @@ class Executor:
             with jit.LOCK:
                 self._plan(0, values, final=True)
 
-    def run(self, values: dict[Slot, Any], seconds: list[float] | None = None) -> list[Step]:
+    def run(
+        self, values: dict[Slot, Any], seconds: list[float] | None = None
+    ) -> list[CountedDispatch]:
         """Turns the inputs in `values` into the outputs. `seconds` gets each step's time."""
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.target.threads)
-        steps: list[Step] = []
+        steps: list[CountedDispatch] = []
         position, count = 0, len(self._sides)
         try:
             while position < count:
@@ -99,7 +103,7 @@ class Executor:
         start: int,
         values: dict[Slot, Any],
         workspace: Workspace,
-        steps: list[Step],
+        steps: list[CountedDispatch],
         seconds: list[float] | None,
     ) -> int:
         plans = self._plans[start]
@@ -117,7 +121,11 @@ class Executor:
         return plan.end
 
     def _run_on_host(
-        self, start: int, values: dict[Slot, Any], steps: list[Step], seconds: list[float] | None
+        self,
+        start: int,
+        values: dict[Slot, Any],
+        steps: list[CountedDispatch],
+        seconds: list[float] | None,
     ) -> int:
         key = start, seconds is not None
         if is_new := key not in self._host_runs:
@@ -133,7 +141,9 @@ class Executor:
                 self._release(start, end, final=False)
         return end
 
-    def _host_run(self, start: int, timed: bool) -> tuple[int, HostRun, tuple[Step, ...]]:
+    def _host_run(
+        self, start: int, timed: bool
+    ) -> tuple[int, HostRun, tuple[CountedDispatch, ...]]:
         operations = self.program.operations
         end = host_run_end(self._sides, start)
         if timed:  # one node at a time
@@ -142,7 +152,7 @@ class Executor:
         for position in range(start, end):
             if position == start or self._sides[position] is Side.HOST:
                 kinds[operations[position].call].append(operations[position].proto.op_type)
-        steps = (Step(Dispatch(c.name, "host", tuple(k))) for c, k in kinds.items())
+        steps = (CountedDispatch(Dispatch(c.name, "host", tuple(k))) for c, k in kinds.items())
         return end, HostRun(self.program, start, end, self.target.threads), tuple(steps)
 
     def _plan(self, start: int, values: Mapping[Slot, Any], final: bool = False) -> Plan:

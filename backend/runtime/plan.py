@@ -23,7 +23,7 @@ class Dispatch:
 
 
 @dataclass(frozen=True)
-class Step:
+class CountedDispatch:
     """A dispatch, with what a profile says of it."""
 
     dispatch: Dispatch
@@ -60,7 +60,7 @@ class Plan:
     bases: Array  # what each argument is an offset in: an index in `constants`, ARENA or NUMBER
     arena_bytes: int
     scratch_bytes: int  # for each thread
-    steps: tuple[Step, ...]
+    steps: tuple[CountedDispatch, ...]
     step_of_launch: tuple[int, ...]
     faults: tuple[tuple[str, ...], ...]  # for each launch
     constants: tuple[Array, ...]  # the memory that `arguments` point into

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from rewrite.backend.runtime.executor import Executor
 from rewrite.backend.runtime.host_runs import Side, choose_sides
 from rewrite.backend.runtime.memory import return_freed_memory
-from rewrite.backend.runtime.plan import Plan, Step
+from rewrite.backend.runtime.plan import CountedDispatch, Plan
 from rewrite.backend.runtime.program import Reader, Slot, read_program
 from rewrite.backend.runtime.signature import Signature
 from rewrite.backend.target import Target
@@ -30,7 +30,7 @@ class Runner:
         infer_shapes(model)
         self.signature = Signature(model.graph)
         self.target = target
-        self.steps: list[Step] = []  # of the last run
+        self.steps: list[CountedDispatch] = []  # of the last run
         self._program = read_program(model, hosted)
         for value in model.graph.initializers.values():
             value.const_value = None
@@ -61,7 +61,9 @@ class Runner:
         ops = (operation.proto.op_type for operation in self._program.operations)
         return any(op.endswith("QuantizeLinear") or op.startswith("QLinear") for op in ops)
 
-    def profile(self, feeds: Mapping[str, Any], runs: int = 9) -> list[tuple[Step, float]]:
+    def profile(
+        self, feeds: Mapping[str, Any], runs: int = 9
+    ) -> list[tuple[CountedDispatch, float]]:
         """Each step with its median time in seconds. Host nodes are run one at a time for this."""
         timings: list[list[float]] = []
         for _ in range(runs + 1):

@@ -14,7 +14,7 @@ from rewrite.backend.runtime.arena import Buffer, assign_offsets
 from rewrite.backend.runtime.constants import Constants
 from rewrite.backend.runtime.loop import splat
 from rewrite.backend.runtime.memory import aligned, allocate, window
-from rewrite.backend.runtime.plan import ARENA, NUMBER, Dispatch, Plan, Port, Step
+from rewrite.backend.runtime.plan import ARENA, NUMBER, CountedDispatch, Dispatch, Plan, Port
 from rewrite.backend.runtime.program import Call, Slot
 from rewrite.backend.runtime.tracing import Trace
 from rewrite.backend.runtime.views import views_of
@@ -248,7 +248,7 @@ def _whole(block: Array) -> Place:
     return Place(block, 0, Layout((), ()))
 
 
-def _step(call: Call, tally: _Tally) -> Step:
+def _step(call: Call, tally: _Tally) -> CountedDispatch:
     dispatch = Dispatch(call.name, "native", tuple(tally.kinds))
     counts = tally.ops[True], tally.ops[False]
-    return Step(dispatch, *counts, tuple(tally.kernels), tuple(tally.bodies))
+    return CountedDispatch(dispatch, *counts, tuple(tally.kernels), tuple(tally.bodies))

@@ -39,15 +39,15 @@ class Saturation:
 
 
 @dataclass(frozen=True)
-class Step:
+class EmitNode:
     """A node of the `emit:` expression."""
 
     action: str  # operand, broadcast, number, convert, view, sum, call, +, - or *
     type: Type
     detail: str = ""  # the operand's name, the number, or the name of the LLVM intrinsic
-    inputs: tuple[Step, ...] = ()
+    inputs: tuple[EmitNode, ...] = ()
 
-    def walk(self) -> Iterator[Step]:
+    def walk(self) -> Iterator[EmitNode]:
         yield self
         for step in self.inputs:
             yield from step.walk()
@@ -64,7 +64,7 @@ class Intrinsic:
     lanes: int
     depth: int
     saturation: Saturation | None
-    emit: Step
+    emit: EmitNode
     span: Span = field(repr=False, compare=False)
 
     def __hash__(self) -> int:
@@ -106,7 +106,7 @@ class Intrinsic:
         return b.bitcast(_emit(b, self.emit, values), self.accumulator.element)
 
 
-def _emit(b: Builder, step: Step, operands: Mapping[str, Value]) -> Value:
+def _emit(b: Builder, step: EmitNode, operands: Mapping[str, Value]) -> Value:
     inputs = [_emit(b, inner, operands) for inner in step.inputs]
     match step.action:
         case "operand":  # one that every lane shares arrives repeated

@@ -51,10 +51,10 @@ def available(target: Target) -> tuple[Intrinsic, ...]:
             message = f"'{intrinsic.name}' does not do what it declares: {finding.detail}"
             raise RewriteError(message, intrinsic.span)
     builtin = sorted(builtin_intrinsics(), key=lambda each: -each.lanes * each.depth / each.cost)
-    return tuple(each for each in (*own, *builtin) if barrier(each, target) is None)
+    return tuple(each for each in (*own, *builtin) if why_unavailable(each, target) is None)
 
 
-def barrier(intrinsic: Intrinsic, target: Target) -> Mismatch | None:
+def why_unavailable(intrinsic: Intrinsic, target: Target) -> Mismatch | None:
     """Why the target can't use the instruction at all."""
     builtin = intrinsic in builtin_intrinsics()
     allowed = target.features if builtin else target.features | target.available
@@ -77,6 +77,6 @@ def tensorize(nest: Nest, target: Target) -> Iterator[Match]:
     own = False
     for intrinsic in available(target):
         builtin = intrinsic in builtin_intrinsics()
-        if not (own and builtin) and isinstance(fit := unify(intrinsic, nest), Match):
+        if not (own and builtin) and isinstance(match := unify(intrinsic, nest), Match):
             own = not builtin
-            yield fit
+            yield match

@@ -21,7 +21,7 @@ from rewrite.backend.tensorize.intrinsic import Intrinsic
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 TRIAL_SECONDS = 60
-_TRIAL = Path(__file__).with_name("trial.py")
+_TRIAL = Path(__file__).with_name("trial_compile.py")
 _KERNEL = ctypes.CFUNCTYPE(
     ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
 )

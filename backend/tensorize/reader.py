@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from rewrite.backend.codegen.types import F32, I32, Type
 from rewrite.backend.tensorize.intrinsic import (
     ELEMENTS,
+    EmitNode,
     Intrinsic,
     Operand,
     Saturation,
-    Step,
     spell,
 )
 from rewrite.grammar import syntax as s
@@ -201,7 +201,7 @@ class _Emission:
         self.total = total
         self.result = total.element.x(lanes)
 
-    def read(self, tree: s.Syntax) -> Step:
+    def read(self, tree: s.Syntax) -> EmitNode:
         if sum(not isinstance(part, s.Name) for part in s.walk(tree)) > MAX_STEPS:
             raise RewriteError(f"this is over the limit of {MAX_STEPS} steps", tree.span)
         step = self.step(tree)
@@ -210,11 +210,11 @@ class _Emission:
             raise RewriteError(f"{message} {_vector(self.result)}", tree.span)
         return step
 
-    def step(self, tree: s.Syntax) -> Step:
+    def step(self, tree: s.Syntax) -> EmitNode:
         match tree:
             case s.Name():
                 operand = _look_up(tree, self.declared)
-                return Step("operand", operand.element.x(math.prod(operand.shape)), tree.text)
+                return EmitNode("operand", operand.element.x(math.prod(operand.shape)), tree.text)
             case s.Number():
                 return self.number(tree, I32)
             case s.Binary(operator="+" | "-" | "*"):
@@ -222,7 +222,7 @@ class _Emission:
                 if left.type != right.type:
                     sides = f"{_vector(left.type)} and {_vector(right.type)}"
                     raise RewriteError(f"the sides of '{tree.operator}' are {sides}", tree.span)
-                return Step(tree.operator, left.type, inputs=(left, right))
+                return EmitNode(tree.operator, left.type, inputs=(left, right))
             case s.Call() if _LLVM_NAME.fullmatch(tree.callee.text):
                 return self.call(tree, self.result)
             case s.Call(arguments=(argument,)):
@@ -230,27 +230,27 @@ class _Emission:
         allowed = "operands, numbers, + - *, conversions and LLVM intrinsics (llvm.*)"
         raise RewriteError(f"'emit:' may use only {allowed}", tree.span)
 
-    def call(self, tree: s.Call, result: Type) -> Step:
-        return Step("call", result, tree.callee.text, tuple(map(self.step, tree.arguments)))
+    def call(self, tree: s.Call, result: Type) -> EmitNode:
+        return EmitNode("call", result, tree.callee.text, tuple(map(self.step, tree.arguments)))
 
-    def number(self, tree: s.Number, type: Type) -> Step:
+    def number(self, tree: s.Number, type: Type) -> EmitNode:
         low, high = (-1e38, 1e38) if type.is_float else type.limits
         if not low <= tree.value <= high or not (type.is_float or isinstance(tree.value, int)):
             raise RewriteError(f"{tree.text} is no {spell(type)}", tree.span)
-        return Step("number", type, str(tree.value))
+        return EmitNode("number", type, str(tree.value))
 
-    def function(self, callee: s.Name, argument: s.Syntax) -> Step:
+    def function(self, callee: s.Name, argument: s.Syntax) -> EmitNode:
         name = callee.text
         if name == "broadcast":
             inner = self.step(argument)
             if inner.action != "operand" or inner.detail == self.total.name:
                 raise RewriteError("broadcast takes a factor", argument.span)
-            return Step("broadcast", inner.type.x(self.widest()), inner.detail)
+            return EmitNode("broadcast", inner.type.x(self.widest()), inner.detail)
         if name == "sum":
             inner = self.step(argument)
             if inner.type.lanes < self.result.lanes:
                 raise RewriteError("sum takes at least one element for each lane", argument.span)
-            return Step("sum", inner.type.x(self.result.lanes), inputs=(inner,))
+            return EmitNode("sum", inner.type.x(self.result.lanes), inputs=(inner,))
         if name.removeprefix("as_") not in ELEMENTS:
             known = ["broadcast", "sum", *ELEMENTS, *(f"as_{each}" for each in ELEMENTS)]
             hint = did_you_mean(name, known) or "; only LLVM intrinsics (llvm.*) may be called"
@@ -261,13 +261,13 @@ class _Emission:
             return self.number(argument, register)
         inner = self.step(argument)
         if name in ELEMENTS:
-            return Step("convert", element.x(inner.type.lanes), inputs=(inner,))
+            return EmitNode("convert", element.x(inner.type.lanes), inputs=(inner,))
         if inner.action == "call":
-            return Step("call", register, inner.detail, inner.inputs)
+            return EmitNode("call", register, inner.detail, inner.inputs)
         lanes, rest = divmod(inner.type.lanes * inner.type.bits, element.bits)
         if rest:
             raise RewriteError(f"{_vector(inner.type)} is too short for this", argument.span)
-        return Step("view", element.x(lanes), inputs=(inner,))
+        return EmitNode("view", element.x(lanes), inputs=(inner,))
 
     def widest(self) -> int:
         return max(math.prod(operand.shape) for operand in self.declared.values())

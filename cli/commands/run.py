@@ -12,7 +12,7 @@ from rewrite.cli.output import print_table, say
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 if TYPE_CHECKING:
-    from rewrite.backend.runtime.plan import Step
+    from rewrite.backend.runtime.plan import CountedDispatch
     from rewrite.backend.runtime.runner import Runner
 
 
@@ -113,7 +113,7 @@ def _print_profile(runner: "Runner", feeds: dict[str, Any]) -> None:
     print_table(("#", "dispatch", "device", "kernels", "ms", "time", "GOPS", "peak"), rows, left=4)
 
 
-def _chosen(steps: list["Step"], wanted: str | None) -> list["Step"]:
+def _chosen(steps: list["CountedDispatch"], wanted: str | None) -> list["CountedDispatch"]:
     if wanted is None:
         return [step for step in steps if step.kernels]
     if wanted in map(str, range(len(steps))):
@@ -125,7 +125,7 @@ def _chosen(steps: list["Step"], wanted: str | None) -> list["Step"]:
     raise RewriteError(f"there is no dispatch {wanted!r}{hint}")
 
 
-def _print_kernels(runner: "Runner", step: "Step", listings: list[Listing]) -> None:
+def _print_kernels(runner: "Runner", step: "CountedDispatch", listings: list[Listing]) -> None:
     from rewrite.backend import jit
 
     if not step.kernels:

@@ -11,6 +11,7 @@ from rewrite.backend import jit
 from rewrite.backend.body import Body, Node, Value
 from rewrite.backend.kernel import ALIGNMENT, SLACK, Packed, Param, Read, Unsupported, Write
 from rewrite.backend.layout import Layout
+from rewrite.backend.runtime import planner
 from rewrite.backend.runtime.memory import address, aligned, allocate, window
 from rewrite.backend.runtime.shapes import Form, infer
 from rewrite.backend.target import target_for
@@ -172,7 +173,7 @@ def prepare(
     target = target or target_for(isa, threads)
     body = body_of(model, feeds, constants)
     given = {v: (layouts or {}).get(v.name) or Layout.dense(v.shape) for v in body.inputs}
-    kernels = (lower or _lower_any)(body, given, target)
+    kernels = (lower or planner.lower)(body, given, target)
     assert not isinstance(kernels, Unsupported), kernels.reason
     return Prepared(body, tuple(kernels), target, feeds)
 
@@ -189,10 +190,3 @@ def run_body(model, feeds, lower=None, *, guard=False, **options):
         prepared.run()
         outputs = prepared.outputs()
     return outputs
-
-
-def _lower_any(body, layouts, target):
-    from rewrite.backend import contraction, ops
-
-    kernels = contraction.lower(body, layouts, target)
-    return ops.lower(body, layouts, target) if isinstance(kernels, Unsupported) else kernels

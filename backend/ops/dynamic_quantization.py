@@ -19,10 +19,10 @@ from rewrite.backend.codegen.types import F32, U8
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel, Read, Write
 from rewrite.backend.layout import Layout
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, replacing
 from rewrite.backend.ops.elementwise import PIECE, Map, flat_space
 from rewrite.backend.ops.loops import padded, sweep, values_at
-from rewrite.backend.ops.planner import Planner, replacing
-from rewrite.backend.ops.work import Layouts, Share, make_kernel, task_count
+from rewrite.backend.ops.tasks import Layouts, Share, make_kernel, task_count
 from rewrite.backend.target import Target
 
 _UNROLL = 4
@@ -105,7 +105,7 @@ def lower_dynamic_quantization(
     stored = [value for value in body.outputs if value not in scalars]
     if y not in stored or any(body.readers(value) for value in node.outputs):
         raise Refusal("DynamicQuantizeLinear with work after it")
-    planner = Planner(body, layouts, target)
+    planner = AnchorPlanner(body, layouts, target)
     order = planner.order(x)
     layout = Layout.dense(x.shape, order)
     body = replacing(body, node, Node("QuantizeLinear", (x, *scalars), (y,)))

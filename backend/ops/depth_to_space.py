@@ -6,20 +6,20 @@ from rewrite.backend.body import Body, Node, Value
 from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.kernel import Arg, Kernel, Read, Write
 from rewrite.backend.layout import Layout
+from rewrite.backend.ops.anchor_planner import order_to_keep
 from rewrite.backend.ops.elementwise import copy
-from rewrite.backend.ops.planner import following
-from rewrite.backend.ops.work import Layouts
+from rewrite.backend.ops.tasks import Layouts
 from rewrite.backend.target import Target
 
 OPS = ("DepthToSpace", "SpaceToDepth")
 
 
-def lower_blocks(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
+def lower_block_move(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     x, y, side, mode = node.operand(0), node.output, node.attrs["blocksize"], node.attrs["mode"]
     if len(body.nodes) > 1 or x.size != y.size or mode not in ("DCR", "CRD"):
         raise Refusal(f"{node.op} with other work, or with blocks that do not fit")
     given = layouts.get(x) or Layout.dense(x.shape)
-    made = Layout.dense(y.shape, following(given))
+    made = Layout.dense(y.shape, order_to_keep(given))
     deep, wide = (given, made) if node.op == "DepthToSpace" else (made, given)
 
     # Both as [batch, channel, row, row in the block, column, column in the block].

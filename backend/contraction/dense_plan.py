@@ -6,14 +6,14 @@ from functools import cached_property, lru_cache
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from rewrite.backend.codegen.values import Index
+from rewrite.backend.contraction.bands import band_size
 from rewrite.backend.contraction.form import Contraction, Form
-from rewrite.backend.contraction.sharing import band_size
 from rewrite.backend.contraction.tiles import (
     LINE,
     SMALLEST,
     VECTOR_COUNTS,
     Tile,
-    Work,
+    TileWork,
     choose_tile,
     resident_bytes,
 )
@@ -49,7 +49,7 @@ class Sizes(NamedTuple, Generic[Size]):
 
 
 @dataclass(frozen=True)
-class Schedule:
+class DensePlan:
     """A task is one block of output channels over one band of pixels, tile by tile."""
 
     form: Form
@@ -140,7 +140,7 @@ class Schedule:
             return [range(taps)]
         return [range(tap, tap + 1) for tap in range(taps)]
 
-    def at_present(self, found: Contraction) -> "Schedule":
+    def at_present(self, found: Contraction) -> "DensePlan":
         """With the real sizes for those that vary, which kernels take as arguments."""
         return self if self.form == found.form else replace(self, form=found.form)
 
@@ -215,25 +215,25 @@ def zero_point_vanishes(found: Contraction, match: Match) -> bool:
     return match.data.kind == "widen" or number == -match.data.offset
 
 
-def plan_schedule(
+def plan_dense(
     found: Contraction, match: Match, target: Target, allowed: tuple[int, ...] = VECTOR_COUNTS
-) -> Schedule:
+) -> DensePlan:
     """Its tile has one of the `allowed` numbers of vectors."""
     form = found.form.typical
     padded = form.rows.padded or form.columns.padded
     skips = padded and zero_point_vanishes(found, match) and form.columns.out > 0
     skips = skips and not form.planar and form.channels >= MIN_SKIPPING_CHANNELS
-    plan = Schedule(form, match, data_zero_of(found, match), skips=skips)
+    plan = DensePlan(form, match, data_zero_of(found, match), skips=skips)
     result_size = max(value.dtype.itemsize for value in found.body.outputs)
     return _complete(plan, result_size, target, allowed)
 
 
 @lru_cache(maxsize=1024)
 def _complete(
-    plan: Schedule, result_size: int, target: Target, allowed: tuple[int, ...]
-) -> Schedule:
+    plan: DensePlan, result_size: int, target: Target, allowed: tuple[int, ...]
+) -> DensePlan:
     form, match = plan.form, plan.match
-    work = Work(
+    work = TileWork(
         form.columns.out,
         form.unit,
         plan.vectors,
@@ -252,7 +252,7 @@ def _complete(
     return _with_bands(plan, result_size, target)
 
 
-def _with_bands(plan: Schedule, result_size: int, target: Target) -> Schedule:
+def _with_bands(plan: DensePlan, result_size: int, target: Target) -> DensePlan:
     """Every band reads all the weights, and every block all of its band's data.
 
     Weights that stay in the second-level cache cost little to read again, so their bands are
@@ -279,7 +279,7 @@ def _with_bands(plan: Schedule, result_size: int, target: Target) -> Schedule:
     return replace(plan, band_columns=tiles * tile.width)
 
 
-def band_at_run_time(plan: Schedule, columns: int, target: Target) -> int:
+def band_at_run_time(plan: DensePlan, columns: int, target: Target) -> int:
     """The columns of a band, at most `plan.band_columns`, once the length is known."""
     if plan.form.columns.out:
         return plan.band_columns
@@ -288,7 +288,7 @@ def band_at_run_time(plan: Schedule, columns: int, target: Target) -> int:
     return width * band_size(tiles, plan.band_columns // width, blocks, target.threads)
 
 
-def _shared_blocks(plan: Schedule, pixels: int, target: Target) -> int:
+def _shared_blocks(plan: DensePlan, pixels: int, target: Target) -> int:
     """Threads that have whole bands find their data in their own caches, layer after layer.
     Only with too few pixels to pay for reading all weights do they share out a band's blocks."""
     return 1 if pixels >= MIN_PIXELS_A_THREAD * target.threads else plan.groups * plan.blocks

@@ -20,16 +20,16 @@ from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import F32, F64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
-from rewrite.backend.ops.loops import padded, position, store_at, sweep, values_at
-from rewrite.backend.ops.planner import (
-    Planner,
+from rewrite.backend.ops.anchor_planner import (
+    AnchorPlanner,
     extent,
     like,
     only_first_output,
     replacing,
     require_float,
 )
-from rewrite.backend.ops.work import Layouts, Share, unroll_for
+from rewrite.backend.ops.loops import padded, position, store_at, sweep, values_at
+from rewrite.backend.ops.tasks import Layouts, Share, unroll_for
 from rewrite.backend.target import Target
 
 NORMALIZATIONS = (
@@ -46,7 +46,7 @@ Term = Callable[[list[Spot]], list[Value]]
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowPasses:
     kind: Kind
     epsilon: float
     width: Number
@@ -56,7 +56,7 @@ class Rows:
 
     def emit(self, b: Builder, frame: Frame) -> None:
         with self.share.each(b, frame, [0]) as (row,):
-            passes = _Passes(b, frame, self, row)
+            passes = _Statistics(b, frame, self, row)
             finish = passes.softmax() if "softmax" in self.kind else passes.normalization()
             tail = Emitter(b, self.tail, frame.args)
 
@@ -69,10 +69,10 @@ class Rows:
         return f"for each row, in parallel:\n  {self.prologue}\n  {self.kind}\n  {self.tail}"
 
 
-class _Passes:
+class _Statistics:
     """The passes that gather a row's statistics. They give what then remains for each element."""
 
-    def __init__(self, b: Builder, frame: Frame, recipe: Rows, row: Index) -> None:
+    def __init__(self, b: Builder, frame: Frame, recipe: RowPasses, row: Index) -> None:
         self.b, self.recipe, self.row, self.scratch = b, recipe, row, frame.scratch
         self.width = resolve(frame.args, recipe.width)
         self.prologue = Emitter(b, recipe.prologue, frame.args)
@@ -151,7 +151,9 @@ class _Passes:
 
 def lower_softmax(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     kind: Kind = "softmax" if node.op == "Softmax" else "log-softmax"
-    return _lower(Planner(body, layouts, target), node, node.output, kind, [node.attrs["axis"]])
+    return _lower(
+        AnchorPlanner(body, layouts, target), node, node.output, kind, [node.attrs["axis"]]
+    )
 
 
 def lower_normalization(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
@@ -161,7 +163,9 @@ def lower_normalization(body: Body, node: Node, layouts: Layouts, target: Target
         if node.attrs["p"] not in (1, 2):
             raise Refusal("LpNormalization with p other than 1 or 2")
         norm: Kind = "l1" if node.attrs["p"] == 1 else "l2"
-        return _lower(Planner(body, layouts, target), node, node.output, norm, [node.attrs["axis"]])
+        return _lower(
+            AnchorPlanner(body, layouts, target), node, node.output, norm, [node.attrs["axis"]]
+        )
     require_float(node, *filter(None, node.inputs))
     first = node.attrs.get("axis", 2)
     if node.attrs.get("stash_type", 1) != 1 or not 0 <= first < x.rank:
@@ -178,11 +182,11 @@ def lower_normalization(body: Body, node: Node, layouts: Layouts, target: Target
         affine += [Node("Add", (scaled, bias), (node.output,))] if bias else []
     body = replacing(body, node, replace(node, inputs=(x,), outputs=(plain,)), *affine)
     kind: Kind = "rms" if node.op == "RMSNormalization" else "standardize"
-    return _lower(Planner(body, layouts, target), node, plain, kind, range(first, x.rank))
+    return _lower(AnchorPlanner(body, layouts, target), node, plain, kind, range(first, x.rank))
 
 
 def _lower(
-    planner: Planner, node: Node, source: graph.Value, kind: Kind, axes: Sequence[int]
+    planner: AnchorPlanner, node: Node, source: graph.Value, kind: Kind, axes: Sequence[int]
 ) -> list[Kernel]:
     x = node.operand(0)
     require_float(node, x)
@@ -193,7 +197,7 @@ def _lower(
     spent = [value for value in planner.formulas(x).tensors if value.shape == x.shape]
     tail = planner.tail(source, outer, axes, spent=[v for v in spent if v.constant is None])
     (width,) = planner.sizes(x, axes)
-    recipe = partial(Rows, kind, node.attrs.get("epsilon", 0.0), width, prologue, tail)
+    recipe = partial(RowPasses, kind, node.attrs.get("epsilon", 0.0), width, prologue, tail)
     scratch = 4 * extent(x, axes) + planner.target.vector_bytes
     return planner.kernel(
         kind, extent(x, outer), 4 * x.size, recipe, scratch=scratch, ops=5 * x.size

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rewrite.backend.contraction.sharing import band_size
+from rewrite.backend.contraction.bands import band_size
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import target_for
 from tests.backend.contraction.cases import model_of

@@ -16,7 +16,7 @@ Line = Callable[[Sequence[Value]], list[Value]]
 
 
 @dataclass(frozen=True)
-class Filter:
+class WinogradFilter:
     outputs: int
     weights: tuple[tuple[int, int, int], ...]  # times `scale`
     scale: int
@@ -75,6 +75,8 @@ class Filter:
         return total * pow(odd, -1, 1 << 32) >> self.spare_bits
 
 
-F2 = Filter(2, ((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)), 2)
+F2 = WinogradFilter(2, ((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)), 2)
 # The last row has half its due, so that it fits int16; `result` doubles that point.
-F4 = Filter(4, ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 12)), 24)
+F4 = WinogradFilter(
+    4, ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 12)), 24
+)

@@ -13,11 +13,11 @@ from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.program import Formulas, Program
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.layout import Layout
-from rewrite.backend.ops.work import Layouts, Recipe, Share, make_kernel, task_count
+from rewrite.backend.ops.tasks import Layouts, Recipe, Share, make_kernel, task_count
 from rewrite.backend.target import Target
 
 
-class Planner:
+class AnchorPlanner:
     """Plans the elementwise work before and after a body's anchor."""
 
     def __init__(self, body: graph.Body, layouts: Layouts, target: Target) -> None:
@@ -95,7 +95,7 @@ def _safe(program: Program) -> Program:
     return program
 
 
-def following(layout: Layout) -> list[int]:
+def order_to_keep(layout: Layout) -> list[int]:
     """The order of axes to keep from `layout`. Axes of size 1 go where row-major has them."""
     moving = iter(axis for axis in layout.order if layout.shape[axis] > 1 and layout.strides[axis])
     return [
@@ -110,7 +110,7 @@ def order_of(shape: Sequence[int], operands: Sequence[Layout]) -> list[int]:
     def elements(layout: Layout) -> int:
         return math.prod(n for n, step in zip(shape, layout.strides, strict=True) if step)
 
-    return following(max(operands, key=elements)) if operands else list(range(len(shape)))
+    return order_to_keep(max(operands, key=elements)) if operands else list(range(len(shape)))
 
 
 def like(value: graph.Value, dtype: DTypeLike | None = None) -> graph.Value:
