@@ -236,7 +236,16 @@ class _OfImages(Call):
         op.y.like(op.x)
 
 
-_OfImages.variant("LRN", choices={"size": (1, 3, 5)})
+class LRN(_OfImages, ops="LRN"):
+    choices = {"size": (1, 3, 5)}
+
+    def values(self, x: Array) -> Any:
+        """ONNX Runtime keeps a running sum, which a large square leaves far off."""
+        size = self["size"]
+        around = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.ndim)]
+        squares = np.pad(np.square(x), around)
+        total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
+        return x / (self["bias"] + self["alpha"] / size * total) ** self["beta"]
 
 
 class MeanVarianceNormalization(_OfImages, ops="MeanVarianceNormalization"):

@@ -111,7 +111,7 @@ def test_integer_product(isa, shapes, x_type, w_type, limit, seed, data):
     x, w = full_range(random, x_type, shapes[0]), full_range(random, w_type, shapes[1], limit)
     feeds, constants = {"x": x}, {}
     (feeds if data.draw(st.booleans()) else constants)["w"] = w
-    channels = w.shape[-1] if w.ndim > 1 else 1
+    channels = w.shape[-1] if w.ndim == 2 else 1
     x_zero, w_zero = draw_zero_points(data, random, x, w, channels, feeds, constants, True)
     nodes = [("MatMulInteger", ["x", "w", "xz", "wz"], "y", {})]
     actual = run(nodes, feeds, constants, **product_options(data, isa, feeds))
