@@ -8,12 +8,10 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from rewrite.engine.graph.prepare import inline_functions
-from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.io.paths import checked_path
 from rewrite.engine.language.load import RuleSource, load_rules
-from rewrite.engine.pipeline import Options, place_model, prepare_model, rewrite_model
+from rewrite.engine.pipeline import Options, prepare_model, transform_model
 from rewrite.engine.placement.pin_file import read_pins
 from rewrite.engine.placement.request import Request
 from rewrite.engine.resources import reporting_memory
@@ -50,17 +48,11 @@ def apply(
     pins = None if pin is None else read_pins(checked_path(pin))
     request = Request(placement, pins, assume_shapes or {}, native_check=native_check)
     disabled = [disable] if isinstance(disable, str) else disable
-    options = Options(disabled, opset, input_shapes or {}, placement=request)
-    graph = load_model(model)
-    if inline:  # first too: inside a function, the weights that it is given are no constants
-        inline_functions(graph, keep_domain=FUSED_DOMAIN)
-    graph = prepare_model(graph, options)
-    report = rewrite_model(graph, loaded, options)
-    plan = place_model(graph, loaded, options)
+    options = Options(disabled, opset, input_shapes or {}, placement=request, inline=inline)
+    graph = prepare_model(load_model(model), options)
+    report, plan = transform_model(graph, loaded, options)
     if plan is None and (placement != "optimal" or assume_shapes):
         raise RewriteError("placement and assume_shapes need a device file among the rules")
-    if inline:
-        inline_functions(graph)
     return Result(to_proto(graph), dict(report.fired), plan.as_json() if plan else None)
 
 

@@ -19,7 +19,6 @@ from benchmarks.models import MODELS, print_row, sample_input
 from rewrite.apply_rules import native_check
 from rewrite.backend import peers
 from rewrite.backend.target import cpu_name
-from rewrite.engine.graph.prepare import convert_opset, without_kernels
 from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.ort import plain_session
@@ -76,9 +75,7 @@ def compare(name, options):
     """The table's row, and whether every placement's outputs are right."""
     model, feeds = source(name)
     wanted = plain_session(model.SerializeToString()).run(None, feeds)
-    loaded = load_model(model)
-    opset = 21 if without_kernels(loaded, 23) else 23  # as Session raises it, for Attention
-    lowered = to_proto(optimise(convert_opset(loaded, opset)))
+    lowered = to_proto(optimise(load_model(model)))
     size = wanted[0].size // SAMPLES_A_FRAME if name == "piper" else ASSUMED_SIZE
     prediction = predicted(lowered, options.devices, feeds, size)
     sessions = {s: rewrite.Session(lowered, placement=s, rules=options.devices) for s in STRATEGIES}

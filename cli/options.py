@@ -48,6 +48,23 @@ Inputs = Annotated[
     Path | None,
     typer.Option("--input", metavar="X.npz", help="An array for each input; generated if absent."),
 ]
+
+
+def _a_bound(number: float | None) -> float | None:
+    if number is not None and not number >= 0:
+        raise typer.BadParameter("it is a number, 0 or more")
+    return number
+
+
+MaxError = Annotated[
+    float | None,
+    typer.Option(
+        metavar="E",
+        callback=_a_bound,
+        help="The most that the check may allow an output, in relative L2. Where rules with "
+        "tolerances of their own fire, the default is 0.05.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
@@ -56,11 +73,12 @@ def pipeline_options(
     opset: int | None,
     input_shape: Sequence[str] | None,
     stop_after: int | None = None,
+    inline: bool = False,
 ) -> "Options":
     from rewrite.engine.pipeline import Options
 
     shapes = parse_shapes(input_shape, "--input-shape")
-    return Options(tuple(disable or ()), opset, shapes, stop_after)
+    return Options(tuple(disable or ()), opset, shapes, stop_after, inline=inline)
 
 
 def parse_shapes(texts: Sequence[str] | None, flag: str) -> dict[str, list[int]]:

@@ -23,8 +23,9 @@ Rules = Annotated[
 
 
 def feeds_for(model: Path, inputs: Path | None) -> dict[str, Any]:
+    from rewrite.engine.inputs.generation import generate_inputs
+    from rewrite.engine.inputs.npz import load_inputs
     from rewrite.engine.io.files import load_model
-    from rewrite.engine.workbench.inputs import generate_inputs, load_inputs
 
     loaded = load_model(model)
     return generate_inputs(loaded) if inputs is None else load_inputs(inputs, loaded)

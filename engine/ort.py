@@ -8,7 +8,7 @@ from typing import Any
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__all__ = ["op_schemas", "ort", "plain_options", "plain_session", "quantization"]
+__all__ = ["op_schemas", "ort", "plain_options", "plain_session"]
 
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
@@ -69,10 +69,3 @@ def saturates() -> bool:
 def op_schemas() -> Any:
     """The schemas of all its ops, its own among them."""
     return ort.capi.onnxruntime_pybind11_state.get_all_operator_schema()
-
-
-def quantization() -> Any:
-    """ONNX Runtime's quantizer, which is slow to import."""
-    from onnxruntime import quantization  # noqa: TID251
-
-    return quantization

@@ -1,13 +1,14 @@
-"""From a loaded model and the names of rule sets to a rewritten and placed model."""
+"""The one place where phases are put together: prepare, rewrite, place."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import MECHANISMS, Editor
-from rewrite.engine.graph.prepare import convert_opset, set_input_shapes
-from rewrite.engine.graph.walk import collector_paused
+from rewrite.engine.graph.prepare import convert_opset, inline_functions, set_input_shapes
+from rewrite.engine.graph.walk import FUSED_DOMAIN, collector_paused
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.language.rule import Phase, Rule, RuleSet
 from rewrite.engine.placement import pins
@@ -19,10 +20,13 @@ from rewrite.engine.placement.request import Request
 from rewrite.engine.placement.rulebook import Rulebook
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import REWRITING_PHASES, Observer, Report, run_rules
-from rewrite.engine.rewriting.functions import FusedFunctions
+from rewrite.engine.rewriting.observers import Several
+from rewrite.engine.verify.oracle import why_refused
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 FOR_THE_BACKEND = ("fold", "fuse", "lower")
+# The first has all the ops that the built-in rules make. ONNX Runtime lacks some after the second.
+SESSION_OPSETS = (23, 21)
 
 
 @dataclass(frozen=True)
@@ -32,17 +36,30 @@ class Options:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     stop_after: int | None = None
     placement: Request = field(default_factory=Request)
+    inline: bool = False
 
 
 def prepare_model(model: ir.Model, options: Options) -> ir.Model:
-    """Fix the input shapes and convert the opset, as `options` ask."""
-    if options.input_shapes:
-        set_input_shapes(model, options.input_shapes)
+    """What `options` ask for before any rule runs, in place."""
+    if options.inline:  # inside a function, the weights that it is given are no constants
+        inline_functions(model, keep_domain=FUSED_DOMAIN)
+    set_input_shapes(model, options.input_shapes)
     return model if options.opset is None else convert_opset(model, options.opset)
 
 
+def transform_model(
+    model: ir.Model, rules: RuleSet, options: Options, *observers: Observer
+) -> tuple[Report, Plan | None]:
+    """All that follows `prepare_model`, in place."""
+    report = rewrite_model(model, rules, options, *observers)
+    plan = place_model(model, rules, options)
+    if options.inline:
+        inline_functions(model)
+    return report, plan
+
+
 def rewrite_model(
-    model: ir.Model, rules: RuleSet, options: Options, observer: Observer | None = None
+    model: ir.Model, rules: RuleSet, options: Options, *observers: Observer
 ) -> Report:
     """Run every phase before placement, in place, on a prepared model."""
     known = [*(rule.name for rule in rules.rules), *MECHANISMS]
@@ -56,17 +73,17 @@ def rewrite_model(
     # A pin file replaces the pins that an earlier run left in the model.
     stored = pins.recall_stored(model, () if pinned else None)
     if pinned is None:
-        report = _run(model, rules.rules, options, observer, Report())
+        report = _run(model, rules.rules, options, observers, Report())
     else:
         pinner = pins.Pinner(model, pinned)
         pinner.check_devices(devices)
         free = REWRITING_PHASES[: REWRITING_PHASES.index(pinned.after) + 1] if pinned.after else ()
         early = [rule for rule in rules.rules if rule.phase in free]
-        report = _run(model, early, options, observer, Report())
+        report = _run(model, early, options, observers, Report())
         pins.name_nodes(model)
         pinner.mark(model.graph)
         late = [rule for rule in rules.rules if rule.phase not in free]
-        report = _run(model, late, options, _Pinning(pinner, observer or Observer()), report)
+        report = _run(model, late, options, [_Pinning(pinner), *observers], report)
     if stored:
         pins.store(model)
     return report
@@ -83,10 +100,24 @@ def place_model(model: ir.Model, rules: RuleSet, options: Options) -> Plan | Non
 
 
 def optimise(model: ir.Model, rules: RuleSet | Iterable[RuleSource] = FOR_THE_BACKEND) -> ir.Model:
-    """Rewrite `model` in place for the backend, dropping pins to other devices; return it."""
+    """The model that the backend runs; `model` is used up. Pins to other devices are dropped.
+
+    Once a rule needs a newer opset, the run starts again there, if every node survives that.
+    """
     loaded = rules if isinstance(rules, RuleSet) else load_rules(rules)
-    pins.recall_stored(model, SESSION_DEVICES)
-    run_rules(model, loaded.rules)
+    options = Options(inline=True)
+    pins.recall_stored(prepare_model(model, options), SESSION_DEVICES)
+    observers = []
+    if model.opset_imports.get("", SESSION_OPSETS[0]) < SESSION_OPSETS[0]:
+        with collector_paused():  # constants are folded once, for both runs
+            (editor := Editor(model)).tidy()
+            editor.finish()
+        observers.append(_RaisingOpset(model.clone()))
+    try:
+        _run(model, loaded.rules, options, observers, Report())
+    except _StartAgain as again:
+        pins.recall_stored(model := again.model, SESSION_DEVICES)
+        _run(model, loaded.rules, options, [], Report())
     return model
 
 
@@ -99,12 +130,12 @@ def _run(
     model: ir.Model,
     rules: Sequence[Rule],
     options: Options,
-    observer: Observer | None,
+    observers: Sequence[Observer],
     before: Report,
 ) -> Report:
     """Run `rules`, and report on them together with what ran `before`."""
     limit = None if options.stop_after is None else options.stop_after - before.fired.total()
-    disabled = frozenset(options.disable)
+    disabled, observer = frozenset(options.disable), Several(observers)
     report = run_rules(model, rules, disabled=disabled, stop_after=limit, observer=observer)
     report.fired = before.fired + report.fired
     report.mechanisms = before.mechanisms + report.mechanisms
@@ -113,24 +144,32 @@ def _run(
     return report
 
 
+@dataclass
+class _StartAgain(Exception):
+    model: ir.Model
+
+
+class _RaisingOpset(Observer):
+    """Keeps the model as it came, since a rule may take apart what a newer op would stand for."""
+
+    def __init__(self, given: ir.Model) -> None:
+        self._given = given
+        self._tried: set[int] = set()
+
+    def needs_opset(self, needed: int) -> None:
+        for opset in (*SESSION_OPSETS, needed):
+            if needed <= opset <= SESSION_OPSETS[0] and opset not in self._tried:
+                self._tried.add(opset)
+                with suppress(RewriteError):  # a node has no counterpart there
+                    if not why_refused(raised := convert_opset(self._given.clone(), opset)):
+                        raise _StartAgain(raised)
+
+
 class _Pinning(Observer):
     """Pins the nodes that rules make, before any other rule can join them to a neighbour."""
 
-    def __init__(self, pinner: pins.Pinner, inner: Observer) -> None:
-        self._pinner, self._inner = pinner, inner
-
-    def phase_starts(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
-        self._inner.phase_starts(phase, editor, functions)
-
-    def phase_ends(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
-        self._inner.phase_ends(phase, editor, functions)
+    def __init__(self, pinner: pins.Pinner) -> None:
+        self._pinner = pinner
 
     def firing(self, firing: Firing) -> Callable[[], None]:
-        theirs = self._inner.firing(firing)
-
-        def done() -> None:
-            self._pinner.mark(firing.nodes)
-            if theirs:
-                theirs()
-
-        return done
+        return lambda: self._pinner.mark(firing.nodes)

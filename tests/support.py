@@ -8,6 +8,7 @@ import onnx
 from rewrite.cli.main import main
 
 ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
 HAZARDS = sorted((ROOT / "tests/data/hazards").glob("*.onnxtxt"))
 RULE_SAMPLES = ROOT / "tests/data/rule-samples"
 

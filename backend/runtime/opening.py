@@ -3,20 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from rewrite.backend import tensorize
 from rewrite.backend.runtime.runner import Runner, native_check
 from rewrite.backend.runtime.snapshot import Snapshot
 from rewrite.backend.target import target_for
-from rewrite.engine.graph.prepare import convert_opset, inline_functions, without_kernels
 from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.io.files import load_model
 from rewrite.engine.io.loading import ORIGIN
@@ -28,7 +25,6 @@ from rewrite.engine.placement.request import Request
 from rewrite.grammar.errors import RewriteError
 
 MAX_THREADS = 1024
-TRANSFORMER_OPSETS = (23, 21)  # ONNX Runtime lacks some ops, such as the random ones, after 21
 
 RuleFiles = Sequence[str | os.PathLike[str]]
 
@@ -59,9 +55,7 @@ def open_model(
         model = load_model(_parsed(source) if isinstance(source, bytes) else source)
         if snapshot is not None and ORIGIN in model.meta:
             snapshot.depend_on(model.meta[ORIGIN].named)
-        inline_functions(model, keep_domain="rewrite")
-        model = _with_transformer_ops(model)
-        optimise(model, rule_set)
+        model = optimise(model, rule_set)
         runner = Runner(model, target, hosted_nodes(model, rule_set, request), inspect)
         if snapshot is not None:
             snapshot.save(runner)
@@ -93,14 +87,3 @@ def _parsed(data: bytes) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(data)
     except DecodeError as error:
         raise RewriteError("the bytes are not an ONNX model, or are truncated") from error
-
-
-def _with_transformer_ops(model: ir.Model) -> ir.Model:
-    """Rules can only make Attention, LayerNormalization and Gelu where the opset has them."""
-    if not any(node.op_type in ("Softmax", "Sqrt", "Erf") for node in model.graph):
-        return model
-    for opset in TRANSFORMER_OPSETS:
-        if model.opset_imports.get("", opset) < opset and not without_kernels(model, opset):
-            with suppress(RewriteError):
-                return convert_opset(model.clone(), opset)
-    return model

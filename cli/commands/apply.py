@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rewrite.cli import options, summary
+from rewrite.cli import apply_summary, options
 from rewrite.cli import placement_report as placing
 from rewrite.cli.output import complain, print_json, say, working
 
@@ -48,6 +48,7 @@ def command(
             rich_help_panel=_CHECKS,
         ),
     ] = None,
+    max_error: options.MaxError = None,
     forbid: Annotated[
         list[str] | None,
         typer.Option(
@@ -75,16 +76,16 @@ def command(
     with working("loading") as step:
         from rewrite.engine.io.files import save_model
         from rewrite.engine.language.load import load_rules
-        from rewrite.engine.workbench.job import Job, run_job
+        from rewrite.engine.workbench.apply_job import Job, run_job
 
-        settings = options.pipeline_options(disable, opset, input_shape, stop_after)
+        settings = options.pipeline_options(disable, opset, input_shape, stop_after, inline)
         request = placing.request(placement, pin, assume_shape, assume_size, time_limit)
         job = Job(
             model,
             load_rules(rules or options.DEFAULT_RULES),
             replace(settings, placement=request),
-            inline=inline,
-            check=check or inputs is not None,
+            check=check or inputs is not None or max_error is not None,
+            max_error=max_error,
             inputs=inputs,
             forbid=forbid or (),
             keep_journal=report is not None,
@@ -102,23 +103,23 @@ def command(
         )
         if report is not None:
             step(f"writing {report}")
-            summary.write_report(outcome, report)
+            apply_summary.write_report(outcome, report)
         if outcome.passed:
             step(f"writing {output}")
             exports = placing.exports(outcome.plan, outcome.model, save_plan, onnx_mlir)
             save_model(outcome.model, output)
             placing.write(exports)
     if json:
-        print_json(summary.as_json(outcome))
+        print_json(apply_summary.as_json(outcome))
     else:
-        summary.print_summary(outcome)
+        apply_summary.print_summary(outcome)
         placing.print_plan(outcome.plan, show_plan)
     for warning in outcome.warnings:
         complain(f"warning: {warning}", "yellow")
     if report is not None and not json:
         say(f"wrote {report}")
     if not outcome.passed:
-        complain(f"{summary.failure(outcome)}; {output} was not written", "red")
+        complain(f"{apply_summary.failure(outcome)}; {output} was not written", "red")
         raise typer.Exit(options.CHECK_FAILED)
     if not json:
         say(f"wrote {output}")

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rewrite.cli import checking, options
+from rewrite.cli import options, verdicts
 from rewrite.cli.output import print_json, say, working
 
 if TYPE_CHECKING:
-    from rewrite.engine.workbench.bisect.reproduce import Reproducer
+    from rewrite.engine.workbench.bisect.reproducer import Reproducer
     from rewrite.engine.workbench.bisect.search import Bisection
 
 NODES_SHOWN = 12
@@ -35,6 +35,7 @@ def command(
     disable: options.Disable = None,
     opset: options.Opset = None,
     input_shape: options.InputShape = None,
+    max_error: options.MaxError = None,
     json: options.Json = False,
 ) -> None:
     """Find the first rewrite that changes the outputs, and cut out a model that shows it."""
@@ -47,7 +48,8 @@ def command(
         from rewrite.engine.workbench.bisect.search import bisect
 
         settings = options.pipeline_options(disable, opset, input_shape)
-        found = bisect(model, load_rules(rules or options.DEFAULT_RULES), settings, inputs, step)
+        loaded = load_rules(rules or options.DEFAULT_RULES)
+        found = bisect(model, loaded, settings, inputs, max_error, step)
     reproducer = found.culprit and found.culprit.reproducer
     files = _write(reproducer, output, rules or []) if reproducer else None
     if json:
@@ -64,8 +66,8 @@ def _unused_name() -> Path:
 
 
 def _write(reproducer: "Reproducer", path: Path, rules: list[str]) -> dict[str, str | None]:
+    from rewrite.engine.inputs.npz import save_inputs
     from rewrite.engine.io.files import load_model, save_model
-    from rewrite.engine.workbench.inputs import save_inputs
 
     save_model(load_model(reproducer.model), path)
     words = ["rewrite", "apply", str(path), "-o", str(path.with_suffix(".out.onnx"))]
@@ -74,6 +76,7 @@ def _write(reproducer: "Reproducer", path: Path, rules: list[str]) -> dict[str, 
     arrays = str(path.with_suffix(".npz")) if reproducer.feed else None
     if arrays and reproducer.feed:
         save_inputs(Path(arrays), reproducer.feed)
+    words += [] if reproducer.max_error is None else ["--max-error", str(reproducer.max_error)]
     words += ["--input", arrays] if arrays else ["--check"]
     return {"model": str(path), "input": arrays, "command": shlex.join(words)}
 
@@ -81,7 +84,7 @@ def _write(reproducer: "Reproducer", path: Path, rules: list[str]) -> dict[str, 
 def _print(found: "Bisection", files: dict[str, str | None] | None, generated: bool) -> None:
     from rewrite.engine.workbench.catalogue import source_of
 
-    checking.print_verdict(found.verdict, generated)
+    verdicts.print_verdict(found.verdict, generated)
     say()
     if found.verdict.matches:
         say(f"no rewrite changes the outputs; there were {found.rewrites}", "green")
@@ -92,7 +95,7 @@ def _print(found: "Bisection", files: dict[str, str | None] | None, generated: b
         which = f"rewrite {culprit.number} of {found.rewrites}"
         say(f"{which} is the first to change the outputs: rule '{culprit.rule.name}'", "red")
         say(f"  {culprit.rule.span}\n{indent(source_of(culprit.rule.written.span), '  ')}")
-        say(f"its nodes: {checking.some(culprit.nodes, NODES_SHOWN)}")
+        say(f"its nodes: {verdicts.some(culprit.nodes, NODES_SHOWN)}")
         if files is None:
             say("cut out of the model, these nodes pass the check, so no small model was written")
             say(f"apply --stop-after {culprit.number - 1} gives the last model that is right")
@@ -109,5 +112,5 @@ def _as_json(found: "Bisection", files: dict[str, str | None] | None) -> dict[st
         "culprit": culprit
         and {"rewrite": culprit.number, "rule": culprit.rule.name, "nodes": culprit.nodes},
         "reproducer": files,
-        "check": checking.verdict_json(found.verdict),
+        "check": verdicts.verdict_json(found.verdict),
     }

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rewrite.cli import options, running
-from rewrite.cli.checking import some
 from rewrite.cli.output import say, working
+from rewrite.cli.verdicts import some
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 if TYPE_CHECKING:
@@ -107,8 +107,8 @@ def _print_pattern(
         from rewrite.engine.graph.editor import Editor
         from rewrite.engine.io.files import load_model
         from rewrite.engine.pipeline import prepare_model, rewrite_model
-        from rewrite.engine.workbench.explain.nodes import all_nodes, find_node, no_such_node
-        from rewrite.engine.workbench.explain.starter import starter_rule
+        from rewrite.engine.workbench.explain.node_lookup import all_nodes, find_node, no_such_node
+        from rewrite.engine.workbench.explain.starter_rule import starter_rule
 
         model = prepare_model(load_model(path), settings)
         given = all_nodes(model)

@@ -23,8 +23,8 @@ def command(
     with working("loading") as step:
         from rewrite.engine.language.rule import Phase, Rule
         from rewrite.engine.workbench.catalogue import is_built_in
-        from rewrite.engine.workbench.lint.interplay import interplay
-        from rewrite.engine.workbench.lint.loading import each_once, load_leniently
+        from rewrite.engine.workbench.lint.lenient_loading import each_once, load_leniently
+        from rewrite.engine.workbench.lint.shadows_and_cycles import shadows_and_cycles
         from rewrite.engine.workbench.lint.spelling import misspelt_names
         from rewrite.engine.workbench.lint.unused import unused_names
 
@@ -38,7 +38,9 @@ def command(
             warnings += (*misspelt_names(rule), *unused_names(rule))
             try:
                 warnings += (
-                    interplay(rule, loaded.rules, cycles) if rule.phase != Phase.PLACE else ()
+                    shadows_and_cycles(rule, loaded.rules, cycles)
+                    if rule.phase != Phase.PLACE
+                    else ()
                 )
             except RewriteError as error:
                 errors.append(error)

@@ -10,8 +10,6 @@ import typer
 from rewrite.cli import options
 from rewrite.cli.output import complain, print_json, print_table, say, working
 
-POOR = 0.5  # a relative error that few models can bear
-
 
 def command(
     model: options.Model,
@@ -37,32 +35,28 @@ def command(
     """Fold a float model, calibrate it on samples, and quantize it to int8 (QDQ)."""
     options.check_writable(output, calibration, test, *map(Path, rules or ()), replaces=model)
     with working("loading") as step:
+        from rewrite.engine.inputs.npz import load_samples
         from rewrite.engine.io.files import load_model, save_model
         from rewrite.engine.language.load import load_rules
         from rewrite.engine.pipeline import prepare_model
-        from rewrite.engine.workbench.check.running import weight_bytes
-        from rewrite.engine.workbench.inputs import load_samples
-        from rewrite.engine.workbench.quantize import drift, selection
-        from rewrite.engine.workbench.quantize.quantizer import quantized
+        from rewrite.engine.verify.oracle import weight_bytes
+        from rewrite.engine.workbench.quantize import drift, quantizing
 
         loaded = load_rules(rules or options.DEFAULT_RULES)
-        settings = options.pipeline_options(disable, opset, input_shape)
+        settings = options.pipeline_options(disable, opset, input_shape, inline=True)
         graph = prepare_model(load_model(model), settings)
-        selection.freeze_weights(graph)
+        quantizing.freeze_weights(graph)
         samples = load_samples(calibration, graph)
         measured = drift.spread(samples) if test is None else load_samples(test, graph)
         want, float_bytes = drift.results(graph, "float", measured, step), weight_bytes(graph)
-        step("folding")
-        selection.fold(graph, loaded, settings)
-        nodes = selection.choose_nodes(graph, exclude or ())
-        with quantized(graph, nodes, samples, step) as result:
-            errors = drift.drifts(result, want, drift.results(result, "int8", measured, step))
-            step(f"writing {output}")
-            save_model(result, output)
+        nodes = quantizing.quantize(graph, loaded, settings, samples, exclude or (), step)
+        errors = drift.drifts(graph, want, drift.results(graph, "int8", measured, step))
+        step(f"writing {output}")
+        save_model(graph, output)
     document = {
         "samples": {"calibration": len(samples), "test": len(measured)},
         "quantized": dict(Counter(node.op_type for node in nodes).most_common()),
-        "weight_bytes": {"before": float_bytes, "after": weight_bytes(result)},
+        "weight_bytes": {"before": float_bytes, "after": weight_bytes(graph)},
         "outputs": {name: asdict(each) for name, each in errors.items()},
     }
     if json:
@@ -70,9 +64,9 @@ def command(
     else:
         _print(document, test or calibration)
         say(f"wrote {output}")
-    if poor := [name for name, each in errors.items() if each.relative_l2 > POOR]:
-        advice = "calibrate on samples like the real inputs, or --exclude sensitive nodes"
-        complain(f"warning: '{poor[0]}' is far from the float model's; {advice}", "yellow")
+    advice = "calibrate on samples like the real inputs, or --exclude sensitive nodes"
+    for name in [name for name, each in errors.items() if each.far_off][:3]:
+        complain(f"warning: '{name}' is far from the float model's; {advice}", "yellow")
 
 
 def _print(document: dict[str, Any], measured_on: Path) -> None:
@@ -82,11 +76,11 @@ def _print(document: dict[str, Any], measured_on: Path) -> None:
     say(f"weights: {sizes['before'] / 1e6:.3g} MB became {sizes['after'] / 1e6:.3g} MB")
     say(f"\nerror against float, on {samples['test']} of the samples in {measured_on}:")
     rows = [
-        (name, f"{e['relative_l2']:.3g}", f"{e['max_abs']:.3g}", _share(e["same_top"]))
+        (name, _shown(e["relative_l2"]), _shown(e["max_abs"]), _shown(e["same_top"], ".0%"))
         for name, e in document["outputs"].items()
     ]
     print_table(("output", "relative L2", "max abs error", "same top class"), rows)
 
 
-def _share(share: float | None) -> str:
-    return "-" if share is None else f"{share:.0%}"
+def _shown(figure: float | None, form: str = ".3g") -> str:
+    return "-" if figure is None else format(figure, form)

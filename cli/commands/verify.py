@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rewrite.cli import checking, options
+from rewrite.cli import options, verdicts
 from rewrite.cli.output import print_json, say, working
 from rewrite.grammar.errors import RewriteError
 
@@ -32,20 +32,21 @@ def command(
     if not (0 <= rtol < 1e30 and 0 <= atol < 1e30):
         raise RewriteError("--rtol and --atol are finite numbers, 0 or more")
     with working("loading") as step:
+        from rewrite.engine.inputs.npz import load_inputs
         from rewrite.engine.io.files import load_model
         from rewrite.engine.language.rule import Tolerance
-        from rewrite.engine.workbench.check.promise import Promise
-        from rewrite.engine.workbench.check.verify import verify
-        from rewrite.engine.workbench.inputs import load_inputs
+        from rewrite.engine.verify.models import Verifier
+        from rewrite.engine.verify.promise import Promise
 
         original, candidate = load_model(a), load_model(b)
         feed = None if inputs is None else load_inputs(inputs, original)
         extra = Tolerance(rtol, atol) if rtol or atol else None
-        verdict = verify(original, candidate, Promise(equivalence.value, extra=extra), feed, step)
+        promise = Promise(equivalence.value, extra=extra)
+        verdict = Verifier(original, promise, feed).verify(candidate, step)
     if json:
-        print_json(checking.verdict_json(verdict))
+        print_json(verdicts.verdict_json(verdict))
     else:
-        checking.print_verdict(verdict, generated=feed is None)
+        verdicts.print_verdict(verdict, generated=feed is None)
         say(*(("the models match", "green") if verdict.matches else ("the models differ", "red")))
     if not verdict.matches:
         raise typer.Exit(options.CHECK_FAILED)

@@ -18,7 +18,7 @@ from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause, Miss
-from rewrite.engine.verify.contracts import Broken, Comparison, Holds
+from rewrite.engine.verify.comparison import Broken, Comparison, Holds
 from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle, one_line
 from rewrite.grammar.errors import RewriteError
 
@@ -90,7 +90,7 @@ def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outc
     elif not checkpoint():
         outcome = Refuted(CRASHES, runs[0][0], rewritten)
     else:
-        outcome = _judge(rule, original, rewritten, runs)
+        outcome = _judge(rule, case, original, rewritten, runs)
     if isinstance(outcome, Refuted) and (fault := _invalid(_sized(case.model, outcome.feed))):
         return Skipped(f"the original is invalid: {fault}")
     return outcome
@@ -128,14 +128,18 @@ def _runs(original: Oracle, case: Case) -> list[tuple[Feed, list[Array]]]:
 
 
 def _judge(
-    rule: Rule, original: Oracle, rewritten: onnx.ModelProto, runs: list[tuple[Feed, list[Array]]]
+    rule: Rule,
+    case: Case,
+    original: Oracle,
+    rewritten: onnx.ModelProto,
+    runs: list[tuple[Feed, list[Array]]],
 ) -> Outcome:
     fault = _invalid(rewritten)
     try:
         # Without its declared outputs, an invalid result may yet show what it computes instead.
         result = Oracle(undeclared(rewritten) if fault else rewritten)
     except CannotRun as error:
-        if not fault and error.lacks_kernel and _seldom_met(original.model, error):
+        if not fault and error.lacks_kernel and _seldom_met(case.model, error):
             return Skipped(f"ONNX Runtime has no kernel for some of its results: {error}", True)
         reason = f"is invalid: {fault}" if fault else f"does not load in ONNX Runtime: {error}"
         return Refuted(f"the result {reason}", runs[0][0], rewritten)

@@ -37,6 +37,9 @@ class Observer:
         """Called just before a commit. What it returns is called if the graph then changed."""
         return None
 
+    def needs_opset(self, opset: int) -> None:
+        """A rule was skipped that could fire at that opset."""
+
 
 @dataclass
 class Report:
@@ -142,6 +145,7 @@ class _Worklist:
             outcome = attempt(matcher, node, self.functions)
             if not isinstance(outcome, Firing):
                 for opset in filter(None, (miss.opset for miss in outcome)):
+                    self.observer.needs_opset(opset)
                     self.report.needs_opset[rule.name] = max(
                         opset, self.report.needs_opset.get(rule.name, 0)
                     )

@@ -55,7 +55,21 @@ def _guard_miss(match: Match, scope: Scope, guard: s.Syntax, verdict: Any) -> Mi
         cause = Cause.OVERFLOW if isinstance(verdict, Overflow) else Cause.UNKNOWN
         mend = "fix dynamic sizes with --input-shape, or guard on what is known"
         return Miss(cause, guard.span, match.root, words, mend if "size" in str(verdict) else "")
+    if opset := _opset_wanted(guard, scope):
+        return Miss(Cause.OPSET, guard.span, match.root, words, f"pass --opset {opset}", opset)
     return Miss(Cause.GUARD, guard.span, match.root, words, "widen the guard, if that is sound")
+
+
+def _opset_wanted(guard: s.Syntax, scope: Scope) -> int | None:
+    """N, if `opset(x) >= N` is all that fails in `guard`."""
+    parts = guard.operands if isinstance(guard, s.Logic) and guard.operator == "and" else [guard]
+    for part in parts:
+        match part:
+            case s.Compare(operators=(">=",), operands=(s.Call() as call, s.Number() as least)):
+                others = (operators.attempt(scope.holds, p) for p in parts if p is not part)
+                if call.callee.text == "opset" and all(each is True for each in others):
+                    return int(least.value)
+    return None
 
 
 def _operands(tree: s.Syntax, scope: Scope) -> dict[str, str]:

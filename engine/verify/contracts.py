@@ -1,93 +1,56 @@
-"""The four promises of `equivalence`, checked for a pair of models on one input."""
+"""What each `equivalence` lets a value be off by, and arithmetics that err by just that much.
 
-from dataclasses import dataclass
-from functools import cached_property
+One rewrite is held to these element by element (`comparison`). Through a whole model they add up,
+so there the original is run with `Erring`, to see how far that moves it (`bounds`).
+"""
+
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 from scipy import special
 
-from rewrite.engine.language.rule import Equivalence, Tolerance
-from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle
-from rewrite.engine.verify.stepwise import Stepwise, Values, is_float, widened
+from rewrite.engine.graph.constants import tensor_of
+from rewrite.engine.language.rule import Tolerance
+from rewrite.engine.verify.distance import is_float, widened
+from rewrite.engine.verify.evaluator import Arithmetic
+from rewrite.engine.verify.operation import Data, Operation
+from rewrite.engine.verify.oracle import Array
+from rewrite.engine.verify.promise import Promise
 
 SMALLEST, LARGEST = 1e-6, 1e3  # the sizes, besides 0, that every contract but `exact` covers
-SLACK = 16
-DRAWS = 8
-# Eight draws can all be unlucky. A result is out of bounds only if it is under each of a few sets.
-_SETS_OF_DRAWS = 3
-_QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
+ROUNDINGS = 16  # what `rounding` allows
+SLACK = 2  # `Erring` errs by half of that, and a result may be twice as far off as its results
+STEP_SHARE = 1 / 16  # of a model's quantized values, which `Erring` moves by one step
+
+_NEVER_ROUND = (
+    *("Constant", "ConstantOfShape", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+    *("Transpose", "Expand", "Tile", "Slice", "Split", "Concat", "Pad", "Where", "Dropout"),
+    *("Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "Trilu", "TopK"),
+    *("Relu", "Clip", "Neg", "Abs", "Sign", "Min", "Max", "Floor", "Ceil", "Round", "MaxPool"),
+    *("GlobalMaxPool", "ReduceMax", "ReduceMin", "If", "Loop", "Scan"),
+)
+# Every kernel gives these the same bits, so under `exact` they may not move at all.
+_CORRECTLY_ROUNDED = ("Add", "Sub", "Mul", "Div", "Cast", "CastLike", "DequantizeLinear")
+_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 
 
-@dataclass(frozen=True)
-class Holds:
-    """The promise is kept. `up` and `down` count the quantized values that moved one step."""
-
-    up: int = 0
-    down: int = 0
-
-
-@dataclass(frozen=True)
-class Broken:
-    reason: str
+def one_rounding(array: Array, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind != "f":
+        return np.zeros(array.shape)
+    limits = np.finfo(dtype)
+    return np.maximum(np.abs(widened(array)) * float(limits.eps), float(limits.smallest_subnormal))
 
 
-@dataclass(frozen=True)
-class Void:
-    """The input says nothing about the promise."""
-
-    reason: str
+def erring_roundings(dtype: np.dtype[Any]) -> float:
+    """Sums are not kept in 16 bits, so such values gather fewer roundings."""
+    return ROUNDINGS / SLACK / (4 if dtype.itemsize == 2 else 1)
 
 
-Finding = Holds | Broken | Void
-
-
-class Comparison:
-    """An original model and its rewritten form, with the same inputs and outputs."""
-
-    def __init__(self, original: Oracle, rewritten: Oracle, contract: Equivalence) -> None:
-        self.original = original
-        self.rewritten = rewritten
-        self.contract = contract
-
-    @cached_property
-    def old_steps(self) -> Stepwise:
-        return Stepwise(self.original.model)
-
-    @cached_property
-    def new_steps(self) -> Stepwise:
-        return Stepwise(self.rewritten.model)
-
-    def check(self, feed: Feed, want: list[Array] | None = None) -> Finding:
-        """Judge one input. `want` is the original's result, if the caller has it already."""
-        try:
-            want = self.original.run(feed) if want is None else want
-        except CannotRun as error:
-            return Void(f"the original cannot run: {error}")
-        try:
-            got = self.rewritten.run(feed)
-        except CannotRun as error:
-            return Broken(f"the result does not run: {error}")
-        names = [output.name for output in self.original.model.graph.output]
-        for name, old, new in zip(names, want, got, strict=True):
-            if old.dtype != new.dtype:
-                return Broken(f"{name} was {old.dtype} and becomes {new.dtype}")
-            if old.shape != new.shape:
-                return Broken(f"{name} had shape {list(old.shape)} and gets {list(new.shape)}")
-        if self.contract != "exact" and not all(map(_finite, want)):
-            return Void("the original does not stay finite")
-        if all(map(equal, want, got)):
-            return Holds()
-        try:
-            with np.errstate(all="ignore"):
-                return _Dispute(self, feed, names).settle(want, got)
-        except CannotRun as error:
-            return Void(f"the original cannot be evaluated: {error}")
-
-
-def equal(a: Array, b: Array) -> bool:
-    """Equal values, NaN included; the sign of zero may differ."""
-    return a.shape == b.shape and not _unequal(a, b).any()
+def stated_room(tolerance: Tolerance, array: Array) -> Any:
+    return tolerance.atol + tolerance.rtol * np.abs(array.astype(np.float64))
 
 
 def lopsided(up: int, down: int) -> float:
@@ -95,180 +58,126 @@ def lopsided(up: int, down: int) -> float:
     return min(1.0, 2 * float(special.bdtr(min(up, down), up + down, 0.5)))
 
 
-def _unequal(a: Array, b: Array) -> Any:
-    return (a != b) & ((a == a) | (b == b))
+def is_quantized(array: Array) -> bool:
+    return array.dtype.kind in "iu" and array.itemsize <= 2
 
 
-def _finite(array: Array) -> bool:
-    return not is_float(array) or bool(np.isfinite(array).all())
+def _quantizer(value: ir.Value, array: Array) -> ir.Node | None:
+    """The node that rounded a float to make `value`, if one did."""
+    node = value.producer()
+    if node is None or value.index() or not is_quantized(array):
+        return None
+    hides = node.op_type.startswith(("QLinear", "QGemm"))
+    return node if hides or node.op_type in _QUANTIZERS else None
 
 
-def _distance(a: Array, b: Array) -> Any:
-    if a.dtype.kind in "iu":  # exact, even past 2**53
-        return np.asarray(abs(a.astype(object) - b.astype(object)), np.float64)
-    return np.abs(a.astype(np.float64) - b.astype(np.float64))
+def _stepped(array: Array, steps: Any) -> Array:
+    limits = np.iinfo(array.dtype)
+    return np.asarray(np.clip(array.astype(np.int32) + steps, limits.min, limits.max), array.dtype)
 
 
-def _one_rounding(array: Array, dtype: np.dtype[Any]) -> Any:
-    if dtype.kind != "f":
-        return np.zeros(array.shape)
-    limits = np.finfo(dtype)
-    return np.maximum(np.abs(widened(array)) * float(limits.eps), float(limits.smallest_subnormal))
+def _is_source(value: ir.Value) -> bool:
+    return value.producer() is None or tensor_of(value) is not None
 
 
-class _Dispute:
-    """Two results that differ, and the evaluations that show whether they may."""
+class Ideal(Arithmetic):
+    """Each op is computed in float64 and then rounded once, to its declared type."""
 
-    def __init__(self, comparison: Comparison, feed: Feed, names: list[str]) -> None:
-        self.contract = comparison.contract
-        self.old, self.new = comparison.old_steps, comparison.new_steps
-        self.feed = feed
-        self.names = names
-        self.random = np.random.default_rng(0)
-        self.movement: list[Any] = [0.0] * len(names)
-        self.sets_drawn = 0
+    def compute(self, operation: Operation, inputs: Sequence[Data]) -> list[Data]:
+        pairs = zip(operation.float64(inputs), operation.declared(inputs), strict=False)
+        return [true.astype(plain.dtype) if is_float(plain) else true for true, plain in pairs]
 
-    @cached_property
-    def trace(self) -> Values:
-        return self.old.declared(self.feed)
 
-    @cached_property
-    def exact(self) -> list[Array]:
-        return self.old.outputs(self.old.float64(self.feed))
+class Float64(Arithmetic):
+    """float64 throughout. Each quantized result is off by `step`."""
 
-    def settle(self, want: list[Array], got: list[Array]) -> Finding:
-        finding = self._judge(want, got)
-        if not isinstance(finding, Broken):
-            return finding
-        if self.contract != "exact":
-            if not all(map(_finite, [*self.trace.values(), *self.exact])):
-                return Void("the original does not stay finite")
-            if any(a.shape != b.shape for a, b in zip(want, self.exact, strict=True)):
-                return Void("the original's shape depends on rounding")
-        try:
-            if self._kernels_to_blame(want, got):
-                return Void("ONNX Runtime's kernels differ where the ops do not")
-        except CannotRun:
-            pass
-        return finding
+    def __init__(self, step: int = 0) -> None:
+        self._step = step
 
-    def _kernels_to_blame(self, want: list[Array], got: list[Array]) -> bool:
-        """Whether the promise holds once each op is computed as its schema says.
+    def compute(self, operation: Operation, inputs: Sequence[Data]) -> list[Data]:
+        return operation.float64(inputs)
 
-        A session skips roundings between float16 nodes, approximates Sigmoid and the like, and
-        rounds the same element differently at another place in a tensor. That excuses a small
-        difference, never a gross one.
+    def adjust(self, value: ir.Value, array: Array) -> Array:
+        return _stepped(array, self._step) if _quantizer(value, array) else array
+
+
+class Nudged(Float64):
+    """Every input and constant is off by one rounding, and with `results` every other value too."""
+
+    def __init__(self, results: bool) -> None:
+        self._results, self._random = results, np.random.default_rng(0)
+
+    def adjust(self, value: ir.Value, array: Array) -> Any:
+        if not (is_float(array) and (self._results or _is_source(value))):
+            return array
+        draw = self._random.uniform(-0.5, 0.5, array.shape)
+        share = (draw + np.copysign(0.5, draw)) * (array != 0)
+        return widened(array) + share * one_rounding(array, array.dtype)
+
+
+class Erring(Arithmetic):
+    """At the declared types, with every value off by what `promise` lets it be, over SLACK.
+
+    An approximation errs to one side, so some draws push all such values up, and some down.
+    """
+
+    def __init__(self, promise: Promise, draw: int) -> None:
+        self._promise, self._exact = promise, promise.level == "exact"
+        self._random, self._lean = np.random.default_rng(draw), (1, -1, 0, 0)[draw % 4]
+        self._terms = 0  # the size of the last node's first input
+        self.effort = 0  # nodes computed; a large one counts as many
+
+    def compute(self, operation: Operation, inputs: Sequence[Data]) -> list[Data]:
+        first = inputs[0] if inputs else None
+        self._terms = getattr(first, "size", 0)
+        self.effort += 1 + sum(getattr(data, "size", 0) for data in inputs) // 8192
+        if operation.node.op_type in _QUANTIZERS and is_float(first) and not self._exact:
+            inputs = [self._tipped(*inputs[:2]), *inputs[1:]]
+        return operation.declared(inputs)
+
+    def _tipped(self, real: Array, scale: Array | None = None) -> Array:
+        """A right rewrite tips a near tie too seldom for random errors to be sure to show it.
+
+        So the draws that lean tip every one, by the roundings of the range's largest value.
         """
-        if any(array.dtype == np.float16 for array in self.trace.values()):
-            want = self.old.outputs(self.trace)
-            got = self.new.outputs(self.new.declared(self.feed))
-            if isinstance(self._judge(want, got), Holds):
-                return True
-        old = self.old.outputs(self.old.ideal(self.feed))
-        new = self.new.outputs(self.new.ideal(self.feed))
-        if [a.shape for a in old] != [b.shape for b in new]:
+        largest = np.abs(real).max(initial=0) if scale is None else 255 * np.abs(scale).min()
+        margin = ROUNDINGS * float(np.finfo(np.float32).eps) * float(largest)
+        return np.asarray(real + self._lean * margin, real.dtype)
+
+    def adjust(self, value: ir.Value, array: Array) -> Array:
+        if is_float(array) and self._rounds(value, array):
+            array = self._rounded(array, self._terms if value.producer() else 0)
+        elif (node := _quantizer(value, array)) and not self._exact:
+            # QLinear ops hide the float that they round, so only their result can be moved.
+            if self._promise.level == "quantized" or node.op_type not in _QUANTIZERS:
+                limits = np.iinfo(array.dtype)
+                unsaturated = (array > limits.min) & (array < limits.max)
+                steps = np.rint(self._uniform(array) * 0.5 / (1 - STEP_SHARE))
+                array = _stepped(array, steps * unsaturated)
+        if tolerance := self._promise.stated.get(value.name or ""):
+            sign = np.where(self._uniform(array) + self._lean > 0, 1, -1)
+            array = np.asarray(array + sign * stated_room(tolerance, array), array.dtype)
+        return array
+
+    def _rounds(self, value: ir.Value, array: Array) -> bool:
+        node = value.producer()
+        if tensor_of(value) is not None:
             return False
-        if not isinstance(self._judge(old, new), Holds):
-            return False
-        for index, (a, b) in enumerate(zip(want, got, strict=True)):
-            if is_float(a) and a.shape == self.exact[index].shape:
-                noise = np.sqrt(np.finfo(a.dtype).eps) * np.maximum(1, np.abs(widened(a)))
-                gap = np.where(np.isfinite(a) & np.isfinite(b), _distance(a, b) - noise, 0)
-                if (gap > self._bound(index, a, gap)).any():
-                    return False
-        return True
+        if not self._exact or array.dtype == np.float16:
+            return node is None or node.op_type not in _NEVER_ROUND
+        near = filter(None, [node, *value.consumers()])
+        return any(each.op_type not in (*_NEVER_ROUND, *_CORRECTLY_ROUNDED) for each in near)
 
-    def _judge(self, want: list[Array], got: list[Array]) -> Holds | Broken:
-        up = down = 0
-        for index, (old, new) in enumerate(zip(want, got, strict=True)):
-            if equal(old, new):
-                continue
-            match self.contract:
-                case "rounding":
-                    bad = self._beyond_rounding(index, old, new)
-                    limit = ", more than rounding explains"
-                case "quantized":
-                    moved, bad = self._beyond_one_step(index, old, new)
-                    up += int((moved & (new > old)).sum())
-                    down += int((moved & (new < old)).sum())
-                    limit = ", more than rounding and one quantization step explain"
-                case Tolerance() as tolerance:
-                    allowed = tolerance.atol + tolerance.rtol * np.abs(old.astype(np.float64))
-                    bad = ~(_distance(old, new) <= allowed)
-                    limit = f", beyond rtol {tolerance.rtol:g} and atol {tolerance.atol:g}"
-                case _:
-                    bad, limit = _unequal(old, new), ""
-            if bad.any():
-                at = tuple(int(i) for i in np.argwhere(bad)[0])
-                place = self.names[index] + (str(list(at)) if at else "")
-                return Broken(f"{place} was {old[at]!s} and becomes {new[at]!s}{limit}")
-        return Holds(up, down)
+    def _rounded(self, array: Array, terms: int) -> Array:
+        """Small whole numbers and huge ones stay: they are counts and masks, and never rounded."""
+        limits, size = np.finfo(array.dtype), np.abs(array)
+        rounded = (size > np.floor(size)) | (size > 2.0 ** (limits.nmant // 2))
+        rounded &= size < min(1e30, float(limits.max) * 0.9)
+        count = erring_roundings(array.dtype)
+        if array.itemsize > 2:  # a sum of n terms gathers about the root of n roundings
+            count = max(count, math.sqrt(terms / max(1, array.size)) / 2)
+        share = self._uniform(array) * (count * float(limits.eps))
+        return np.where(rounded, array + array * share, array).astype(array.dtype, copy=False)
 
-    def _beyond_rounding(self, index: int, old: Array, new: Array, extra: Any = 0.0) -> Any:
-        # This near the original, a result is within the bound wherever the float64 one lies.
-        far = ~(_distance(old, new) <= SLACK * _one_rounding(old, old.dtype))
-        if not far.any() or old.shape != self.exact[index].shape:
-            return far
-        if is_float(new):  # one rounding can take the largest number to infinity
-            new = np.clip(new, np.finfo(new.dtype).min, np.finfo(new.dtype).max)
-        error = _distance(new, self.exact[index]) - extra
-        return far & ~(error <= self._bound(index, old, error))
-
-    def _bound(self, index: int, old: Array, error: Any) -> Any:
-        """The `rounding` bound. Draws are made only while `error` exceeds it."""
-        exact = self.exact[index]
-        fixed = _distance(old, exact) + _one_rounding(exact, old.dtype)
-        while True:
-            bound = SLACK * (fixed + self.movement[index])
-            if self.sets_drawn == _SETS_OF_DRAWS or not (error > bound).any():
-                return bound
-            self._draw()
-
-    def _draw(self) -> None:
-        """Note how far the result moves when every input and constant is off by one rounding."""
-
-        def nudged(_: str, array: Array) -> Any:
-            draw = self.random.uniform(-0.5, 0.5, array.shape)
-            share = (draw + np.copysign(0.5, draw)) * (array != 0)
-            return widened(array) + share * _one_rounding(array, array.dtype)
-
-        def rounded(op: str, array: Array) -> Any:
-            return nudged(op, array) if is_float(array) else array
-
-        # float64 cannot show the error of an original in doubles, so its roundings are drawn too.
-        doubles = any(array.dtype == np.float64 for array in self.trace.values())
-        self.sets_drawn += 1
-        for _ in range(DRAWS):
-            moved = self.old.outputs(
-                self.old.float64(self.feed, nudged, rounded if doubles else None)
-            )
-            for index, (a, b) in enumerate(zip(moved, self.exact, strict=True)):
-                if a.shape == b.shape:
-                    self.movement[index] = np.fmax(self.movement[index], _distance(a, b))
-
-    def _beyond_one_step(self, index: int, old: Array, new: Array) -> tuple[Any, Any]:
-        """Which elements moved, and which of them too far."""
-        if old.dtype.kind in "iu" and old.itemsize <= 2:
-            far = _distance(old, new) > 1
-            if far.any() and old.shape == self.exact[index].shape:
-                # The original's float arithmetic can itself be steps away from the true result.
-                far &= _distance(new, self.exact[index]) > 1
-            return _distance(old, new) == 1, far
-        moved = self._beyond_rounding(index, old, new)
-        if not moved.any() or old.shape != self.exact[index].shape:
-            return moved, moved
-        step = np.fmax(self._worth_of_step(index, 1), self._worth_of_step(index, -1))
-        return moved, self._beyond_rounding(index, old, new, step)
-
-    def _worth_of_step(self, index: int, step: int) -> Any:
-        """How far an output moves when each value that the original quantizes is a step off."""
-
-        def stepped(op: str, array: Array) -> Any:
-            if op not in _QUANTIZERS or array.dtype.kind not in "iu":
-                return array
-            limits = np.iinfo(array.dtype)
-            moved = np.clip(array.astype(np.int64) + step, limits.min, limits.max)
-            return moved.astype(array.dtype)
-
-        values = self.old.float64(self.feed, result=stepped)
-        return _distance(self.old.outputs(values)[index], self.exact[index])
+    def _uniform(self, like: Array) -> Any:
+        return self._random.random(like.shape, np.float32) * 2 - 1

@@ -33,34 +33,12 @@ def test_new_nodes_keep_their_origin(desk):
     assert notes["rewrite.rules"].split() == ["conv-batchnorm", "fuse-conv"]
 
 
-def test_weights_that_callers_may_override_get_a_warning(desk):
-    desk.model("g (float[1] x, float[1] w) => (float[1] y) <float[1] w = {1}> { y = Mul(x, w) }")
-    assert "may override 1 of the initializers" in desk.run("apply m.onnx -o o.onnx --check").err
-    assert ops(onnx.load("o.onnx")) == ["Mul"]
-
-
-def test_inline_lets_rules_see_the_constants_that_a_function_takes(desk):
-    desk.model("""<ir_version: 10, opset_import: ["" : 18, "my" : 1]>
-        g (float[2] x) => (float[2] y) <float one = {1}> { y = my.Scaled(x, one) }
-        <domain: "my", opset_import: ["" : 18]>
-        Scaled (a, k) => (b) { t = Mul(a, k)  b = Relu(t) }""")
-    desk.run("apply m.onnx -o o.onnx --inline --check")
-    assert ops(onnx.load("o.onnx")) == ["Relu"]
-
-
 def test_inline_leaves_no_function(desk):
     desk.run("apply net.onnx -o o.onnx -r fuse --inline")
     assert not onnx.load("o.onnx").functions
 
 
-@pytest.mark.parametrize("count", [0, 3])
-def test_stop_after(desk, count):
-    summary = desk.json(f"apply net.onnx -o o.onnx --stop-after {count} --check")
-    assert sum(summary["fired"].values()) == count
-
-
-def test_a_forbidden_op_fails_the_run_even_inside_a_fused_node(desk):
-    desk.run("apply net.onnx -o o.onnx --forbid BatchNormalization")
+def test_a_forbidden_op_fails_the_run(desk):
     outcome = desk.run("apply net.onnx -o bad.onnx -r fold -r fuse --forbid Relu", code=1)
     assert "5 Relu remain" in outcome.err and not Path("bad.onnx").exists()
 

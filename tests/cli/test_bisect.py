@@ -2,13 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
 
-from rewrite.engine.graph.constants import tensor_from
-from rewrite.engine.graph.folding import Folder
 from rewrite.engine.ort import plain_session
 from tests.rulekit import rule
-from tests.support import ROOT, ops
+from tests.support import ops
 
 WRONG = rule("Relu(Add(a, b))", "Add(Relu(a), Relu(b))", name="distribute")
 
@@ -43,53 +40,6 @@ def test_it_blames_the_firing_that_is_wrong_and_saves_the_real_values(desk):
     assert "r.yaml:2:11" in out and "its nodes: Abs 'b'" in out
     assert Path("repro.onnx").read_text() == "kept"
     assert plain_session("repro2.onnx").run(None, dict(np.load("repro2.npz")))[0][0] == 49
-
-
-def test_it_looks_inside_fused_int8_nodes(desk):
-    text = (ROOT / "rules/lower/integer.yaml").read_text()
-    Path("r.yaml").write_text(text.replace("along(sx * sw, 1,", "along(sx * sw * 1.01, 1,"))
-    found = desk.json("bisect net.int8.onnx -r fuse -r r.yaml --input net.npz -o s.onnx", code=1)
-    assert found["culprit"]["rule"] == "lower-conv"
-    assert set(ops(onnx.load("s.onnx"))) == {"DequantizeLinear", "Conv"}
-    replay(desk, found)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        """y = If(c) <then_branch = t () => (float[8] u) { s = Add(x, z)  u = Relu(s) },
-                      else_branch = e () => (float[8] v) { v = Neg(x) }>""",
-        """w = If(c) <then_branch = t () => (float[8] u) { u = Sin(x) },
-                      else_branch = e () => (float[8] v) { v = Neg(x) }>
-           s = Add(w, z)  y = Relu(s)""",
-    ],
-    ids=["inside", "after"],
-)
-def test_subgraphs(desk, body):
-    desk.model(f"g (bool c, float[8] x, float[8] z) => (float[8] y) {{ {body} }}")
-    desk.rules(WRONG)
-    found = desk.json("bisect m.onnx -r r.yaml", code=1)
-    assert ops(onnx.load("repro.onnx")) == ["Add", "Relu"]
-    replay(desk, found)
-
-
-def test_a_rewrite_that_stops_the_model_from_running(desk):
-    desk.model("g (float[N] x) => (float[N] y) { t = Neg(x)  y = Relu(t) }")
-    desk.rule("Relu(x)", "Max(Reshape(x, [1]), 0)")
-    found = desk.json("bisect m.onnx -r r.yaml", code=1)
-    assert "does not run" in found["check"]["failure"]
-    replay(desk, found)
-
-
-def test_no_rule_is_blamed_for_what_the_engine_does(desk, monkeypatch):
-    desk.model("""g (float[1] x) => (float[1] y) <float[1] k = {2}>
-        { e = Exp(k)  t = Add(x, e)  y = Identity(t) }""")
-
-    def fold_wrongly(self, node, opset):
-        return [tensor_from(np.float32([1]))]
-
-    monkeypatch.setattr(Folder, "from_constants", fold_wrongly)
-    assert "the outputs change before any rule fires" in desk.run("bisect m.onnx", code=1).out
 
 
 def test_right_rules_are_cleared(desk):

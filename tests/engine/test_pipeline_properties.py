@@ -6,9 +6,10 @@ import pytest
 from hypothesis import HealthCheck, given, note, settings
 
 import rewrite
-from rewrite.engine.verify.contracts import Broken, Comparison
+from rewrite.engine.verify.comparison import Broken, Comparison
+from rewrite.engine.verify.contracts import Float64
+from rewrite.engine.verify.evaluator import Evaluator
 from rewrite.engine.verify.oracle import Oracle
-from rewrite.engine.verify.stepwise import Stepwise
 from tests.networks import matches_of, networks
 
 GRAPHS = {"networks": networks(), "matches": matches_of("fold", "fuse")}
@@ -36,21 +37,23 @@ def check_rewriting(case, sets):
 
 def check_session(case):
     note(f"{onnx.printer.to_text(case.model)}\n{case.feeds[0]}")
-    feed, steps = case.feeds[0], Stepwise(case.model)
-    want = Oracle(case.model).run(feed)
+    feed, oracle = case.feeds[0], Oracle(case.model)
+    want, evaluator, values = oracle.run(feed), Evaluator(oracle), []
     got = rewrite.Session(case.model, placement="qualifying").run(None, feed)
     assert [(a.dtype, a.shape) for a in got] == [(a.dtype, a.shape) for a in want]
-    values = steps.float64(feed)
-    if not all(np.isfinite(array).all() for array in values.values()):
+    exact = evaluator.run(feed, Float64(), lambda _, data: values.append(data) or data)
+    if not all(np.isfinite(array).all() for array in values):
         return
     # Kernels approximate and reorder, so they are held to the size of what they work on.
     random = np.random.default_rng(0)
 
-    def shaken(_, array):
-        return array + 1e-6 * np.abs(array).max(initial=0) * random.standard_normal(array.shape)
+    class Shaken(Float64):
+        def adjust(self, value, array):
+            if array.dtype.kind != "f" or (value.producer() and value.producer().inputs):
+                return array
+            return array + 1e-6 * np.abs(array).max(initial=0) * random.standard_normal(array.shape)
 
-    exact = steps.outputs(values)
-    moved = [steps.outputs(steps.float64(feed, shaken)) for _ in range(4)]
+    moved = [evaluator.run(feed, Shaken()) for _ in range(4)]
     for have, theirs, true, *others in zip(got, want, exact, *moved, strict=True):
         noise = np.fmax.reduce([abs(np.float64(other) - true) for other in (theirs, *others)])
         bound = 16 * noise + 1e-5 * abs(true) + 1e-6

@@ -1,6 +1,6 @@
 """Some nodes of a graph as a model of their own, with the values that really reach them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +11,9 @@ import onnx_ir as ir
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.finish import finish_model
-from rewrite.engine.graph.walk import is_used, nested_nodes, subgraphs
-from rewrite.engine.verify.oracle import CannotRun, Feed
-from rewrite.engine.workbench.check.running import Runnable
+from rewrite.engine.graph.walk import is_used, nested_nodes
+from rewrite.engine.verify.operation import captured_values
+from rewrite.engine.verify.oracle import CannotRun, Feed, Oracle
 
 
 @dataclass(frozen=True)
@@ -62,17 +62,12 @@ def _values(editor: Editor, values: list[ir.Value], feed: Feed) -> list[Any]:
     renamed = {
         new.name or "": given[old] for old, new in zip(sources, model.graph.inputs, strict=True)
     }
-    given.update(zip(computed, Runnable(model).run(renamed), strict=True))
+    given.update(zip(computed, Oracle(model).run(renamed), strict=True))
     return [given[value] for value in values]
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
-    """Its inputs, and the outer values that its subgraphs read."""
-    yield from filter(None, node.inputs)
-    for body in subgraphs(node):
-        inner = list(nested_nodes(body))
-        own = {each.graph for each in inner}
-        yield from (v for each in inner for v in each.inputs if v and v.graph not in own)
+def _reads(node: ir.Node) -> list[ir.Value]:
+    return [*filter(None, node.inputs), *captured_values(node)]
 
 
 def _model_of(

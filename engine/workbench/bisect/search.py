@@ -7,18 +7,18 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from rewrite.engine.inputs.npz import load_inputs
 from rewrite.engine.io.files import load_model
 from rewrite.engine.language.rule import Rule, RuleSet
 from rewrite.engine.pipeline import Options, prepare_model, rewrite_model
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer
 from rewrite.engine.rewriting.miss import label
+from rewrite.engine.verify.models import Progress, Verdict, Verifier
 from rewrite.engine.verify.oracle import Feed
+from rewrite.engine.verify.promise import PromiseKeeper
 from rewrite.engine.workbench.bisect.excerpt import Excerpt, cut_out
-from rewrite.engine.workbench.bisect.reproduce import Reproducer, reproduce
-from rewrite.engine.workbench.check.promise import PromiseKeeper
-from rewrite.engine.workbench.check.verify import Step, Verdict, Verifier
-from rewrite.engine.workbench.inputs import load_inputs
+from rewrite.engine.workbench.bisect.reproducer import Reproducer, reproduce
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,24 @@ class Bisection:
 
 
 def bisect(
-    source: Path, rules: RuleSet, options: Options, inputs: Path | None, step: Step
+    source: Path,
+    rules: RuleSet,
+    options: Options,
+    inputs: Path | None,
+    max_error: float | None,
+    step: Progress,
 ) -> Bisection:
-    def rewritten(count: int, observer: Observer | None = None) -> ir.Model:
+    def rewritten(count: int, *observers: Observer) -> ir.Model:
         gc.collect()  # a graph has cycles, so the last one still holds its weights
         model = prepare_model(load_model(source), options)
-        rewrite_model(model, rules, replace(options, stop_after=count), observer)
+        rewrite_model(model, rules, replace(options, stop_after=count), *observers)
         return model
 
     model = prepare_model(load_model(source), options)
     feed = None if inputs is None else load_inputs(inputs, model)
     step("rewriting")
     report = rewrite_model(model, rules, options, keeper := PromiseKeeper(model))
-    verifier = Verifier(load_model(source), keeper.promise(rules.rules, report), feed)
+    verifier = Verifier(load_model(source), keeper.promise(rules.rules, report, max_error), feed)
     total, verdict = report.fired.total(), verifier.verify(model, step, locate=False)
     del model
     if verdict.matches:
@@ -70,7 +75,7 @@ def bisect(
     if witness.seen is None:
         return Bisection(total, verdict)
     rule, nodes, excerpt = witness.seen
-    reproducer = reproduce(excerpt, rules, rule, options.disable) if excerpt else None
+    reproducer = reproduce(excerpt, rules, rule, options.disable, max_error) if excerpt else None
     return Bisection(total, verdict, Culprit(wrong, rule, nodes, reproducer))
 
 

@@ -15,9 +15,8 @@ from rewrite.engine.rewriting.driver import Observer
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.miss import label
 from rewrite.engine.rewriting.pattern_summary import ops_of, outline
-from rewrite.engine.workbench.explain.nodes import all_nodes, find_node, no_such_node
-from rewrite.engine.workbench.explain.survey import Obstacle, Site, Survey
-from rewrite.engine.workbench.observers import Several
+from rewrite.engine.workbench.explain.near_misses import MissFinder, Obstacle, Site
+from rewrite.engine.workbench.explain.node_lookup import all_nodes, find_node, no_such_node
 from rewrite.grammar.errors import Span, did_you_mean
 
 
@@ -44,14 +43,14 @@ def explain(
     model: ir.Model, rules: RuleSet, options: Options, rule: Rule, node: str | None = None
 ) -> Explanation:
     """Runs the rules on a prepared `model`, in place. `node` narrows it to one node's matches."""
-    survey, given = Survey(rule), all_nodes(model)
+    finder, given = MissFinder(rule), all_nodes(model)
     lineage = _Lineage(given, node)
     if rule.phase != Phase.PLACE:
-        survey.look(Editor(model), FusedFunctions(model))
-    rewrite_model(model, rules, options, Several([survey, lineage]))
+        finder.look(Editor(model), FusedFunctions(model))
+    rewrite_model(model, rules, options, finder, lineage)
     if rule.phase == Phase.PLACE:
-        survey.look(Editor(model), FusedFunctions(model))
-    misses, fired = survey.misses(), survey.fired
+        finder.look(Editor(model), FusedFunctions(model))
+    misses, fired = finder.misses(), finder.fired
     if node is not None:
         lineage.seek(all_nodes(model))
         if not lineage.nodes:
@@ -60,7 +59,7 @@ def explain(
             [site for site in sites if not site.nodes.isdisjoint(lineage.nodes)]
             for sites in (misses, fired)
         )
-    note = "" if misses or fired else _nothing_near(rule, survey.seen_ops, lineage.label)
+    note = "" if misses or fired else _nothing_near(rule, finder.seen_ops, lineage.label)
     # Sites with all the pattern's ops are near; if nothing else is, the most complete.
     limit = max((0, 0), misses[0].distance[:2]) if misses and not fired else (0, 0)
     near = [site for site in misses if site.distance[:2] <= limit]

@@ -1,18 +1,13 @@
-"""Get a model ready for the quantizer, and choose the nodes that it is to take."""
+"""Which nodes to quantize."""
 
 from collections.abc import Collection
 
 import onnx_ir as ir
 
-from rewrite.engine.graph.annotate import ANNOTATED
-from rewrite.engine.graph.names import Names
-from rewrite.engine.graph.prepare import convert_opset, inline_functions
+from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.sizes import shape_of
-from rewrite.engine.language.rule import RuleSet
-from rewrite.engine.pipeline import Options, rewrite_model
+from rewrite.engine.graph.walk import nested_nodes
 from rewrite.grammar.errors import RewriteError, did_you_mean
-
-PER_CHANNEL_OPSET = 13
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 MATRIX_PRODUCTS = ("MatMul", "Gemm")
@@ -24,22 +19,11 @@ _BETWEEN_CONVOLUTIONS = (
 _REARRANGE = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze")
 
 
-def freeze_weights(model: ir.Model) -> None:
-    """A weight that callers could override becomes a constant, since it is to be stored as int8."""
-    model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
-    model.meta[ANNOTATED] = False
-
-
-def fold(model: ir.Model, rules: RuleSet, options: Options) -> None:
-    """The quantizer knows nodes by name, and does not look into functions."""
-    inline_functions(model)
-    if model.opset_imports.get("", PER_CHANNEL_OPSET) < PER_CHANNEL_OPSET:
-        convert_opset(model, PER_CHANNEL_OPSET)
-    rewrite_model(model, rules, options)
-    inline_functions(model)
-    names = Names(node.name for node in model.graph)
-    for node in model.graph:
-        node.name = node.name or names.fresh(node.op_type)
+def channel_axis(node: ir.Node) -> int | None:
+    """For a convolution or product, the axis of its weights along which its results lie."""
+    if node.op_type == "Gemm":
+        return 1 - node.attributes.get_int("transB", 0)
+    return {"Conv": 0, "ConvTranspose": 1, "MatMul": 1}.get(node.op_type)
 
 
 def choose_nodes(model: ir.Model, exclude: Collection[str]) -> list[ir.Node]:
@@ -47,14 +31,14 @@ def choose_nodes(model: ir.Model, exclude: Collection[str]) -> list[ir.Node]:
 
     Softmax, norms, masks and a transformer's residual stream lose too much in 8 bits.
     """
-    known = {key for node in model.graph for key in (node.name or "", node.op_type)}
+    known = {key for node in nested_nodes(model.graph) for key in (node.name or "", node.op_type)}
     for name in exclude:
         if name not in known:
             hint = did_you_mean(name, known)
             raise RewriteError(f"--exclude: the folded model has no node or op '{name}'{hint}")
     chosen = []
     maps: set[ir.Value] = set()
-    for node in model.graph:
+    for node in nested_nodes(model.graph):
         result, op = node.outputs[0], "" if node.domain else node.op_type
         if op in ("QuantizeLinear", "DynamicQuantizeLinear", "DequantizeLinear"):
             raise RewriteError(f"the model is quantized already: it has the {op} '{node.name}'")
@@ -64,16 +48,11 @@ def choose_nodes(model: ir.Model, exclude: Collection[str]) -> list[ir.Node]:
         if op in _CONVOLUTIONS or (follows and _stays_a_map(node)):
             maps.update(node.outputs)
         if op in (*_CONVOLUTIONS, *MATRIX_PRODUCTS):
-            wanted = node.inputs[1] is not None and node.inputs[1].is_initializer()
+            wanted = node.inputs[1] is not None and tensor_of(node.inputs[1]) is not None
         else:
             wanted = follows and op in (*_BETWEEN_CONVOLUTIONS, *_REARRANGE)
         if wanted and node.name not in exclude and op not in exclude:
             chosen.append(node)
-    if not any(node.op_type in (*_CONVOLUTIONS, *MATRIX_PRODUCTS) for node in chosen):
-        raise RewriteError(
-            "nothing to quantize: the main graph has no float32 Conv, ConvTranspose, MatMul or "
-            "Gemm with constant weights" + " that is not excluded" * bool(exclude)
-        )
     return chosen
 
 
@@ -82,3 +61,16 @@ def _stays_a_map(node: ir.Node) -> bool:
     if node.op_type in _REARRANGE:
         return len(shape_of(node.outputs[0]) or ()) > 3
     return node.op_type not in (*MATRIX_PRODUCTS, "Attention", "Softmax", "LayerNormalization")
+
+
+def is_matrix_product(node: ir.Node) -> bool:
+    return node.op_type in MATRIX_PRODUCTS
+
+
+def is_bounding(node: ir.Node) -> bool:
+    return node.op_type in ("Relu", "Clip")
+
+
+def keeps_values(node: ir.Node) -> bool:
+    """Its results are, or lie among, the elements of its first input."""
+    return node.op_type in (*_REARRANGE, "Split", "Slice", "Pad", "MaxPool", "Resize")

@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 
 from rewrite.engine.placement.plan import Plan, duration
+from rewrite.engine.workbench.apply_job import Outcome
 from rewrite.engine.workbench.catalogue import contract_of, source_of
-from rewrite.engine.workbench.job import Outcome
 
 
 def render(outcome: Outcome, tolerance: str) -> bytes:

@@ -23,7 +23,7 @@ def builds(tmp_path, monkeypatch):
     """The models that have gone through the rules."""
     monkeypatch.setenv("REWRITE_CACHE", str(tmp_path / "cache"))
     seen, optimise = [], opening.optimise
-    monkeypatch.setattr(opening, "optimise", lambda *given: seen.append(optimise(*given)))
+    monkeypatch.setattr(opening, "optimise", lambda *all_: seen.append(all_) or optimise(*all_))
     return seen
 
 

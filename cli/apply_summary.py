@@ -1,0 +1,85 @@
+"""What `rewrite apply` says about a run: as text, as JSON and as a page."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rewrite.cli import verdicts
+from rewrite.cli.output import print_table, say
+from rewrite.engine.io.atomic import atomic_write
+
+if TYPE_CHECKING:
+    from rewrite.engine.verify.models import Verdict
+    from rewrite.engine.workbench.apply_job import Outcome
+
+MAX_IDLE_RULES = 20
+
+
+def print_summary(outcome: "Outcome") -> None:
+    before, after, report = outcome.before, outcome.after, outcome.report
+    rows = outcome.ops()
+    rows.append(("all ops", before.ops.total(), after.ops.total()))
+    rows.append(("dispatches", before.dispatches, after.dispatches))
+    print_table(("op", "before", "after"), rows)
+    say()
+    acted = [*report.fired.most_common(), *(+report.mechanisms).items()]
+    idle = [(name, 0) for name in outcome.idle_rules()[:MAX_IDLE_RULES]]
+    if acted or idle:
+        print_table(("rule", "fired"), [*acted, *idle])
+    else:
+        say("no rule fired")
+    if idle:
+        say(f"to see why a rule did not fire: rewrite explain MODEL -r RULES --rule {idle[0][0]}")
+    for opset in sorted(set(report.needs_opset.values())):
+        names = [name for name, needed in report.needs_opset.items() if needed == opset]
+        say(f"--opset {opset} would enable {', '.join(names)}")
+    if report.stopped_early:
+        say(f"stopped after {report.fired.total()} rewrites, with more to do")
+    say()
+    if outcome.verdict is not None:
+        verdicts.print_verdict(outcome.verdict, generated=outcome.job.inputs is None)
+        if outcome.verdict.matches:
+            say("check passed", "green")
+        elif _only_roundings(outcome.verdict):
+            say("if the rule is right but for roundings, give it equivalence: rounding")
+
+
+def _only_roundings(verdict: "Verdict") -> bool:
+    errors = [each.error for each in verdict.outputs]
+    small = bool(errors) and all(error.l2 < 1e-5 and not error.problem for error in errors)
+    return small and verdict.promise.level == "exact"
+
+
+def write_report(outcome: "Outcome", path: Path) -> None:
+    from rewrite.engine.workbench.report.page import render
+
+    tolerance = verdicts.tolerance_text(outcome.verdict.promise) if outcome.verdict else ""
+    with atomic_write(path) as file:
+        file.write(render(outcome, tolerance))
+
+
+def failure(outcome: "Outcome") -> str:
+    reasons = [
+        f"{count} {op} remain{'s' * (count == 1)}" for op, count in outcome.remaining.items()
+    ]
+    if outcome.verdict is not None and not outcome.verdict.matches:
+        reasons.insert(0, "check failed (rewrite bisect finds the rewrite to blame)")
+    return "; ".join(reasons)
+
+
+def as_json(outcome: "Outcome") -> dict[str, Any]:
+    before, after, report = outcome.before, outcome.after, outcome.report
+    document = {
+        "nodes": {"before": before.nodes, "after": after.nodes},
+        "dispatches": {"before": before.dispatches, "after": after.dispatches},
+        "ops": {"before": dict(before.ops), "after": dict(after.ops)},
+        "fired": dict(report.fired),
+        "mechanisms": dict(+report.mechanisms),
+        "needs_opset": report.needs_opset,
+    }
+    if outcome.verdict is not None:
+        document["check"] = verdicts.verdict_json(outcome.verdict)
+    if outcome.plan is not None:
+        document["placement"] = outcome.plan.as_json()
+    if outcome.job.forbid:
+        document["remaining"] = outcome.remaining
+    return document

@@ -1,0 +1,1 @@
+"""Inputs for a model: the user's, from an .npz file, or generated ones."""

@@ -1,0 +1,127 @@
+"""Rules that shadow or undo each other, found by running all rules on graphs made for each.
+
+The graphs come from the fuzzer, so guards count, and a cycle that is reported is a real one.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+
+import onnx
+import onnx_ir as ir
+
+from rewrite.engine.fuzz.cases import write_case
+from rewrite.engine.fuzz.choices import Choices
+from rewrite.engine.fuzz.construction import NoInstance, construct
+from rewrite.engine.fuzz.samples import example_model
+from rewrite.engine.fuzz.unfolding import NotDrawable
+from rewrite.engine.io.files import to_proto
+from rewrite.engine.language.rule import Phase, Rewrite, Rule
+from rewrite.engine.rewriting.attempt import Firing
+from rewrite.engine.rewriting.driver import Observer, run_rules
+from rewrite.engine.workbench.lint.pattern_graph import pattern_graph
+from rewrite.grammar.errors import RewriteError
+
+CYCLE_CASES = 6
+SHADOW_CASES = 30  # a rule is shadowed only if it loses on all of them
+_ATTEMPTS = 120
+_ENDLESS = 150  # rewrites, on a graph of a few nodes
+
+
+class _Log(Observer):
+    def __init__(self) -> None:
+        self.rules: list[Rule] = []
+        self.growth = 0
+
+    def firing(self, firing: Firing) -> Callable[[], None]:
+        def done() -> None:
+            self.rules.append(firing.match.rule)
+            gone = sum(not firing.editor.alive(node) for node in firing.match.nodes)
+            self.growth += sum(map(firing.editor.alive, firing.nodes)) - gone
+
+        return done
+
+
+def shadows_and_cycles(
+    rule: Rule, rules: Sequence[Rule], reported: set[frozenset[Rule]]
+) -> Iterator[RewriteError]:
+    """What is wrong between `rule` and `rules`. `reported` gathers the cycles found so far."""
+    rivals = [each for each in rules if each.phase != Phase.PLACE]
+    winners: Counter[Rule] = Counter()
+    fires, tried = False, 0
+    for case in _cases(rule):
+        log = _run(case, rivals)
+        if len(log.rules) >= _ENDLESS:
+            cycle = list(dict.fromkeys(log.rules[_ENDLESS // 2 :]))
+            if frozenset(cycle) not in reported:
+                reported.add(frozenset(cycle))
+                yield _endless(cycle, log.growth, case)
+            return
+        vaguer = (_run(each, rivals) for each in _with_less_known(case))
+        if rule in log.rules or (not fires and any(rule in each.rules for each in vaguer)):
+            fires = True
+        elif log.rules and _run(case, [rule]).rules:
+            winners[log.rules[0]] += 1
+        else:
+            continue
+        tried += 1
+        enough = CYCLE_CASES if isinstance(rule.action, Rewrite) else 1
+        if tried >= (enough if fires else SHADOW_CASES):
+            break
+    if winners and not fires:
+        yield _shadowed(rule, winners)
+
+
+def _cases(rule: Rule) -> Iterator[onnx.ModelProto]:
+    for text in rule.examples.match:
+        yield to_proto(example_model(text))
+    random = Random(rule.name)
+    for attempt in range(_ATTEMPTS):
+        try:
+            graph = construct(rule, Choices(Random(random.random())), 60 + 2 * attempt)
+        except NoInstance:
+            continue
+        except NotDrawable:
+            if bare := pattern_graph(rule):
+                yield bare
+            return
+        yield write_case(graph, plain=True, feeds=0).model
+
+
+def _with_less_known(case: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
+    """With dynamic sizes, then with no rank: some rules are there for just such models."""
+    for keeps_rank in (True, False):
+        copy = onnx.ModelProto.FromString(case.SerializeToString())
+        for tensor in (value.type.tensor_type for value in (*copy.graph.input, *copy.graph.output)):
+            for size in tensor.shape.dim:
+                size.Clear()
+            if not keeps_rank and tensor.HasField("shape"):
+                tensor.ClearField("shape")
+        yield copy
+
+
+def _run(case: onnx.ModelProto, rules: Sequence[Rule]) -> _Log:
+    log = _Log()
+    copy = onnx.ModelProto.FromString(case.SerializeToString())
+    try:
+        run_rules(ir.from_proto(copy), rules, stop_after=_ENDLESS, observer=log)
+    except RewriteError:  # of an expression, on this graph; the fuzzer reports those
+        return _Log()
+    return log
+
+
+def _endless(cycle: list[Rule], growth: int, case: onnx.ModelProto) -> RewriteError:
+    names = " and ".join(f"'{rule.name}'" for rule in cycle)
+    if growth > _ENDLESS // 4:
+        what = f"grow{'s' * (len(cycle) == 1)} the graph for ever"
+    else:
+        what = "undo each other" if len(cycle) > 1 else "matches its own result for ever"
+    ops = ", ".join(node.op_type for node in case.graph.node)
+    return RewriteError(f"{names} {what}, on a graph of {ops}; add a guard", cycle[-1].span)
+
+
+def _shadowed(rule: Rule, winners: Counter[Rule]) -> RewriteError:
+    names = " or ".join(f"'{each.name}' ({each.span})" for each, _ in winners.most_common(3))
+    graphs = f"all {winners.total()} graphs" if winners.total() > 1 else "the graph"
+    message = f"'{rule.name}' is shadowed: {names} gets there first on {graphs} made to match it"
+    return RewriteError(message, rule.span)
