@@ -52,9 +52,12 @@ def _only_roundings(verdict: "Verdict") -> bool:
 def write_report(outcome: "Outcome", path: Path) -> None:
     from rewrite.engine.workbench.report.page import render
 
-    tolerance = verdicts.tolerance_text(outcome.verdict.promise) if outcome.verdict else ""
+    verdict = outcome.verdict
+    words = (
+        (verdicts.tolerance_text(verdict.promise), verdicts.bound_text(verdict)) if verdict else ()
+    )
     with atomic_write(path) as file:
-        file.write(render(outcome, tolerance))
+        file.write(render(outcome, "; ".join(words)))
 
 
 def failure(outcome: "Outcome") -> str:

@@ -1,27 +1,17 @@
 """What a model does with an input, as far as that limits the values and sizes it can take."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from rewrite.engine.graph.sizes import Size, shape_of
+from rewrite.engine.graph.sizes import Size
+from rewrite.engine.ops.call import Call, Opaque, Trait, Undecided
+from rewrite.engine.ops.registry import call_of
 
-# Ops whose result holds the elements of their first input, or of any input.
-_CARRY_FIRST = (
-    *("Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
-    *("Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "Pad", "Clip", "Abs"),
-)
-_CARRY_ANY = ("Concat", "Where", "Min", "Max")
-_ARITHMETIC = ("Add", "Sub", "Mul", "CumSum")
-_KEEP_AXES = ("Identity", "Cast", "Add", "Sub", "Mul", "Div", "QuantizeLinear", "DequantizeLinear")
-_INDEXED = ("Gather", "GatherElements", "Scatter", "ScatterElements", "GatherBlockQuantized")
-# The first input of each op that is a size, a count or a position.
-_COUNTS = {
-    **dict.fromkeys(("ConstantOfShape", "Range"), 0),
-    **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "Slice", "Pad", "Split", "OneHot"), 1),
-    **dict.fromkeys(("Resize", "Upsample"), 1),
-}
+_KEEP_AXES = Trait.ELEMENTWISE, Trait.QUANTIZES, Trait.DEQUANTIZES
+_CARRY = Trait.MOVES, Trait.ELEMENTWISE, Trait.CONVERTS
 _MAX_FOLLOWED = 256
 
 
@@ -39,20 +29,21 @@ def limits_of(model: ir.Model, source: ir.Value) -> Limits:
     limits = Limits()
     queue, seen = [(source, False)], {source}
     for value, shifted in queue:
-        for node, index in _readers(model, value):
-            op = node.op_type
-            if index == 1 and op in (*_INDEXED, "GatherND", "ScatterND"):
-                limits.bounds += _indexed_sizes(node)
+        for node, call, index in _readers(model, value):
+            if index == call.indices:
+                limits.bounds += _indexed_sizes(call)
                 limits.shifted |= shifted
-            elif index >= _COUNTS.get(op, index + 1) or (op, index) == ("Loop", 0):
+            elif index in call.steering:
                 limits.counts = True
-            elif index == 1 and op in ("Div", "Mod"):
+            elif call.roles.get(index) == "divisor":
                 limits.divides = True
-            elif op in (*_CARRY_ANY, *_ARITHMETIC) or (op in _CARRY_FIRST and index == 0):
+            elif any(trait in call.traits for trait in _CARRY):
+                keeps = call.traits & (Trait.NEVER_ROUNDS | Trait.CONVERTS)
                 for result in node.outputs:
-                    if result not in seen and len(seen) < _MAX_FOLLOWED:
+                    is_new = result not in seen and len(seen) < _MAX_FOLLOWED
+                    if is_new and result.dtype != ir.DataType.BOOL:
                         seen.add(result)
-                        queue.append((result, shifted or op in _ARITHMETIC))
+                        queue.append((result, shifted or not keeps))
     return limits
 
 
@@ -62,41 +53,29 @@ def forced_sizes(model: ir.Model, source: ir.Value) -> dict[int, int]:
     forced = {}
     queue = [source]
     for value in queue:
-        for node, index in _readers(model, value):
-            other = node.inputs[1] if index == 0 and len(node.inputs) > 1 else None
-            weight = (shape_of(other) if other else None) or []
-            if node.op_type in _KEEP_AXES and len(queue) < 8:
+        for node, call, index in _readers(model, value):
+            if index == 0 and call.weights is not None:
+                with suppress(Undecided, IndexError):
+                    axis, size = call.summed()
+                    if isinstance(size, int):
+                        forced[range(rank)[axis]] = size
+            elif any(trait in call.traits for trait in _KEEP_AXES) and len(queue) < 8:
                 queue += [v for v in node.outputs if v.shape is not None and len(v.shape) == rank]
-            elif len(weight) < 2:
-                continue
-            elif node.op_type == "Conv" and isinstance(weight[1], int):
-                forced[1] = weight[1] * _integer(node, "group", 1)
-            elif node.op_type in ("MatMul", "Gemm") and not _integer(node, "transA", 0):
-                if isinstance(inner := weight[_integer(node, "transB", 0) - 2], int):
-                    forced[rank - 1] = inner
     return forced
 
 
-def _readers(model: ir.Model, value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+def _readers(model: ir.Model, value: ir.Value) -> Iterator[tuple[ir.Node, Call, int]]:
     """The uses of `value`, looking into local functions."""
     for node, index in value.uses():
         function = model.functions.get(node.op_identifier())
         if function is None:
-            yield node, index
+            yield node, call_of(node, model.opset_imports.get(node.domain)), index
         elif index < len(function.inputs):
             yield from _readers(model, function.inputs[index])
 
 
-def _indexed_sizes(node: ir.Node) -> list[Size | None]:
-    data, indices = (shape_of(value) if value else None for value in node.inputs[:2])
-    if not data:
+def _indexed_sizes(call: Call) -> Sequence[Size | None]:
+    try:
+        return call.indexed()
+    except (Undecided, Opaque):
         return [None]
-    if node.op_type in _INDEXED:
-        return [data[_integer(node, "axis", _integer(node, "gather_axis", 0)) % len(data)]]
-    depth = indices[-1] if indices and isinstance(indices[-1], int) else len(data)
-    return [*data[_integer(node, "batch_dims", 0) :][:depth]]
-
-
-def _integer(node: ir.Node, name: str, default: int) -> int:
-    attribute = node.attributes.get(name)
-    return attribute.value if attribute and isinstance(attribute.value, int) else default

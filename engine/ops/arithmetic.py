@@ -46,11 +46,10 @@ def _power(x: Array, y: Array) -> Any:
     return np.where((x < 0) & np.isclose(y, whole, rtol=1e-3, atol=0), signed, np.power(x, y))
 
 
-elementwise("Add", np.add, _ROUNDED | _COMMUTES, carries=_ALL, on_sizes=operator.add, common=True)
+_ADD_OR_MUL = _ROUNDED | _COMMUTES | Trait.QUANTIZABLE
+elementwise("Add", np.add, _ADD_OR_MUL, carries=_ALL, on_sizes=operator.add, common=True)
 elementwise("Sub", np.subtract, _ROUNDED, carries=_ALL, on_sizes=operator.sub)
-elementwise(
-    "Mul", np.multiply, _ROUNDED | _COMMUTES, carries=_ALL, on_sizes=operator.mul, common=True
-)
+elementwise("Mul", np.multiply, _ADD_OR_MUL, carries=_ALL, on_sizes=operator.mul, common=True)
 elementwise("Pow", _power, roles={1: "exponent"})
 elementwise("Sum", _of_all(np.add), _COMMUTES)
 elementwise("Mean", lambda *xs: reduce(np.add, xs) / len(xs), _COMMUTES)

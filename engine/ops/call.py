@@ -67,6 +67,7 @@ class Trait(Flag):
     CONVERTS = auto()  # the result depends on the input's dtype, and not only on its values
     QUANTIZES = auto()  # rounds to a grid, where a tiny difference can become a whole step
     DEQUANTIZES = auto()
+    QUANTIZABLE = auto()  # runtimes keep a feature map in 8 bits through it
     DATA_SHAPED = auto()  # the result's shape depends on the data, but is bounded by the input's
     _MOVES, _RESHAPES, _PICKS = auto(), auto(), auto()
     MOVES = _MOVES | NEVER_ROUNDS  # gives no element that its inputs and attributes lack
@@ -320,6 +321,18 @@ class Call:
         axes = [self.axis(axis, rank) for axis in listed]
         self.require(len(set(axes)) == len(axes), "it names an axis twice")
         return axes
+
+    def indexed(self) -> Sequence[Size]:
+        """The sizes that the input `indices` must stay below."""
+        raise Undecided
+
+    def summed(self) -> tuple[int, Size]:
+        """The axis of the first input that a product sums over, and the size that `weights` ask."""
+        raise Undecided
+
+    def channel_axis(self) -> int | None:
+        """The axis of `weights` along which the result's channels lie."""
+        return None
 
     # What the op gives
 

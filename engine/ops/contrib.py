@@ -66,6 +66,13 @@ class MatMulNBits(Contrib, ops=_own("MatMulNBits")):
         return [[*self.dims()[:-1], self["N"]]]
 
 
+class GatherBlockQuantized(Call, ops=_own("GatherBlockQuantized")):
+    indices = 1
+
+    def indexed(self) -> list[Any]:
+        return [self.dims()[self.axis(self["gather_axis"])]]
+
+
 class _ToFloat(Contrib):
     passes, weights, shapes = PRODUCT, 1, MatMul.shapes
 

@@ -41,6 +41,12 @@ class Conv(Windowed, ops="Conv"):
         both = self["auto_pad"] != "NOTSET" and any(self.stated.get("pads", ()))
         return "it has both pads and auto_pad" if both else ""
 
+    def summed(self) -> tuple[int, Size]:
+        return 1, self.dims(self.weights)[1] * self["group"]
+
+    def channel_axis(self) -> int:
+        return 0
+
     def channels(self) -> Size:
         """Of the result."""
         w, group = self.dims(self.weights), self["group"]
@@ -137,6 +143,12 @@ class QLinearConv(Conv, ops="QLinearConv"):
 
 
 class ConvTranspose(Conv, ops="ConvTranspose"):
+    def summed(self) -> tuple[int, Size]:
+        return 1, self.dims(1)[0]
+
+    def channel_axis(self) -> int:
+        return 1
+
     def channels(self) -> Size:
         w, group = self.dims(1), self["group"]
         self.equal(self.dims()[1], w[0])

@@ -44,7 +44,6 @@ class _Indexing(Call):
     indices = 1
 
     def indexed(self) -> Sequence[Size]:
-        """The sizes that the indices must stay below."""
         return [self.dims()[self.axis()]]
 
     def places(self, indices: Array) -> tuple[Array, ...]:

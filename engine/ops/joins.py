@@ -39,7 +39,7 @@ def concatenated(op: DrawnNode, parts: list[Value]) -> None:
 
 class Concat(Call, ops="Concat"):
     common = True
-    traits = Trait.MOVES
+    traits = Trait.MOVES | Trait.QUANTIZABLE
     since = 4
     carries = range(16)
 
@@ -118,7 +118,7 @@ class Tile(Call, ops="Tile"):
 
 
 class Pad(Call, ops="Pad"):
-    traits = Trait.MOVES
+    traits = Trait.MOVES | Trait.QUANTIZABLE
     since = 2
     moved = {"pads": 1, "value": 2}
     steering = (1, 3)

@@ -86,7 +86,7 @@ def _draw_sizes(op: DrawnNode, axis: int, slide: Slide) -> None:
 
 
 class MaxPool(Pool, ops="MaxPool"):
-    traits = Trait.NEVER_ROUNDS
+    traits = Trait.NEVER_ROUNDS | Trait.QUANTIZABLE
     choices = {**Pool.choices, "storage_order": {0: 5.0, 1: 1.0}}
     output_counts = (1, 1, 1, 1, 2)
 
@@ -97,6 +97,7 @@ class MaxPool(Pool, ops="MaxPool"):
 
 
 class AveragePool(Pool, ops="AveragePool"):
+    traits = Trait.QUANTIZABLE
     choices = {**Pool.choices, "count_include_pad": FLAG}
 
     def values(self, x: Array) -> Any:
@@ -128,7 +129,7 @@ class GlobalPool(Call):
         op.y.has(op.x.dim(0), op.x.dim(1), *[1] * spatial_axes(op))
 
 
-GlobalPool.variant("GlobalAveragePool")
+GlobalPool.variant("GlobalAveragePool", traits=Trait.QUANTIZABLE)
 GlobalPool.variant("GlobalMaxPool", traits=Trait.NEVER_ROUNDS)
 GlobalPool.variant("GlobalLpPool", choices={"p": (2, 1, 3)})
 

@@ -50,6 +50,12 @@ class MatMul(Call, ops="MatMul"):
     passes = PRODUCT
     weights: ClassVar[int] = 1
 
+    def summed(self) -> tuple[int, Size]:
+        return -1, self.dims(self.weights)[-2:][0]
+
+    def channel_axis(self) -> int:
+        return -1
+
     def shapes(self) -> list[Partial]:
         a, b = self.dims(), self.dims(self.weights)
         self.require(a and b)
@@ -132,6 +138,12 @@ class Gemm(Call, ops="Gemm"):
     weights: ClassVar[int] = 1
     roles = {2: "addend"}
     choices = {"transA": {0: 2.0, 1: 1.0}, "transB": FLAG}
+
+    def summed(self) -> tuple[int, Size]:
+        return int(not self["transA"]), self.dims(self.weights)[1 - self.channel_axis()]
+
+    def channel_axis(self) -> int:
+        return int(not self["transB"])
 
     def shapes(self) -> list[Partial]:
         a, b = self.dims(), self.dims(self.weights)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class _Reshaping(Call):
-    traits = Trait.RESHAPES
+    traits = Trait.RESHAPES | Trait.QUANTIZABLE
     passes = 0
     carries = (0,)
 
@@ -230,7 +230,7 @@ class Unsqueeze(_OfAxes, ops="Unsqueeze"):
 
 class Transpose(Call, ops="Transpose"):
     common = True
-    traits = Trait.MOVES
+    traits = Trait.MOVES | Trait.QUANTIZABLE
 
     def default(self, name: str) -> Any:
         return tuple(reversed(range(self.rank()))) if name == "perm" else None

@@ -11,7 +11,7 @@ from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array, array_of
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.symbols import Size
-from rewrite.engine.ops.call import Call, InvalidNode, Partial, along, count
+from rewrite.engine.ops.call import Call, InvalidNode, Partial, Trait, along, count
 from rewrite.engine.ops.drawing import ABSENT
 from rewrite.engine.ops.slices import ENDLESS
 from rewrite.engine.ops.upgrade import Upgrade
@@ -55,6 +55,7 @@ def _with_optional_inputs(up: Upgrade) -> None:
 
 
 class Resize(Call, ops="Resize"):
+    traits = Trait.QUANTIZABLE
     since, drawn_since = 11, 13
     upgrades = {11: _with_region, 13: _with_optional_inputs}
     steering = (1, 2, 3)

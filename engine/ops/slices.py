@@ -32,7 +32,7 @@ class Cut(NamedTuple):
 
 
 class Slice(Call, ops="Slice"):
-    traits = Trait.PICKS
+    traits = Trait.PICKS | Trait.QUANTIZABLE
     moved = {"starts": 1, "ends": 2, "axes": 3}
     steering = (1, 2, 3, 4)
     carries = (0,)
@@ -136,7 +136,7 @@ def _counted_parts(up: Upgrade) -> None:
 
 
 class Split(Call, ops="Split"):
-    traits = Trait.MOVES
+    traits = Trait.MOVES | Trait.QUANTIZABLE
     since = 2
     moved = {"split": 1}
     upgrades = {18: _counted_parts}

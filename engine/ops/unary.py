@@ -89,14 +89,14 @@ elementwise("Asinh", np.arcsinh)
 elementwise("Acosh", np.arccosh, roles=_POSITIVE)
 elementwise("Atanh", np.arctanh)
 
-elementwise("Relu", lambda x: np.maximum(x, 0), Trait.NEVER_ROUNDS, common=True)
-elementwise("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x))
+elementwise("Relu", lambda x: np.maximum(x, 0), Trait.NEVER_ROUNDS | Trait.QUANTIZABLE, common=True)
+elementwise("LeakyRelu", lambda x, alpha: np.where(x < 0, alpha * x, x), Trait.QUANTIZABLE)
 elementwise("ThresholdedRelu", lambda x, alpha: np.where(x > alpha, x, 0), Trait.NEVER_ROUNDS)
 elementwise("Elu", _elu)
 elementwise("Selu", lambda x, alpha, gamma: gamma * _elu(x, alpha), since=6)
 elementwise("Celu", lambda x, alpha: np.where(x >= 0, x, alpha * np.expm1(x / alpha)))
 elementwise("Gelu", gelu, choices={"approximate": ("none", "tanh")})
-elementwise("Sigmoid", sigmoid)
+elementwise("Sigmoid", sigmoid, Trait.QUANTIZABLE)
 elementwise("HardSigmoid", lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1))
 elementwise("Swish", lambda x, alpha: x * sigmoid(alpha * x))
 elementwise("HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
@@ -107,7 +107,7 @@ elementwise("Shrink", _shrink)
 
 
 class Clip(Elementwise, ops="Clip"):
-    traits = Elementwise.traits | Trait.NEVER_ROUNDS
+    traits = Elementwise.traits | Trait.NEVER_ROUNDS | Trait.QUANTIZABLE
     moved = {"min": 1, "max": 2}
 
     def shapes(self) -> list[Partial]:

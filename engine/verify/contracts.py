@@ -14,6 +14,8 @@ from scipy import special
 
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.language.rule import Tolerance
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import entry_of, has_trait
 from rewrite.engine.verify.distance import is_float, widened
 from rewrite.engine.verify.evaluator import Arithmetic
 from rewrite.engine.verify.operation import Data, Operation
@@ -25,16 +27,8 @@ ROUNDINGS = 16  # what `rounding` allows
 SLACK = 2  # `Erring` errs by half of that, and a result may be twice as far off as its results
 STEP_SHARE = 1 / 16  # of a model's quantized values, which `Erring` moves by one step
 
-_NEVER_ROUND = (
-    *("Constant", "ConstantOfShape", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
-    *("Transpose", "Expand", "Tile", "Slice", "Split", "Concat", "Pad", "Where", "Dropout"),
-    *("Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "Trilu", "TopK"),
-    *("Relu", "Clip", "Neg", "Abs", "Sign", "Min", "Max", "Floor", "Ceil", "Round", "MaxPool"),
-    *("GlobalMaxPool", "ReduceMax", "ReduceMin", "If", "Loop", "Scan"),
-)
-# Every kernel gives these the same bits, so under `exact` they may not move at all.
-_CORRECTLY_ROUNDED = ("Add", "Sub", "Mul", "Div", "Cast", "CastLike", "DequantizeLinear")
-_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+# Every kernel gives such ops the same bits, so under `exact` they may not move at all.
+_SAME_BITS = Trait.NEVER_ROUNDS, Trait.ROUNDS_ONCE, Trait.DEQUANTIZES
 
 
 def one_rounding(array: Array, dtype: np.dtype[Any]) -> Any:
@@ -67,8 +61,12 @@ def _quantizer(value: ir.Value, array: Array) -> ir.Node | None:
     node = value.producer()
     if node is None or value.index() or not is_quantized(array):
         return None
-    hides = node.op_type.startswith(("QLinear", "QGemm"))
-    return node if hides or node.op_type in _QUANTIZERS else None
+    return node if has_trait(node, Trait.QUANTIZES) else None
+
+
+def _hides_its_float(quantizer: ir.Node) -> bool:
+    """It takes quantized values too, as the QLinear ops do."""
+    return "quantized" in entry_of((quantizer.domain, quantizer.op_type)).roles.values()
 
 
 def _stepped(array: Array, steps: Any) -> Array:
@@ -131,16 +129,17 @@ class Erring(Arithmetic):
         first = inputs[0] if inputs else None
         self._terms = getattr(first, "size", 0)
         self.effort += 1 + sum(getattr(data, "size", 0) for data in inputs) // 8192
-        if operation.node.op_type in _QUANTIZERS and is_float(first) and not self._exact:
+        tips = has_trait(operation.node, Trait.QUANTIZES) and not _hides_its_float(operation.node)
+        if tips and is_float(first) and not self._exact:
             inputs = [self._tipped(*inputs[:2]), *inputs[1:]]
         return operation.declared(inputs)
 
-    def _tipped(self, real: Array, scale: Array | None = None) -> Array:
+    def _tipped(self, real: Array, scale: Data = None) -> Array:
         """A right rewrite tips a near tie too seldom for random errors to be sure to show it.
 
         So the draws that lean tip every one, by the roundings of the range's largest value.
         """
-        largest = np.abs(real).max(initial=0) if scale is None else 255 * np.abs(scale).min()
+        largest = 255 * np.abs(scale).min() if is_float(scale) else np.abs(real).max(initial=0)
         margin = ROUNDINGS * float(np.finfo(np.float32).eps) * float(largest)
         return np.asarray(real + self._lean * margin, real.dtype)
 
@@ -148,8 +147,8 @@ class Erring(Arithmetic):
         if is_float(array) and self._rounds(value, array):
             array = self._rounded(array, self._terms if value.producer() else 0)
         elif (node := _quantizer(value, array)) and not self._exact:
-            # QLinear ops hide the float that they round, so only their result can be moved.
-            if self._promise.level == "quantized" or node.op_type not in _QUANTIZERS:
+            # Where a tie cannot be tipped, only the result can be moved.
+            if self._promise.level == "quantized" or _hides_its_float(node):
                 limits = np.iinfo(array.dtype)
                 unsaturated = (array > limits.min) & (array < limits.max)
                 steps = np.rint(self._uniform(array) * 0.5 / (1 - STEP_SHARE))
@@ -164,9 +163,9 @@ class Erring(Arithmetic):
         if tensor_of(value) is not None:
             return False
         if not self._exact or array.dtype == np.float16:
-            return node is None or node.op_type not in _NEVER_ROUND
+            return node is None or not has_trait(node, Trait.NEVER_ROUNDS)
         near = filter(None, [node, *value.consumers()])
-        return any(each.op_type not in (*_NEVER_ROUND, *_CORRECTLY_ROUNDED) for each in near)
+        return not all(any(has_trait(each, trait) for trait in _SAME_BITS) for each in near)
 
     def _rounded(self, array: Array, terms: int) -> Array:
         """Small whole numbers and huge ones stay: they are counts and masks, and never rounded."""

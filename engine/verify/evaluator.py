@@ -10,12 +10,11 @@ import onnx_ir as ir
 from rewrite.engine.graph.annotate import infer_shapes
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.walk import nested_nodes, subgraphs
+from rewrite.engine.ops.registry import entry_of
 from rewrite.engine.verify.operation import Data, Operation, captured_values
 from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle, flattened, random_nodes
 
 Watch = Callable[[ir.Value, Data], Data]  # sees each value; its readers get what it returns
-
-_SIZED_BY_FLOATS = {"Resize": 1, "Upsample": 1, "Range": 0, "OneHot": 0}  # from which input on
 
 
 class Arithmetic:
@@ -140,11 +139,13 @@ _CONTROL: dict[str, Callable[..., list[Data] | None]] = {
 
 
 def _deciding_shapes(model: ir.Model) -> set[ir.Value]:
-    """Floats that decide a shape. Off by one rounding, they would give another."""
-    stack = [
+    """Floats that steer an op. Off by one rounding, they would give another shape."""
+    stack: list[ir.Value | None] = [
         value
         for node in nested_nodes(model.graph)
-        for value in node.inputs[_SIZED_BY_FLOATS.get(node.op_type, len(node.inputs)) :]
+        for index, value in enumerate(node.inputs)
+        if index in entry_of((node.domain, node.op_type)).steering
+        if value and not (value.dtype and value.dtype.is_integer())
     ]
     found: set[ir.Value] = set()
     if stack:

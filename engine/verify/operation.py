@@ -1,6 +1,7 @@
 """One node, ready to be computed on its own: in ONNX Runtime, or in float64."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -10,9 +11,10 @@ import onnx_ir as ir
 from onnx import helper
 
 from rewrite.engine.graph.walk import nested_graphs, subgraphs
+from rewrite.engine.ops.registry import call_on, output_count, reference
+from rewrite.engine.ops.schemas import plain
 from rewrite.engine.ort import ort
 from rewrite.engine.verify.distance import is_float, widened
-from rewrite.engine.verify.kernels import KERNELS
 from rewrite.engine.verify.oracle import CannotRun, Oracle, refusals
 
 # An array, a list of them for a sequence, or an OrtValue for a type that numpy lacks.
@@ -63,14 +65,16 @@ class Operation:
     def float64(self, inputs: Sequence[Data]) -> list[Data]:
         """By the op's reference; else in ONNX Runtime, in doubles if it has them."""
         inputs = list(map(widened, inputs))
-        if not self.node.domain and (kernel := KERNELS.get(self.node.op_type)):
-            try:
-                result = kernel(*inputs, **{a.name: a.value for a in self.node.attributes.values()})
-                results = result if isinstance(result, tuple) else (result,)
+        node, opset = self.node, dict(self._opsets).get(self.node.domain, 0)
+        stated = {name: plain(attribute) for name, attribute in node.attributes.items()}
+        if all(data is None or isinstance(data, np.ndarray) for data in inputs):
+            with suppress(NotImplementedError, CannotRun):
+                call = call_on(
+                    (node.domain, node.op_type), opset, inputs, stated, output_count(node)
+                )
+                results = list(map(widened, reference(call, inputs)))
                 others = self.declared(inputs) if len(results) < len(self.outputs) else []
-                return [*map(np.asarray, results), *others[len(results) :]]
-            except (NotImplementedError, TypeError, ValueError, CannotRun):
-                pass  # a form of the op that the kernel does not cover
+                return [*results, *others[len(results) :]]
         try:
             return list(map(widened, self.declared(inputs)))
         except CannotRun:

@@ -12,12 +12,12 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from rewrite.engine.graph.constants import byte_size
+from rewrite.engine.graph.node_checks import Purity
 from rewrite.engine.graph.prepare import inline_functions
-from rewrite.engine.graph.schemas import Purity, find_schema
 from rewrite.engine.graph.walk import nested_graphs, nested_nodes, root_graphs
 from rewrite.engine.io.atomic import scratch_folder
 from rewrite.engine.io.files import save_model, to_proto
-from rewrite.engine.language.schemas import attribute_kind, attributes_of
+from rewrite.engine.ops.schemas import at_opset, attribute_kind, attributes_of
 from rewrite.engine.ort import plain_options, plain_session
 from rewrite.engine.resources import is_out_of_memory, usable_cores
 
@@ -116,7 +116,7 @@ def random_nodes(model: ir.Model) -> dict[ir.Node, ir.AttributeType]:
     is_pure, found = Purity(model), {}
     for root in root_graphs(model):
         for node in nested_nodes(root):
-            schema = find_schema(node.domain, node.op_type, root.opset_imports.get(node.domain))
+            schema = at_opset((node.domain, node.op_type), root.opset_imports.get(node.domain))
             seed = schema and attributes_of(schema).get("seed")
             if seed and not is_pure(node, root.opset_imports):
                 found[node] = ir.AttributeType[attribute_kind(seed)]

@@ -11,14 +11,11 @@ from rewrite.engine.graph.constants import Array, array_of, tensor_from
 from rewrite.engine.graph.names import Names, defined_values
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.walk import nested_graphs
-from rewrite.engine.workbench.quantize.selection import (
-    channel_axis,
-    is_bounding,
-    is_matrix_product,
-    keeps_values,
-)
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import has_trait
+from rewrite.engine.workbench.quantize.selection import channel_axis, is_matrix_product
 
-Ranges = dict[ir.Value, tuple[float, float]]
+Ranges = dict[ir.Value | None, tuple[float, float]]
 
 _MAX_BIAS = 2**30  # in steps; the rest of int32 is room for the sum
 
@@ -55,13 +52,17 @@ def insert_quantizers(model: ir.Model, chosen: Sequence[ir.Node], ranges: Ranges
         # A product's tail works on floats, and the next product quantizes them.
         for value in () if is_matrix_product(node) else node.outputs:
             readers = set(value.consumers())
-            alone = len(readers) == 1 and not value.is_graph_output() and not keeps_values(node)
-            if alone and readers <= taken and all(map(is_bounding, readers)):
+            alone = len(readers) == 1 and readers <= taken and not value.is_graph_output()
+            if alone and not has_trait(node, Trait.NEVER_ROUNDS) and _is_bound(*readers):
                 tails |= readers
             elif value in ranges:
                 inserter.quantize_result(node, value)
     model.meta[ANNOTATED] = False
     return nodes
+
+
+def _is_bound(node: ir.Node) -> bool:
+    return has_trait(node, Trait.ELEMENTWISE | Trait.NEVER_ROUNDS)
 
 
 def _is_calibrated(node: ir.Node, ranges: Ranges) -> bool:
@@ -78,7 +79,7 @@ def _data_inputs(node: ir.Node, ranges: Ranges) -> list[int]:
     return [
         index
         for index, value in enumerate(values)
-        if value in ranges and (index == 0 or 1 < len(shape_of(value) or ()) == rank)
+        if value and value in ranges and (index == 0 or 1 < len(shape_of(value) or ()) == rank)
     ]
 
 
@@ -102,8 +103,9 @@ class _Inserter:
 
     def quantize_result(self, node: ir.Node, value: ir.Value) -> None:
         grid, given = _Grid(*self._ranges[value]), self._grids.get(node.inputs[0])
-        if keeps_values(node) and given and given.low <= grid.low and grid.high <= given.high:
-            grid = given
+        if given and given.low <= grid.low and grid.high <= given.high:
+            alike = self._ranges.get(node.inputs[0]) == self._ranges[value]
+            grid = given if alike or has_trait(node, Trait.NEVER_ROUNDS) else grid
         node.append(pair := self._round_trip(value, grid))
         real = pair[-1].outputs[0]
         value.replace_all_uses_with(real, replace_graph_outputs=True)
@@ -117,7 +119,7 @@ class _Inserter:
         source, offset = (*node.inputs, None)[1:3]
         weights = array_of(source) if source else None
         assert weights is not None
-        per_channel = weights.ndim == 2 or not is_matrix_product(node)
+        axis, per_channel = axis % weights.ndim, weights.ndim == 2 or not is_matrix_product(node)
         others = tuple(each for each in range(weights.ndim) if each != axis or not per_channel)
         scale = np.abs(weights).max(others) / np.float32(127)
         scale = np.where(
@@ -153,8 +155,10 @@ class _Inserter:
         node.replace_input_with(index, dequantize.outputs[0])
 
     def _round_trip(self, value: ir.Value, grid: _Grid) -> list[ir.Node]:
-        named = {"scale": np.array(grid.scale), "zero": np.array(grid.zero)}
-        parameters = [self._constant(f"{value.name}_{key}", each) for key, each in named.items()]
+        named = {"scale": grid.scale, "zero": grid.zero}
+        parameters = [
+            self._constant(f"{value.name}_{key}", np.array(x)) for key, x in named.items()
+        ]
         quantize = self._node("QuantizeLinear", value, [value, *parameters])
         dequantize = self._node("DequantizeLinear", value, [*quantize.outputs, *parameters])
         real = dequantize.outputs[0]

@@ -19,8 +19,8 @@ TRAPS = sorted((ROOT / "tests/data/quantize").glob("*.onnxtxt"))
 MAP, ROWS = "1, 4, 5, 5", "3, 4"
 WEIGHTS = {
     "w": (4, 4, 1, 1), "u": (4, 4, 1, 1), "grouped": (4, 2, 2, 2), "single": (4, 1, 2, 2),
-    "m": (4, 4), "other": (4, 4), "stack": (2, 4, 4), "b": (4,), "row": (1, 4), "column": (3, 1), "whole": (3, 4),
-    "one": (1,), "scalar": (),
+    "m": (4, 4), "other": (4, 4), "stack": (2, 4, 4), "b": (4,), "row": (1, 4),
+    "column": (3, 1), "whole": (3, 4), "one": (1,), "scalar": (),
 }  # fmt: skip
 NUMBERS = "float up = {0.3}, float top = {2}, float down = {-0.3}, float bottom = {-2}, \
     float tiny = {1e-12}, float[4, 1, 1, 1] dead = {0, 1, 1, 1}, int64 n = {2}, \
