@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import helper
+from onnx import helper, numpy_helper
 
+from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.walk import nested_graphs, subgraphs
 from rewrite.engine.ops.registry import call_on, output_count, reference
 from rewrite.engine.ops.schemas import plain
@@ -36,9 +37,11 @@ class Operation:
         self.node, self._opsets = node, opsets
         self.inputs = [*node.inputs, *(captured := captured_values(node))]
         self.outputs = [value for value in node.outputs if value.name != ""]
-        self._session = _shared_session if shared else cache(_session)
         self._names = [f"input:{index}" if v else "" for index, v in enumerate(node.inputs)]
         self._names += [value.name or "" for value in captured]
+        self._packed = _packed(node, self._names)
+        own = cache(partial(_session, constants=self._packed))
+        self._session = _shared_session if shared and not self._packed else own
 
     @cached_property
     def _serialized(self) -> bytes:
@@ -51,11 +54,8 @@ class Operation:
 
     def declared(self, inputs: Sequence[Data]) -> list[Data]:
         """In ONNX Runtime, at the types of `inputs`."""
-        given = [
-            each
-            for each in zip(self._names, self.inputs, inputs, strict=True)
-            if each[2] is not None
-        ]
+        listed = zip(self._names, self.inputs, inputs, strict=True)
+        given = [each for each in listed if each[2] is not None and each[0] not in self._packed]
         signature = tuple((name, _dtype(v, data), type(data) is list) for name, v, data in given)
         run = self._session(self._serialized, self._opsets, signature)
         if isinstance(run, str):
@@ -101,6 +101,13 @@ def captured_values(node: ir.Node) -> list[ir.Value]:
     return [value for value in dict.fromkeys(read) if value and value.graph not in own]
 
 
+def _packed(node: ir.Node, names: Sequence[str]) -> dict[str, ir.TensorProtocol]:
+    """ONNX Runtime's own ops compute differently unless their weights are constants."""
+    pairs = zip(names, node.inputs if node.domain else (), strict=False)
+    found = {name: tensor for name, value in pairs if value and (tensor := tensor_of(value))}
+    return found if 1 << 14 < sum(tensor.nbytes for tensor in found.values()) < 1 << 30 else {}
+
+
 def _near(fine: Data, coarse: Data) -> bool:
     if not (is_float(fine) and is_float(coarse)) or fine.shape != coarse.shape:
         return False
@@ -129,10 +136,18 @@ def _model(serialized: bytes, opsets: Opsets, signature: _Signature) -> onnx.Mod
     return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
-def _session(node: bytes, opsets: Opsets, signature: _Signature) -> _Run | str:
+def _session(
+    node: bytes,
+    opsets: Opsets,
+    signature: _Signature,
+    constants: Mapping[str, ir.TensorProtocol] | None = None,
+) -> _Run | str:
     """What runs the node, or why nothing does: refusals are worth remembering too."""
+    model = _model(node, opsets, signature)
+    for name, tensor in (constants or {}).items():
+        model.graph.initializer.append(numpy_helper.from_array(tensor.numpy(), name))
     try:
-        oracle = Oracle(_model(node, opsets, signature))
+        oracle = Oracle(model)
     except CannotRun as error:
         return str(error)
     kept = [

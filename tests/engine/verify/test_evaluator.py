@@ -54,6 +54,16 @@ def test_the_hazards(path):
     agrees(load_model(path))
 
 
+def test_packed_weights_take_the_kernel_that_a_session_does():
+    model = parse("""<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+        g (float[2, 256] x) => (float[2, 256] y) { y = com.microsoft.MatMulNBits
+            <K = 256, N = 256, bits = 4, block_size = 32, accuracy_level = 4>(x, w, s) }""")
+    weights = np.random.default_rng(0).integers(0, 256, (256, 8, 16), np.uint8)
+    for name, data in {"w": weights, "s": np.ones(2048, np.float32)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(data, name))
+    agrees(load_model(model))
+
+
 def test_float64_keeps_what_float32_loses():
     text = "g (float x) => (float y) <float big = {1e9}> { t = Add(x, big)  y = Sub(t, big) }"
     evaluator, feed = Evaluator(Oracle(parse(text))), {"x": np.array(0.5, np.float32)}
