@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rewrite.apply_rules import apply
+    from rewrite.engine.language.load import Rules
     from rewrite.grammar.errors import RewriteError
     from rewrite.session import Session
 
-__all__ = ["RewriteError", "Session", "apply"]
+__all__ = ["RewriteError", "Rules", "Session", "apply"]
 
 _HOMES = {
     "RewriteError": "rewrite.grammar.errors",
+    "Rules": "rewrite.engine.language.load",
     "Session": "rewrite.session",
     "apply": "rewrite.apply_rules",
 }

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.io.paths import checked_path
-from rewrite.engine.language.load import RuleSource, load_rules
+from rewrite.engine.language.load import RuleSource, listed_sources, load_rules
 from rewrite.engine.pipeline import Options, prepare_model, transform_model
 from rewrite.engine.placement.pin_file import read_pins
 from rewrite.engine.placement.request import Request
@@ -23,6 +23,7 @@ class Result:
     model: onnx.ModelProto
     fired: dict[str, int]
     placement: dict[str, Any] | None = None  # as `rewrite apply --json` has it
+    assumptions: list[dict[str, Any]] = field(default_factory=list)  # likewise
 
 
 @reporting_memory()
@@ -37,14 +38,17 @@ def apply(
     placement: str = "optimal",
     pin: str | os.PathLike[str] | None = None,
     assume_shapes: Mapping[str, Sequence[int]] | None = None,
+    params: Mapping[str, Any] | None = None,
+    functions: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Result:
     """Rewrite a model, which is left unchanged. Bad input raises `rewrite.RewriteError`.
 
-    Each of `rules` is a built-in set, a rule file or a folder of them. If they declare devices, the
-    nodes are placed, by the strategy `placement` and the pin file `pin`. `assume_shapes` gives
-    costs the sizes that the model leaves dynamic.
+    Each of `rules` is a built-in set, a rule file, a folder of them or `Rules`. `params` sets
+    their parameters, and they may call `functions`. If they declare devices, the nodes are placed,
+    by the strategy `placement` and the pin file `pin`. `assume_shapes` gives costs the sizes that
+    the model leaves dynamic.
     """
-    loaded = load_rules([rules] if isinstance(rules, str | os.PathLike) else rules)
+    loaded = load_rules(listed_sources(rules), params, functions)
     pins = None if pin is None else read_pins(checked_path(pin))
     request = Request(placement, pins, assume_shapes or {}, native_check=native_check)
     disabled = [disable] if isinstance(disable, str) else disable
@@ -53,7 +57,8 @@ def apply(
     report, plan = transform_model(graph, loaded, options)
     if plan is None and (placement != "optimal" or assume_shapes):
         raise RewriteError("placement and assume_shapes need a device file among the rules")
-    return Result(to_proto(graph), dict(report.fired), plan.as_json() if plan else None)
+    placed = plan.as_json() if plan else None
+    return Result(to_proto(graph), dict(report.fired), placed, report.assumptions(loaded.rules))
 
 
 def native_check(model: ir.Model) -> Callable[[ir.Node], bool]:

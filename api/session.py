@@ -1,7 +1,7 @@
 """Run a model on kernels generated for it and for this CPU."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import onnx
@@ -9,15 +9,17 @@ import onnx
 from rewrite.backend.runtime.opening import open_model
 from rewrite.backend.runtime.plan import Dispatch
 from rewrite.backend.runtime.signature import NodeArg
+from rewrite.engine.language.load import RuleSource
 from rewrite.engine.resources import reporting_memory
 
 
 class Session:
     """A model that is ready to run. It is called as ONNX Runtime's `InferenceSession` is.
 
-    The built-in rules are applied, and with them any `rules` files or folders. `isa` is
-    "avx512vnni", "avx512bw", "avx2" or "generic"; None takes the best that the CPU has.
-    `placement="qualifying"` runs natively all that can be. Bad arguments raise `RewriteError`.
+    The built-in rules are applied, and with them any `rules`, which take `params` and `functions`
+    as in `apply`. `isa` is "avx512vnni", "avx512bw", "avx2" or "generic"; None takes the best that
+    the CPU has. `placement="qualifying"` runs natively all that can be. Bad arguments raise
+    `RewriteError`.
 
     Several threads may call one session at once.
     """
@@ -30,9 +32,13 @@ class Session:
         threads: int = 1,
         isa: str | None = None,
         placement: str = "optimal",
-        rules: Sequence[str | os.PathLike[str]] = (),
+        rules: Sequence[RuleSource] = (),
+        params: Mapping[str, Any] | None = None,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        self._runner = open_model(model, threads, isa, placement, rules)
+        self._runner = open_model(
+            model, threads, isa, placement, rules, params=params, functions=functions
+        )
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Session cannot be pickled or copied; open another, or fork")

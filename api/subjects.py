@@ -11,9 +11,14 @@ from rewrite.grammar.errors import RewriteError, did_you_mean
 Subject = Rule | Intrinsic
 
 
-def load_subjects(sources: Sequence[RuleSource], names: Collection[str] = ()) -> list[Subject]:
+def load_subjects(
+    sources: Sequence[RuleSource],
+    names: Collection[str] = (),
+    params: object = None,
+    functions: object = None,
+) -> list[Subject]:
     """Those with these names, or all. With no sources, everything that is built in."""
-    loaded = load_rules(sources or BUILT_IN_SETS)
+    loaded = load_rules(sources or BUILT_IN_SETS, params, functions)
     subjects: list[Subject] = [rule for rule in loaded.rules if rule.phase != Phase.PLACE]
     subjects += read_intrinsics(loaded.intrinsics) if sources else builtin_intrinsics()
     known = [subject.name for subject in subjects]

@@ -7,8 +7,6 @@ attention-zero-mask:
   24 -> 25 in opset(q) < 24: The standard allows a short mask at opset 24, but ONNX Runtime cannot run one before 25.
   4 -> 5 in rank(q) == 4: At rank 4 the rule then does not fire.
   shape(q)[1] <-> attrs["q_num_heads"]: A mask that then fits, and did not before, makes the original invalid.
-batchnorm-conv:
-  len(w) <-> g: It then fires only where the two are equal.
 cast-chain:
   without middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x)): It guards a cast that the standard leaves undefined, and that wraps on x86.
 concat-chain:
@@ -18,11 +16,8 @@ concat-of-gathers:
   0 -> 1 in len(before + after) == 0: It only says whether the rewrite pays.
   1 -> 2 in readers(right) == 1: It only says whether the rewrite pays.
   without len(before + after) == 0 or readers(left) == 1 or readers(right) == 1: It only says whether the rewrite pays.
-conv-transpose-batchnorm:
-  1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number a group or the rule does not fire.
 conv-transpose-scale:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number or the rule does not fire.
-  len(w) <-> g: It then fires only where the two are equal.
 gather-joined-sizes:
   1 -> 0 in 1 < len(indices) <= 64: It only says whether the rewrite pays.
   64 -> 65 in len(joined) <= 64: It only bounds the time.
@@ -32,11 +27,6 @@ gemm-batchnorm:
 gemm-between-reshapes:
   1 -> 0 in len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
   without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
-lower-gemm:
-  -128 -> -127 in 128 if dtype(a) == uint8 else -128: The weights and their zero point still move alike, or overflow, and then the rule does not fire.
-  128 -> 129 in 128 if dtype(a) == uint8 else -128: The weights and their zero point still move alike, or overflow, and then the rule does not fire.
-lower-matmul:
-  128 <-> -128: The operand wraps to the same bytes and the zero point overflows, so the rule then does not fire on mixed types.
 lower-qlinear-matmul:
   1 -> 2 in rank(sb) <= 1: The only matrix of scales that runs is one row, which means what the vector does.
   1 -> 2 in size(sb) > 1: With two scales the rule then does not fire.
@@ -69,7 +59,6 @@ scale-chain:
   without all(abs(k) > 1e-30): It guards sizes far below those that `rounding` covers.
 scale-conv:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
-  1 -> 2 in shape(w)[1] (2): Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
 scale-product:
   1 -> 2 in 1 if default(flipped, 0) else 0: A matrix has no axis 2, so the rule then does not fire on transposed weights.
 shape-part-from-earliest:

@@ -8,6 +8,7 @@ from rewrite.engine.language.load import parse_rules
 from rewrite.engine.language.rule import Rewrite, Rule
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
+from rewrite.grammar.parser import parse_expression, parse_statements
 
 KINDS = ("drop a guard", "swap operands", "change a constant")
 
@@ -45,8 +46,12 @@ def mutants(rule):
     """A fusion has none: whatever it matches, its body is the matched nodes."""
     if not isinstance(rule.action, Rewrite):
         return []
-    guards = [part for guard in rule.guards for part in _conjuncts(guard) if not _of_profit(part)]
-    computed = [part for tree in (*rule.lets.values(), *rule.action.lines) for part in s.walk(tree)]
+    written = rule.written  # named expressions are shared with other rules, so they stay whole
+    where = map(parse_expression, written.one_or_more("where", "a guard"))
+    guards = [part for guard in where for part in s.conjuncts(guard) if not _of_profit(part)]
+    lets = map(parse_expression, written.section("let").entries.values())
+    lines = parse_statements(written.entries["rewrite"])
+    computed = [part for tree in (*lets, *lines) for part in s.walk(tree)]
     inferred = {size for tree in computed for size in _inferred_sizes(tree)}
     found = [
         *((KINDS[0], f"without {_words(guard)}", [_edit(guard, "true")]) for guard in guards),
@@ -74,12 +79,6 @@ def _words(tree):
 
 def _edit(tree, new):
     return tree.span.start, tree.span.end, new
-
-
-def _conjuncts(guard):
-    if isinstance(guard, s.Logic) and guard.operator == "and":
-        return [part for operand in guard.operands for part in _conjuncts(operand)]
-    return [guard]
 
 
 def _of_profit(guard):
@@ -144,7 +143,8 @@ def _literals(rule):
     """Those in `match:` itself; a named pattern's are shared with other rules."""
     own = rule.written.entries["match"].span
     for part in p.walk(rule.pattern, *rule.others):
-        if isinstance(part, p.Literal) and own.start <= part.span.start < own.end:
+        inside = part.span.source is own.source and own.start <= part.span.start < own.end
+        if isinstance(part, p.Literal) and inside:
             value = part.value.value if isinstance(part.value, p.Near) else part.value
             if isinstance(value, int | float):
                 change, edits = _stepped(number := s.Number(part.span, value, ""), 1, number)

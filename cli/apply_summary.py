@@ -32,6 +32,13 @@ def print_summary(outcome: "Outcome") -> None:
     for opset in sorted(set(report.needs_opset.values())):
         names = [name for name, needed in report.needs_opset.items() if needed == opset]
         say(f"--opset {opset} would enable {', '.join(names)}")
+    for each in report.assumptions(outcome.job.rules.rules):
+        count = each["on_trust"]
+        how = f"taken on trust at {_nodes(count)}" if count else "known to hold wherever it fired"
+        say(f"'{each['rule']}' assumes `{each['assume']}`" + f": {how}" * (count is not None))
+    for (name, guard), count in list(report.undecided.items())[:MAX_IDLE_RULES]:
+        why = f"a dynamic size leaves `{guard}` undecided"
+        say(f"'{name}' was held back at {_nodes(count)}: {why}; 'assume:' takes it on trust")
     if report.stopped_early:
         say(f"stopped after {report.fired.total()} rewrites, with more to do")
     say()
@@ -41,6 +48,10 @@ def print_summary(outcome: "Outcome") -> None:
             say("check passed", "green")
         elif _only_roundings(outcome.verdict):
             say("if the rule is right but for roundings, give it equivalence: rounding")
+
+
+def _nodes(count: int) -> str:
+    return f"{count} node{'s' * (count != 1)}"
 
 
 def _only_roundings(verdict: "Verdict") -> bool:
@@ -78,6 +89,11 @@ def as_json(outcome: "Outcome") -> dict[str, Any]:
         "fired": dict(report.fired),
         "mechanisms": dict(+report.mechanisms),
         "needs_opset": report.needs_opset,
+        "assumptions": report.assumptions(outcome.job.rules.rules),
+        "undecided": [
+            {"rule": rule, "guard": guard, "nodes": count}
+            for (rule, guard), count in report.undecided.items()
+        ],
     }
     if outcome.verdict is not None:
         document["check"] = verdicts.verdict_json(outcome.verdict)

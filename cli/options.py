@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -30,6 +30,14 @@ Rules = Annotated[
         help="A built-in set (fold, fuse, lower, place), a rule file or a folder. Repeat it for "
         "more. Naming any replaces the default, fold.",
     ),
+]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Change one of the rules' params."),
+]
+Functions = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.py", help="Run this Python file; rules may call its functions."),
 ]
 Disable = Annotated[
     list[str] | None,
@@ -79,6 +87,26 @@ def pipeline_options(
 
     shapes = parse_shapes(input_shape, "--input-shape")
     return Options(tuple(disable or ()), opset, shapes, stop_after, inline=inline)
+
+
+def for_rules(settings: Sequence[str] | None, functions: Path | None) -> dict[str, Any]:
+    """`--set` and `--functions`, as the arguments of `load_rules`."""
+    from rewrite.engine.language.functions.callers import read_functions
+
+    params: dict[str, str] = {}
+    for text in settings or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not name or not equals:
+            raise RewriteError(f"--set takes NAME=VALUE, not '{text}'")
+        if params.setdefault(name, value) != value:
+            raise RewriteError(f"--set gives '{name}' two values")
+    return {"params": params, "functions": read_functions(functions) if functions else None}
+
+
+def rule_flags(settings: Sequence[str] | None, functions: Path | None) -> list[str]:
+    """The same two, for a command that is printed."""
+    words = [word for text in settings or () for word in ("--set", text)]
+    return [*words, "--functions", str(functions)] if functions else words
 
 
 def parse_shapes(texts: Sequence[str] | None, flag: str) -> dict[str, list[int]]:

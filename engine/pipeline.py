@@ -9,7 +9,9 @@ import onnx_ir as ir
 from rewrite.engine.graph.editor import MECHANISMS, Editor
 from rewrite.engine.graph.prepare import convert_opset, inline_functions, set_input_shapes
 from rewrite.engine.graph.walk import FUSED_DOMAIN, collector_paused
+from rewrite.engine.language.defined_ops import ops_made, ops_matched
 from rewrite.engine.language.load import RuleSource, load_rules
+from rewrite.engine.language.phases import phases_of
 from rewrite.engine.language.rule import Phase, Rule, RuleSet
 from rewrite.engine.placement import pins
 from rewrite.engine.placement.devices import read_devices
@@ -19,7 +21,8 @@ from rewrite.engine.placement.plan import Plan
 from rewrite.engine.placement.request import Request
 from rewrite.engine.placement.rulebook import Rulebook
 from rewrite.engine.rewriting.attempt import Firing
-from rewrite.engine.rewriting.driver import REWRITING_PHASES, Observer, Report, run_rules
+from rewrite.engine.rewriting.driver import Observer, Report, run_rules
+from rewrite.engine.rewriting.meanings import attach, spell_out
 from rewrite.engine.rewriting.observers import Several
 from rewrite.engine.verify.oracle import why_refused
 from rewrite.grammar.errors import RewriteError, did_you_mean
@@ -55,6 +58,12 @@ def transform_model(
     plan = place_model(model, rules, options)
     if options.inline:
         inline_functions(model)
+        opset = model.opset_imports.get("")
+        spell_out(model)
+        if opset and (needed := model.opset_imports[""]) > opset:
+            raise RewriteError(
+                f"at opset {opset}, a meaning cannot be inlined; pass --opset {needed}"
+            )
     return report, plan
 
 
@@ -66,6 +75,7 @@ def rewrite_model(
     for name in options.disable:
         if name not in known:
             raise RewriteError(f"no loaded rule is named '{name}'{did_you_mean(name, known)}")
+    attach(model, rules.defined)
     pinned = options.placement.pins
     devices = [device.name for device in read_devices(rules)]
     if _places(rules, options):
@@ -77,7 +87,11 @@ def rewrite_model(
     else:
         pinner = pins.Pinner(model, pinned)
         pinner.check_devices(devices)
-        free = REWRITING_PHASES[: REWRITING_PHASES.index(pinned.after) + 1] if pinned.after else ()
+        phases, after = phases_of(rules.rules)[:-1], pinned.after
+        if after and after.value not in phases:
+            message = f"'after:' is one of {', '.join(phases)}, not '{after.value}'"
+            raise RewriteError(message, after.span)
+        free = phases[: phases.index(after.value) + 1] if after else ()
         early = [rule for rule in rules.rules if rule.phase in free]
         report = _run(model, early, options, observers, Report())
         pins.name_nodes(model)
@@ -94,7 +108,9 @@ def place_model(model: ir.Model, rules: RuleSet, options: Options) -> Plan | Non
     if not _places(rules, options):
         return None
     loaded = {rule.phase for rule in rules.rules}
-    after = next((phase for phase in reversed(REWRITING_PHASES) if phase in loaded), None)
+    after = next(
+        (phase for phase in reversed(phases_of(rules.rules)[:-1]) if phase in loaded), None
+    )
     with collector_paused():
         return place(model, Rulebook(rules, options.disable), options.placement, after)
 
@@ -105,8 +121,8 @@ def optimise(model: ir.Model, rules: RuleSet | Iterable[RuleSource] = FOR_THE_BA
     Once a rule needs a newer opset, the run starts again there, if every node survives that.
     """
     loaded = rules if isinstance(rules, RuleSet) else load_rules(rules)
-    options = Options(inline=True)
-    pins.recall_stored(prepare_model(model, options), SESSION_DEVICES)
+    attach(model, loaded.defined)
+    pins.recall_stored(prepare_model(model, Options(inline=True)), SESSION_DEVICES)
     observers = []
     if model.opset_imports.get("", SESSION_OPSETS[0]) < SESSION_OPSETS[0]:
         with collector_paused():  # constants are folded once, for both runs
@@ -114,11 +130,26 @@ def optimise(model: ir.Model, rules: RuleSet | Iterable[RuleSource] = FOR_THE_BA
             editor.finish()
         observers.append(_RaisingOpset(model.clone()))
     try:
-        _run(model, loaded.rules, options, observers, Report())
+        _run_for_backend(model, loaded, observers)
     except _StartAgain as again:
         pins.recall_stored(model := again.model, SESSION_DEVICES)
-        _run(model, loaded.rules, options, [], Report())
+        _run_for_backend(model, loaded, [])
     return model
+
+
+def _run_for_backend(model: ir.Model, loaded: RuleSet, observers: Sequence[Observer]) -> None:
+    """Once the rules that speak of defined ops are done, the others start on their meanings."""
+    rules = [rule for rule in loaded.rules if rule.phase != Phase.PLACE]
+    if loaded.defined:
+        own = [
+            r for r in rules if not loaded.defined.keys().isdisjoint(ops_made(r) + ops_matched(r))
+        ]
+        turn = phases_of(rules).index
+        last = max((turn(rule.phase) for rule in own), default=-1)
+        _run(model, [r for r in rules if turn(r.phase) <= last], Options(), observers, Report())
+        spell_out(model)
+        rules = [rule for rule in rules if rule not in own]
+    _run(model, rules, Options(), observers, Report())
 
 
 def _places(rules: RuleSet, options: Options) -> bool:
@@ -136,12 +167,7 @@ def _run(
     """Run `rules`, and report on them together with what ran `before`."""
     limit = None if options.stop_after is None else options.stop_after - before.fired.total()
     disabled, observer = frozenset(options.disable), Several(observers)
-    report = run_rules(model, rules, disabled=disabled, stop_after=limit, observer=observer)
-    report.fired = before.fired + report.fired
-    report.mechanisms = before.mechanisms + report.mechanisms
-    report.needs_opset = before.needs_opset | report.needs_opset
-    report.stopped_early |= before.stopped_early
-    return report
+    return before + run_rules(model, rules, disabled=disabled, stop_after=limit, observer=observer)
 
 
 @dataclass

@@ -76,6 +76,18 @@ class Mapping:
             raise RewriteError(f"{what} needs '{key}:'", self.span)
         return self.entries[key]
 
+    def section(self, key: str) -> "Mapping":
+        """The mapping under `key`, which is empty if there is none."""
+        return as_mapping(self.entries.get(key, Mapping({}, {}, self.span)), key)
+
+    def listed(self, key: str) -> "tuple[Node, ...]":
+        return as_items(self.entries[key], key) if key in self.entries else ()
+
+    def one_or_more(self, key: str, what: str) -> tuple[Scalar, ...]:
+        node = self.entries.get(key, Sequence((), self.span))
+        items = node.items if isinstance(node, Sequence) else (node,)
+        return tuple(as_scalar(item, what) for item in items)
+
 
 Node = Scalar | Sequence | Mapping
 
@@ -214,7 +226,9 @@ class _Composer:
     def alias(self, event: yaml.AliasEvent) -> Node:
         if event.anchor not in self.anchors:
             message = f"the alias '*{event.anchor}' has no finished anchor before it"
-            raise RewriteError(message, self.span(event))
+            raise RewriteError(
+                f"{message}; text that starts with '*' needs quotes", self.span(event)
+            )
         node, size = self.anchors[event.anchor]
         self.aliased += size
         if self.aliased > MAX_ALIASED:

@@ -1,7 +1,8 @@
 """The one error root, and the places in a source file that errors point at."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 EXCERPT_WIDTH = 120
@@ -34,6 +35,11 @@ class Span:
     @property
     def text(self) -> str:
         return self.source.text[self.start : self.end]
+
+    @property
+    def words(self) -> str:
+        """The text, on one line."""
+        return " ".join(self.text.split())
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
@@ -71,6 +77,14 @@ class ManyErrors(RewriteError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.errors))
+
+
+@contextmanager
+def collected(errors: list[RewriteError]) -> Iterator[None]:
+    try:
+        yield
+    except RewriteError as error:
+        errors.append(error)
 
 
 def raise_all(errors: Sequence[RewriteError]) -> None:

@@ -65,11 +65,21 @@ def _parse(scalar: Scalar, start: str) -> Any:
         result: Any = _parser().parse(text, start)
     except lark.UnexpectedInput as error:
         raise _syntax_error(scalar, text, error) from None
-    level = result if isinstance(result, list) else [result]
+    check_extent(result if isinstance(result, list) else [result], scalar.span)
+    return result
+
+
+def check_extent(level: list[s.Syntax], whole: Span) -> None:
+    """Hold trees to the limits, which named expressions could otherwise evade."""
+    parts = 0
     for _ in range(2 * MAX_NESTING):
         if not (level := [child for tree in level for child in s.children(tree)]):
-            return result
-    raise RewriteError(f"this is nested over the limit of {MAX_NESTING} deep", level[0].span)
+            return
+        if (parts := parts + len(level)) > 2 * MAX_LENGTH:
+            raise RewriteError(
+                f"spelt out, this is over the limit of {2 * MAX_LENGTH} parts", whole
+            )
+    raise RewriteError(f"this is nested over the limit of {MAX_NESTING} deep", whole)
 
 
 def _blank_layout(scalar: Scalar, keep_lines: bool) -> str:
@@ -165,7 +175,7 @@ class _Builder(lark.Transformer[Token, Any]):
 
     statements = patterns
 
-    def pattern_line(self, targets: list[s.Name | s.Star] | None, value: s.Syntax) -> s.Line:
+    def pattern_line(self, targets: list[s.Target] | None, value: s.Syntax) -> s.Line:
         return s.Line(_span(targets[0] if targets else value, value), tuple(targets or ()), value)
 
     statement = pattern_line
@@ -213,7 +223,14 @@ class _Builder(lark.Transformer[Token, Any]):
     def keyword(self, name: Token, value: s.Syntax) -> s.Keyword:
         return s.Keyword(_span(name, value), self.name(name), value)
 
-    named = keyword
+    def enclosed(self, name: Token, value: s.Syntax) -> s.Enclosed:
+        return s.Enclosed(_span(name, value), self.name(name), value)
+
+    def called(self, value: s.Syntax, _: Token, names: s.Syntax) -> s.Called:
+        return s.Called(_span(value, names), value, names)
+
+    def optional_target(self, name: Token, mark: Token) -> s.Maybe:
+        return self.optional(self.name(name), mark)
 
     def optional(self, value: s.Syntax, mark: Token) -> s.Maybe:
         return s.Maybe(_span(value, mark), value)
@@ -271,7 +288,7 @@ class _Builder(lark.Transformer[Token, Any]):
     def index(self, value: s.Syntax, *parts: Any) -> s.Index:
         return s.Index(_span(value, parts[-1]), value, parts[:-1])
 
-    def clause(self, targets: list[s.Name | s.Star], *parts: s.Syntax) -> s.Clause:
+    def clause(self, targets: list[s.Target], *parts: s.Syntax) -> s.Clause:
         return s.Clause(_span(targets[0], parts[-1]), tuple(targets), parts[0], parts[1:])
 
     def comprehension(self, start: Token, element: s.Syntax, *parts: Any) -> s.Comprehension:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from rewrite.grammar.errors import Span
 
@@ -11,6 +12,12 @@ from rewrite.grammar.errors import Span
 @dataclass(frozen=True, eq=False)
 class Syntax:
     span: Span
+    # Where a parameter or a named expression stood, if this was put in its place.
+    via: Span | None = field(default=None, kw_only=True)
+
+    @property
+    def place(self) -> Span:
+        return self.via or self.span
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +62,23 @@ class DoubleStar(Syntax):
 
 @dataclass(frozen=True, eq=False)
 class Keyword(Syntax):
-    """`name=value` among a call's arguments; in a pattern also `(name = value)`."""
+    """`name=value` among a call's arguments."""
 
     name: Name
     value: Syntax
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosed(Keyword):
+    """In a pattern: `(name = value)`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Called(Syntax):
+    """In a pattern: `value @ "layer1/*"`."""
+
+    value: Syntax
+    names: Syntax
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +140,7 @@ class Index(Syntax):
 class Clause(Syntax):
     """`for targets in source if condition ...`"""
 
-    targets: tuple[Name | Star, ...]
+    targets: tuple[Target, ...]
     source: Syntax
     conditions: tuple[Syntax, ...]
 
@@ -158,8 +178,18 @@ class Maybe(Syntax):
 class Line(Syntax):
     """`a, b = value`, or a bare value."""
 
-    targets: tuple[Name | Star, ...]
+    targets: tuple[Target, ...]
     value: Syntax
+
+
+Target = Name | Star | Maybe
+T = TypeVar("T", bound=Syntax)
+
+
+def name_of(target: Target) -> Name:
+    name = target if isinstance(target, Name) else target.value
+    assert isinstance(name, Name)
+    return name
 
 
 def children(tree: Syntax) -> Iterator[Syntax]:
@@ -176,3 +206,34 @@ def walk(tree: Syntax) -> Iterator[Syntax]:
     while stack:
         yield (tree := stack.pop())
         stack.extend(children(tree))
+
+
+def calls(*trees: Syntax) -> Iterator[Call]:
+    return (part for tree in trees for part in walk(tree) if isinstance(part, Call))
+
+
+def conjuncts(tree: Syntax) -> list[Syntax]:
+    """The parts of `a and b and c`."""
+    if isinstance(tree, Logic) and tree.operator == "and":
+        return [part for operand in tree.operands for part in conjuncts(operand)]
+    return [tree]
+
+
+def mapped(tree: T, change: Callable[[Syntax], Syntax]) -> T:
+    """`tree` with each of its children changed."""
+    changed: dict[str, object] = {}
+    for key, part in vars(tree).items():
+        if isinstance(part, Syntax):
+            changed[key] = change(part)
+        elif isinstance(part, tuple):
+            changed[key] = tuple(change(x) if isinstance(x, Syntax) else x for x in part)
+    return replace(tree, **changed) if changed else tree  # type: ignore[arg-type]
+
+
+def structure(part: object) -> Hashable:
+    """Equal for trees that say the same, wherever they are written."""
+    if isinstance(part, Syntax):
+        return type(part), *(
+            structure(x) for k, x in vars(part).items() if k not in ("span", "via")
+        )
+    return tuple(map(structure, part)) if isinstance(part, tuple) else part

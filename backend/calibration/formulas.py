@@ -66,7 +66,7 @@ class Formulas:
 
     def rewritten(self, numbers: Mapping[s.Number, float], fit: str) -> str:
         """The rule file, with these numbers and this text for `fit:`."""
-        (section,) = self._rules.devices
+        (section,) = (each.section for each in self._rules.devices)
         device = as_mapping(as_mapping(section, "devices").entries[NATIVE_NAME], NATIVE_NAME)
         edits: dict[Span, str] = {number.span: f"{new:.3g}" for number, new in numbers.items()}
         edits[device.entries["fit"].span] = fit

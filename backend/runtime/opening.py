@@ -2,9 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -18,7 +17,15 @@ from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.io.files import load_model
 from rewrite.engine.io.loading import ORIGIN
 from rewrite.engine.io.paths import checked_path
-from rewrite.engine.language.load import BUILT_IN_SETS, load_rules, rule_files
+from rewrite.engine.language.load import (
+    BUILT_IN_SETS,
+    Rules,
+    RuleSource,
+    listed_sources,
+    load_rules,
+    rule_files,
+)
+from rewrite.engine.language.params import checked_settings
 from rewrite.engine.pipeline import FOR_THE_BACKEND, optimise
 from rewrite.engine.placement.hosting import hosted_nodes
 from rewrite.engine.placement.request import Request
@@ -26,29 +33,34 @@ from rewrite.grammar.errors import RewriteError
 
 MAX_THREADS = 1024
 
-RuleFiles = Sequence[str | os.PathLike[str]]
-
 
 def open_model(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto,
     threads: int = 1,
     isa: str | None = None,
     placement: str = "optimal",
-    rules: RuleFiles = (),
+    rules: Sequence[RuleSource] = (),
     inspect: bool = False,
+    params: object = None,
+    functions: object = None,
 ) -> Runner:
     check_threads(threads)
     request = Request(placement, native_check=native_check)
-    extra = _listed(rules)
+    extra = listed_sources(() if rules is None else rules)
     target = target_for(isa, int(threads))
     target.require_runnable()
     snapshot = None
-    if isinstance(source, str | os.PathLike) and not inspect:
-        snapshot = Snapshot(checked_path(source), _files_of(extra), target, placement)
+    if isinstance(source, str | os.PathLike) and not inspect and not functions:  # those may change
+        named = [each for given in extra for each in _named(given)]
+        files = [each for each in named if isinstance(each, Path)]
+        settings = sorted(checked_settings({} if params is None else params).items())
+        snapshot = Snapshot(checked_path(source), files, target, f"{placement} {named} {settings}")
     with collector_paused():
         if snapshot is not None and (runner := snapshot.restore()):
             return runner
-        rule_set = load_rules([*FOR_THE_BACKEND, *extra])
+        rule_set = load_rules([*FOR_THE_BACKEND, *extra], params, functions)
+        if snapshot is not None:
+            snapshot.depend_on(map(Path, rule_set.imported))
         target = dataclasses.replace(target, intrinsics=rule_set.intrinsics)
         if target.intrinsics:
             tensorize.available(target)
@@ -69,17 +81,15 @@ def check_threads(threads: int) -> None:
         )
 
 
-def _listed(rules: RuleFiles) -> RuleFiles:
-    alone = isinstance(rules, str) or not isinstance(rules, Iterable | None)
-    listed: list[Any] = [rules] if alone else list(rules or ())
-    if not all(isinstance(each, str | os.PathLike) for each in listed):
-        raise RewriteError(f"rules are a list of files or folders, not {rules!r}")
-    return listed
-
-
-def _files_of(sources: RuleFiles) -> list[Path]:
-    own = (source for source in sources if source not in BUILT_IN_SETS)
-    return [path for source in own for path in rule_files(checked_path(source))]
+def _named(source: RuleSource) -> Sequence[Path | str]:
+    """The files that a source stands for, or else all that there is to say of it."""
+    if isinstance(source, Rules):
+        return [repr((source.path, source.text))]
+    return (
+        [source]
+        if isinstance(source, str) and source in BUILT_IN_SETS
+        else rule_files(checked_path(source))
+    )
 
 
 def _parsed(data: bytes) -> onnx.ModelProto:

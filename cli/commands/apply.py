@@ -17,12 +17,16 @@ def command(
     model: options.Model,
     output: options.Output,
     rules: options.Rules = None,
+    params: options.Set = None,
+    functions: options.Functions = None,
     disable: options.Disable = None,
     opset: options.Opset = None,
     input_shape: options.InputShape = None,
     inline: Annotated[
         bool,
-        typer.Option("--inline", help="Replace local functions, fused ones too, by their ops."),
+        typer.Option(
+            "--inline", help="Replace functions, fused ones too, and defined ops by theirs."
+        ),
     ] = False,
     stop_after: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Stop after this many rewrites.")
@@ -67,7 +71,7 @@ def command(
     onnx_mlir: placing.OnnxMlir = None,
 ) -> None:
     """Rewrite a model with rules, and say what changed."""
-    read = [model, inputs, *map(Path, rules or ())]
+    read = [model, inputs, functions, *map(Path, rules or ())]
     options.check_writable(output, *read[1:], pin, replaces=model)
     written = [output, Path(f"{output}.data")]
     options.check_writable(report, *read, *written, pin)
@@ -82,7 +86,7 @@ def command(
         request = placing.request(placement, pin, assume_shape, assume_size, time_limit)
         job = Job(
             model,
-            load_rules(rules or options.DEFAULT_RULES),
+            load_rules(rules or options.DEFAULT_RULES, **options.for_rules(params, functions)),
             replace(settings, placement=request),
             check=check or inputs is not None or max_error is not None,
             max_error=max_error,

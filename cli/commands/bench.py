@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rewrite.cli import running
+from rewrite.cli import options, running
 from rewrite.cli.output import complain, print_json, print_table, say
 from rewrite.grammar.errors import RewriteError
 
@@ -25,6 +25,8 @@ def command(
     isa: running.Isa = None,
     placement: running.Placement = "optimal",
     rules: running.Rules = None,
+    params: options.Set = None,
+    functions: options.Functions = None,
     against: Annotated[
         str | None,
         typer.Option(help="onnxruntime, openvino, both with a comma, or none. Default: all found."),
@@ -44,7 +46,9 @@ def command(
     names = [name for name in dict.fromkeys(names) if name != "none"]
     peers.check_peers(names)
     feeds = running.feeds_for(model, inputs)
-    runner = open_model(model, threads, isa, placement, rules or ())
+    runner = open_model(
+        model, threads, isa, placement, rules or (), **options.for_rules(params, functions)
+    )
     runs: dict[str, Run] = {"rewrite": lambda given: runner.run(None, given)}
     outputs = {"rewrite": runner.run(None, feeds)}
     oracle, wanted = _opened("onnxruntime", model, None, feeds)

@@ -21,6 +21,8 @@ NODES_SHOWN = 12
 def command(
     model: options.Model,
     rules: options.Rules = None,
+    params: options.Set = None,
+    functions: options.Functions = None,
     inputs: options.Inputs = None,
     output: Annotated[
         Path | None,
@@ -48,10 +50,12 @@ def command(
         from rewrite.engine.workbench.bisect.search import bisect
 
         settings = options.pipeline_options(disable, opset, input_shape)
-        loaded = load_rules(rules or options.DEFAULT_RULES)
+        loaded = load_rules(rules or options.DEFAULT_RULES, **options.for_rules(params, functions))
         found = bisect(model, loaded, settings, inputs, max_error, step)
     reproducer = found.culprit and found.culprit.reproducer
-    files = _write(reproducer, output, rules or []) if reproducer else None
+    flags = [word for each in rules or () for word in ("-r", each)]
+    flags += options.rule_flags(params, functions)
+    files = _write(reproducer, output, flags) if reproducer else None
     if json:
         print_json(_as_json(found, files))
     else:
@@ -65,13 +69,13 @@ def _unused_name() -> Path:
     return next(path for path in paths if not (path.exists() or path.with_suffix(".npz").exists()))
 
 
-def _write(reproducer: "Reproducer", path: Path, rules: list[str]) -> dict[str, str | None]:
+def _write(reproducer: "Reproducer", path: Path, flags: list[str]) -> dict[str, str | None]:
     from rewrite.engine.inputs.npz import save_inputs
     from rewrite.engine.io.files import load_model, save_model
 
     save_model(load_model(reproducer.model), path)
     words = ["rewrite", "apply", str(path), "-o", str(path.with_suffix(".out.onnx"))]
-    words += [word for each in rules for word in ("-r", each)]
+    words += flags
     words += [word for each in reproducer.disable for word in ("--disable", each)]
     arrays = str(path.with_suffix(".npz")) if reproducer.feed else None
     if arrays and reproducer.feed:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +23,8 @@ CAUSES_SHOWN, NODES_SHOWN = 5, 3
 def command(
     model: options.Model,
     rules: options.Rules = None,
+    params: options.Set = None,
+    functions: options.Functions = None,
     rule: Annotated[
         str | None, typer.Option(metavar="NAME", help="The rule, or the instruction, to explain.")
     ] = None,
@@ -50,13 +52,16 @@ def command(
     from rewrite.engine.workbench.catalogue import sets_up_to
 
     settings = options.pipeline_options(disable, opset, input_shape)
+    given = options.for_rules(params, functions)
     if rule is None:
-        _print_pattern(model, load_rules(rules) if rules else None, settings, node or "", depth)
+        _print_pattern(
+            model, load_rules(rules, **given) if rules else None, settings, node or "", depth
+        )
         return
-    loaded = load_rules(rules or sets_up_to(rule) or options.DEFAULT_RULES)
+    loaded = load_rules(rules or sets_up_to(rule) or options.DEFAULT_RULES, **given)
     chosen = next((each for each in loaded.rules if each.name == rule), None)
     if chosen is None:
-        _explain_instruction(model, rules or [], loaded, rule, node, isa, everything)
+        _explain_instruction(model, rules or [], loaded, rule, node, isa, everything, given)
         return
     if rule in settings.disable:
         raise RewriteError(f"'{rule}' cannot fire, since --disable turns it off")
@@ -134,6 +139,7 @@ def _explain_instruction(
     node: str | None,
     isa: str | None,
     everything: bool,
+    given: dict[str, Any],
 ) -> None:
     from rewrite.backend import contraction, tensorize
     from rewrite.backend.runtime.opening import open_model
@@ -147,7 +153,7 @@ def _explain_instruction(
             hint = f"; it is built in, so add -r {home[-1]}"
         raise RewriteError(f"no loaded rule or instruction is named '{name}'{hint}")
     with working("compiling"):
-        runner = open_model(path, 1, isa, "qualifying", sources, inspect=True)
+        runner = open_model(path, 1, isa, "qualifying", sources, inspect=True, **given)
         runner.run(None, running.feeds_for(path, None))
     steps = [s for s in runner.steps if node is None or node == s.dispatch.name]
     if not steps:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rewrite.cli import options
 from rewrite.cli.output import print_json, progress, say
 from rewrite.engine.resources import usable_cores
 from rewrite.grammar.errors import RewriteError
@@ -42,6 +43,8 @@ def command(
     shard: Annotated[
         str, typer.Option(metavar="K/N", help="Test only the Kth of N shares of the rules.")
     ] = "1/1",
+    params: options.Set = None,
+    functions: options.Functions = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Test that rules keep their promises, and show a small counterexample where one does not."""
@@ -54,7 +57,7 @@ def command(
     from rewrite.subjects import fuzz_instruction, load_subjects
 
     share = _share(shard)
-    subjects = load_subjects(rules or [], rule or [])[share]
+    subjects = load_subjects(rules or [], rule or [], **options.for_rules(params, functions))[share]
     chosen = [subject for subject in subjects if isinstance(subject, Rule)]
     samples = real_samples(load_model(model), chosen) if model else {}
     tasks = [Task(each, cases, seed, samples.get(each.name, ())) for each in chosen]
@@ -67,8 +70,9 @@ def command(
     # A built-in instruction that this CPU lacks cannot be run here, and is never used here.
     absent = [r for r in intrinsics if r.verdict == "unsupported" and not rules and not rule]
     reports += [report for report in intrinsics if report not in absent]
+    sources = [*(rules or []), *options.rule_flags(params, functions)]
     replays = {
-        report.name: replay_command(rules or [], report.name, cases, seed, model)
+        report.name: replay_command(sources, report.name, cases, seed, model)
         for report in reports
         if report.verdict == "refuted"
     }

@@ -6,7 +6,7 @@ import typer
 
 from rewrite.cli import options
 from rewrite.cli.output import complain, print_json, say, working
-from rewrite.grammar.errors import RewriteError
+from rewrite.grammar.errors import ManyErrors, RewriteError
 
 if TYPE_CHECKING:
     from rewrite.engine.language.rule import RuleSet
@@ -17,20 +17,21 @@ def command(
         list[str],
         typer.Argument(help="Rule files, folders and built-in sets, as they run together."),
     ],
+    params: options.Set = None,
+    functions: options.Functions = None,
     json: options.Json = False,
 ) -> None:
     """Find errors, unused names, shadowed rules and rules that undo each other."""
     with working("loading") as step:
+        from rewrite.engine.language.load import load_what_is_whole
         from rewrite.engine.language.rule import Phase, Rule
-        from rewrite.engine.workbench.catalogue import is_built_in
-        from rewrite.engine.workbench.lint.lenient_loading import each_once, load_leniently
         from rewrite.engine.workbench.lint.shadows_and_cycles import shadows_and_cycles
         from rewrite.engine.workbench.lint.spelling import misspelt_names
         from rewrite.engine.workbench.lint.unused import unused_names
 
-        loaded, errors = load_leniently(rules)
+        loaded, errors = load_what_is_whole(rules, **options.for_rules(params, functions))
         errors += _other_sections(loaded)
-        subjects = [rule for rule in loaded.rules if not is_built_in(rule)] or list(loaded.rules)
+        subjects = [rule for rule in loaded.rules if not rule.built_in] or list(loaded.rules)
         warnings: list[RewriteError] = []
         cycles: set[frozenset[Rule]] = set()
         for number, rule in enumerate(subjects, 1):
@@ -44,7 +45,7 @@ def command(
                 )
             except RewriteError as error:
                 errors.append(error)
-    errors, warnings = each_once(errors), each_once(warnings)
+    errors, warnings = _in_order(errors), _in_order(warnings)
     if json:
         print_json({"errors": [*map(_as_json, errors)], "warnings": [*map(_as_json, warnings)]})
     else:
@@ -80,6 +81,13 @@ def _other_sections(rules: "RuleSet") -> list[RewriteError]:
         except RewriteError as error:
             errors.append(error)
     return errors
+
+
+def _in_order(errors: list[RewriteError]) -> list[RewriteError]:
+    """The single errors, each once, by file and line."""
+    flat = (e for x in errors for e in (x.errors if isinstance(x, ManyErrors) else [x]))
+    distinct = {str(error): error for error in flat}.values()
+    return sorted(distinct, key=lambda e: (e.span.source.name, e.span.start) if e.span else ("", 0))
 
 
 def _as_json(error: RewriteError) -> dict[str, object]:

@@ -27,6 +27,8 @@ def command(
         typer.Option(metavar="NODE", help="Leave this node, or every node of this op, in float."),
     ] = None,
     rules: options.Rules = None,
+    params: options.Set = None,
+    functions: options.Functions = None,
     disable: options.Disable = None,
     opset: options.Opset = None,
     input_shape: options.InputShape = None,
@@ -42,7 +44,7 @@ def command(
         from rewrite.engine.verify.oracle import weight_bytes
         from rewrite.engine.workbench.quantize import drift, quantizing
 
-        loaded = load_rules(rules or options.DEFAULT_RULES)
+        loaded = load_rules(rules or options.DEFAULT_RULES, **options.for_rules(params, functions))
         settings = options.pipeline_options(disable, opset, input_shape, inline=True)
         graph = prepare_model(load_model(model), settings)
         quantizing.freeze_weights(graph)

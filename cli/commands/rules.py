@@ -22,6 +22,8 @@ def command(
     schema: Annotated[
         bool, typer.Option("--schema", help="Print the JSON Schema of rule files, for editors.")
     ] = False,
+    params: options.Set = None,
+    functions: options.Functions = None,
     json: options.Json = False,
 ) -> None:
     """List rules with their docs, or print one."""
@@ -31,13 +33,13 @@ def command(
     from rewrite.engine.language.load import BUILT_IN_SETS, load_rules
     from rewrite.engine.workbench.catalogue import contract_of, source_of
 
-    loaded = load_rules(rules or BUILT_IN_SETS).rules
+    loaded = load_rules(rules or BUILT_IN_SETS, **options.for_rules(params, functions)).rules
     chosen = [each for each in loaded if rule in (None, each.name)]
     if rule is not None and not chosen:
         hint = did_you_mean(rule, (each.name for each in loaded))
         raise RewriteError(f"no loaded rule is named '{rule}'{hint}")
     headers = ("name", "phase", "equivalence", "doc")
-    rows = [(r.name, r.phase.value, contract_of(r), " ".join(r.doc.split())) for r in chosen]
+    rows = [(r.name, str(r.phase), contract_of(r), " ".join(r.doc.split())) for r in chosen]
     if json:
         print_json({"rules": [dict(zip(headers, row, strict=True)) for row in rows]})
     elif rule is not None:

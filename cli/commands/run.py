@@ -32,6 +32,8 @@ def command(
     isa: running.Isa = None,
     placement: running.Placement = "optimal",
     rules: running.Rules = None,
+    params: options.Set = None,
+    functions: options.Functions = None,
     profile: Annotated[
         bool, typer.Option("--profile", help="Time each dispatch, and show where it runs.")
     ] = False,
@@ -50,7 +52,15 @@ def command(
     options.check_writable(output, model, inputs, *map(Path, rules or ()))
     listings = show or ([] if dispatch is None else [Listing.LOOPS])
     feeds = running.feeds_for(model, inputs)
-    runner = open_model(model, threads, isa, placement, rules or (), inspect=bool(listings))
+    runner = open_model(
+        model,
+        threads,
+        isa,
+        placement,
+        rules or (),
+        inspect=bool(listings),
+        **options.for_rules(params, functions),
+    )
     names = [arg.name for arg in runner.signature.outputs]
     results = dict(zip(names, runner.run(None, feeds), strict=True))
     chosen = _chosen(runner.steps, dispatch) if listings else []

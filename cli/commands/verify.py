@@ -20,6 +20,12 @@ class Level(StrEnum):
 def command(
     a: Annotated[Path, typer.Argument(metavar="A", help="The original model.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="The model that should replace it.")],
+    rules: Annotated[
+        list[str] | None,
+        typer.Option("--rules", "-r", metavar="RULES", help="A rule file that defines their ops."),
+    ] = None,
+    params: options.Set = None,
+    functions: options.Functions = None,
     inputs: options.Inputs = None,
     equivalence: Annotated[
         Level, typer.Option(help="How closely the two must agree.")
@@ -34,11 +40,14 @@ def command(
     with working("loading") as step:
         from rewrite.engine.inputs.npz import load_inputs
         from rewrite.engine.io.files import load_model
+        from rewrite.engine.language.load import load_rules
         from rewrite.engine.language.rule import Tolerance
+        from rewrite.engine.rewriting.meanings import attach
         from rewrite.engine.verify.models import Verifier
         from rewrite.engine.verify.promise import Promise
 
         original, candidate = load_model(a), load_model(b)
+        attach(candidate, load_rules(rules or (), **options.for_rules(params, functions)).defined)
         feed = None if inputs is None else load_inputs(inputs, original)
         extra = Tolerance(rtol, atol) if rtol or atol else None
         promise = Promise(equivalence.value, extra=extra)

@@ -8,13 +8,14 @@ from random import Random
 from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices, Decisions, Experience, Key
 from rewrite.engine.fuzz.construction import NoInstance, construct
+from rewrite.engine.fuzz.meanings import runnable
 from rewrite.engine.fuzz.report import DEFAULT_CASES, Report, counterexample
 from rewrite.engine.fuzz.samples import Sample, example_model, fires_on
 from rewrite.engine.fuzz.shrinking import Failure, Test, shrink, weight
 from rewrite.engine.fuzz.traits import traits
 from rewrite.engine.fuzz.trial import CRASHES, Checkpoint, Counted, Outcome, Refuted, Skipped, trial
 from rewrite.engine.fuzz.unfolding import NotDrawable
-from rewrite.engine.fuzz.untestable import untestable
+from rewrite.engine.fuzz.untestable import untestable, without_meaning
 from rewrite.engine.fuzz.values import Numbers
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Rule
@@ -67,6 +68,8 @@ class _Campaign:
     def run(self) -> Report:
         if complaint := self._wrong_example():
             return Report(self.rule.name, "refuted", 0, complaint)
+        if missing := without_meaning(self.rule, self.rule.defined):
+            return Report(self.rule.name, "unsupported", 0, missing)
         for case, decisions, outcome in self._trials():
             match outcome:
                 case Refuted():
@@ -207,7 +210,10 @@ class _Campaign:
             failure = shrink(self.rule, failure, test, self.random, self.stretched)
         refuted = failure.refuted
         shown = counterexample(
-            failure.case.model, refuted.rewritten, refuted.feed, run=refuted.reason != CRASHES
+            runnable(self.rule, failure.case.model),
+            refuted.rewritten,
+            refuted.feed,
+            run=refuted.reason != CRASHES,
         )
         return Report(self.rule.name, "refuted", self.counted + 1, reason or refuted.reason, shown)
 

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Key
+from rewrite.engine.fuzz.meanings import DrawnDefined
 from rewrite.engine.fuzz.node import DrawnNode, default_of, kind_of
 from rewrite.engine.fuzz.sketch import Row, Value
 from rewrite.engine.fuzz.unfolding import Unfolding
@@ -44,6 +45,7 @@ class _Writer:
         self.graph = graph
         self.choices = graph.choices
         self.opset = graph.sketch.opset
+        self.written = [op for op in graph.nodes if op not in graph.hidden]
         self.plain = plain
         self.bare = True  # nothing that was added could keep the rule from firing
         self.names: dict[Value, str] = {}
@@ -68,14 +70,23 @@ class _Writer:
         self.taken.add(name := next(name for name in names if name not in self.taken))
         return name
 
+    def _called(self, subject: Value | DrawnNode) -> str:
+        """A new name that fits what the pattern asks for after `@`; "" if it asks for none."""
+        for wanted in self.graph.called.get(subject, ()):
+            name = wanted.replace("?", "a").replace("*", str(len(self.taken)))
+            if (key := name if isinstance(subject, Value) else f"node {name}") not in self.taken:
+                self.taken.add(key)
+                return name
+        return ""
+
     def case(self, feeds: int) -> Case:
         graph = self.graph
         for value in sorted(graph.sketch.values, key=lambda value: value not in graph.labels):
             hint = "y" if value is graph.root else "t" if value.computed else "v"
-            self.names[value] = self.fresh(graph.labels.get(value, hint))
-        read = [value for op in graph.ops for value in self._real_inputs(op)]
+            self.names[value] = self._called(value) or self.fresh(graph.labels.get(value, hint))
+        read = [value for op in self.written for value in self._real_inputs(op)]
         self._declare([value for value in dict.fromkeys(read) if not value.computed])
-        for op in graph.ops:
+        for op in self.written:
             self._write(op)
         self._expose(read)
         inputs = [self._info(self.names[value], value, dims) for value, dims in self.inputs.items()]
@@ -102,8 +113,11 @@ class _Writer:
     def _info(name: str, value: Value, dims: list[Any]) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, value.dtype.get(), dims)
 
+    def _moved(self, op: DrawnNode) -> dict[int, str]:
+        return {} if isinstance(op, DrawnDefined) else signatures.as_attributes(op, self.opset)
+
     def _real_inputs(self, op: DrawnNode) -> list[Value]:
-        moved = signatures.as_attributes(op, self.opset)
+        moved = self._moved(op)
         kept = [value for at, value in enumerate(op.inputs) if value and at not in moved]
         return [*kept, op.captured] if op.captured else kept
 
@@ -177,7 +191,7 @@ class _Writer:
         return piece
 
     def _write(self, op: DrawnNode) -> None:
-        moved = signatures.as_attributes(op, self.opset)
+        moved = self._moved(op)
         inputs = [self.names[v] if v and at not in moved else "" for at, v in enumerate(op.inputs)]
         while inputs and not inputs[-1]:
             inputs.pop()
@@ -192,9 +206,12 @@ class _Writer:
                     items if kind == "INTS" else {"INT": int}.get(kind, float)(items[0])
                 )
         for name, value in attributes.items():
-            kind_number = getattr(onnx.AttributeProto, kind_of(op.schema, name))
+            kind = op.kinds[name] if isinstance(op, DrawnDefined) else kind_of(op.schema, name)
+            kind_number = getattr(onnx.AttributeProto, kind or "FLOAT")
             node.attribute.append(helper.make_attribute(name, value, attr_type=kind_number))
         self.nodes.append(self._call(node, op.fused) if op.fused else node)
+        if called := self._called(op):
+            self.nodes[-1].name = called
 
     def _call(self, node: onnx.NodeProto, function: str) -> onnx.NodeProto:
         inputs = list(dict.fromkeys(filter(None, node.input)))
@@ -208,6 +225,13 @@ class _Writer:
     def _attributes(self, op: DrawnNode) -> Iterator[tuple[str, Any]]:
         """Those to write: one at its default is mostly left out."""
         spelt = self.chance("defaults spelt out", 0.25, *op.key)
+        if isinstance(op, DrawnDefined):
+            passed = (pair for taker in op.takers for pair in self._attributes(taker))
+            yield from (x for x in passed if x[0] in op.frame.names.keys() - op.defined.defaults)
+            for name, usual in op.defined.defaults.items():
+                if (stated := op.stated(name)) is not ABSENT and (spelt or stated != usual):
+                    yield name, stated
+            return
         formals = schemas.attributes_of(op.schema)
         value: Any
         for name, attribute in op.attributes.items():
@@ -248,9 +272,10 @@ class _Writer:
     def _expose(self, read: list[Value]) -> None:
         """Choose the outputs, and give some inner values and weights another reader."""
         graph = self.graph
-        self.outputs[self.names[graph.root]] = graph.root
-        for op in graph.ops:
-            for value in op.outputs:
+        if graph.root not in graph.unread:
+            self.outputs[self.names[graph.root]] = graph.root
+        for op in self.written:
+            for value in (value for value in op.outputs if value not in graph.unread):
                 optional = value is not op.y and value not in graph.labels
                 if value not in read and not (optional and self.chance("unused", 0.5, *value.key)):
                     self.outputs[self.names[value]] = value
@@ -267,7 +292,7 @@ class _Writer:
                     self.outputs[self.names[value]] = value
                 else:
                     self._read_again(value)
-        if self.chance("root is read", 0.25):
+        if graph.root not in graph.unread and self.chance("root is read", 0.25):
             del self.outputs[self.names[graph.root]]
             self._read_again(graph.root)
 

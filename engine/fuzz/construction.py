@@ -5,7 +5,8 @@ from functools import partial
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Choices
 from rewrite.engine.fuzz.demands import impose
-from rewrite.engine.fuzz.guards import Guards
+from rewrite.engine.fuzz.guards import Assumptions, Guards
+from rewrite.engine.fuzz.meanings import DrawnDefined
 from rewrite.engine.fuzz.node import DrawnNode
 from rewrite.engine.fuzz.sketch import Row, Sketch, Style, Value
 from rewrite.engine.fuzz.solver import Conflict, check
@@ -52,11 +53,17 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
         solver.require(None, partial(_label_shapes, graph))
         for demand in graph.demands:
             impose(sketch, demand)
+        graph.gather()
     except Conflict:
         raise NoInstance(None) from None
     guards = Guards(rule, sketch, graph.top.names)
     for guard in rule.guards:
         solver.require(guard.span, partial(guards.require, guard, {}))
+    for guard in rule.assumptions:
+        solver.require(guard.span, partial(Assumptions(guards).require, guard, {}))
+    for op in graph.nodes:
+        if isinstance(op, DrawnDefined):
+            solver.require(None, op.settle)
     solver.require(None, partial(_label_contents, graph))
     if not solver.solve(budget):
         places = (place for place, _ in solver.blame.most_common() if isinstance(place, Span))

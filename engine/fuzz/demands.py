@@ -11,7 +11,6 @@ from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.fuzz.terms import equate, fill
 from rewrite.engine.fuzz.unfolding import Demand, Frame
 from rewrite.engine.language import patterns as p
-from rewrite.engine.ops import schemas
 from rewrite.engine.ops.drawing import RANKS
 
 
@@ -30,7 +29,7 @@ def impose(sketch: Sketch, demand: Demand) -> None:
             for name, datum in node.attributes.items():
                 binder.match(datum, op.attribute(name), (*op.key, name))
             if node.rest and node.rest.name:
-                others = [n for n in schemas.attributes_of(op.today) if n not in node.attributes]
+                others = [n for n in op.attribute_names() if n not in node.attributes]
                 binder.bind(node.rest.name, {name: op.attribute(name) for name in others})
 
 

@@ -30,6 +30,8 @@ _UNSETTLED = (Blocked, Conflict, Unknown, Undecided, RewriteError)
 
 
 class Guards:
+    must_be_known = True
+
     def __init__(self, rule: Rule, sketch: Sketch, names: dict[str, Any]) -> None:
         self.rule = rule
         self.sketch = sketch
@@ -45,7 +47,8 @@ class Guards:
             with np.errstate(all="ignore"):
                 self._require(tree, local, whole)
         except Unknown:
-            raise Conflict from None
+            if self.must_be_known:
+                raise Conflict from None
         except (Undecided, RewriteError):
             pass  # the matcher has the last word, and reports an ill-typed guard
 
@@ -284,6 +287,16 @@ class Guards:
             if dtype.kind == "f" and not self.sketch.style.stretched:
                 return self.sketch.numbers.fit(guess, dtype)
             return guess.astype(dtype)
+
+
+class Assumptions(Guards):
+    """What only a run can tell of them is asked of each input, later."""
+
+    must_be_known = False
+
+    def __init__(self, guards: Guards) -> None:
+        super().__init__(guards.rule, guards.sketch, guards.names)
+        self.tests = guards.tests
 
 
 def _has_unknowns(term: Any) -> bool:

@@ -123,6 +123,9 @@ class DrawnNode:
     def varies(self, name: str) -> bool:
         return name in self.free and name in schemas.attributes_of(self.schema)
 
+    def attribute_names(self) -> list[str]:
+        return list(schemas.attributes_of(self.today))
+
     def attribute(self, name: str) -> Variable | Row | Value:
         if name not in self.attributes:
             self.attributes[name] = self._new_attribute(name)

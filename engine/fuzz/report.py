@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import onnx
 
-from rewrite.engine.language.load import RuleSource
+from rewrite.engine.language.load import Rules
 from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle
 
 Verdict = Literal["passed", "refuted", "vacuous", "unsupported"]
@@ -60,9 +60,10 @@ class Report:
 
 
 def replay_command(
-    sources: Iterable[RuleSource], name: str, cases: int, seed: int, model: RuleSource | None
+    sources: Iterable[object], name: str, cases: int, seed: int, model: object
 ) -> str:
-    words = ["rewrite", "fuzz", *map(str, sources), "--rule", name, "--seed", str(seed)]
+    files = (each.name if isinstance(each, Rules) else str(each) for each in sources)
+    words = ["rewrite", "fuzz", *files, "--rule", name, "--seed", str(seed)]
     words += ["--cases", str(cases)] if cases != DEFAULT_CASES else []
     return shlex.join([*words, *(["--from", str(model)] if model else [])])
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from rewrite.engine.fuzz.cases import FEEDS, Case
+from rewrite.engine.fuzz.meanings import knowing, runnable
 from rewrite.engine.fuzz.trial import first_firing
 from rewrite.engine.fuzz.values import Numbers
 from rewrite.engine.graph.editor import Editor
@@ -20,6 +21,7 @@ from rewrite.engine.language.rule import Rule
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.match import Match, failed_guard
 from rewrite.engine.rewriting.matcher import Matcher
+from rewrite.engine.rewriting.meanings import spelt_out
 from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle, one_line
 from rewrite.grammar.document import Scalar
 from rewrite.grammar.errors import RewriteError
@@ -95,7 +97,7 @@ def example_model(text: Scalar) -> ir.Model:
 
 def fires_on(rule: Rule, text: Scalar) -> tuple[bool, str]:
     """Whether the rule would fire in an example and, if not, why."""
-    outcome = first_firing(Editor(example_model(text)), rule, as_written=False)
+    outcome = first_firing(Editor(knowing(rule, example_model(text))), rule, as_written=False)
     if isinstance(outcome, Firing):
         return True, ""
     return False, outcome[0].reason if outcome else "the pattern does not match"
@@ -103,6 +105,8 @@ def fires_on(rule: Rule, text: Scalar) -> tuple[bool, str]:
 
 def real_samples(model: ir.Model, rules: Sequence[Rule]) -> dict[str, list[Sample]]:
     """For each rule, some of its matches in the model, each cut out as a model of its own."""
+    for rule in rules:
+        knowing(rule, model)
     editor = Editor(model)
     editor.tidy()
     editor.finish()
@@ -123,7 +127,9 @@ def _matches(editor: Editor, rule: Rule) -> Iterator[Match]:
     matcher = Matcher(editor, rule)
     for node in editor.model.graph:
         for match in matcher.matches(node):
-            if not any(map(subgraphs, match.nodes)) and not failed_guard(match, match.scope()):
+            if not any(map(subgraphs, match.nodes)) and not failed_guard(
+                match, match.scope(), wishes=False
+            ):
                 yield match
                 break
 
@@ -142,7 +148,7 @@ def _observe(model: ir.Model, values: list[ir.Value]) -> dict[str, Array]:
     """What the values are in one run of the model; nothing if it does not run."""
     if not values:
         return {}
-    proto = to_proto(model)
+    proto = to_proto(spelt_out(model))
     feed = _tame_feed(proto, Random(0))
     for tensor in proto.graph.initializer:
         feed.pop(tensor.name, None)
@@ -183,8 +189,8 @@ def _cut(editor: Editor, match: Match, observed: dict[str, Array]) -> Sample | N
     # Only running an op of another domain tells its outputs' types.
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, results))
     try:
-        arrays = Oracle(model).run(_tame_feed(model, Random(0)) | real)
-    except CannotRun:
+        arrays = Oracle(runnable(match.rule, model)).run(_tame_feed(model, Random(0)) | real)
+    except (CannotRun, RewriteError):
         return None
     for output, array in zip(model.graph.output, arrays, strict=True):
         if not isinstance(array, np.ndarray):

@@ -11,7 +11,7 @@ from rewrite.engine.fuzz.terms import Bound
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language import values as v
 from rewrite.engine.language.evaluate import Scope
-from rewrite.engine.language.rule import Kind, Rewrite, Rule
+from rewrite.engine.language.rule import Kind, Rule
 from rewrite.engine.language.schemas import names_an_op
 from rewrite.engine.ops import schemas
 from rewrite.grammar import syntax as s
@@ -32,8 +32,9 @@ class Traits:
 
 @cache
 def traits(rule: Rule) -> Traits:
-    lines = rule.action.lines if isinstance(rule.action, Rewrite) else ()
-    conditions = [part for tree in (*rule.guards, *rule.lets.values()) for part in s.walk(tree)]
+    lines = rule.statements
+    trees = (*rule.guards, *rule.assumptions, *rule.lets.values())
+    conditions = [part for tree in trees for part in s.walk(tree)]
     parts = [*conditions, *(part for line in lines for part in s.walk(line))]
     literals = {number for part in parts for number in _closed(part)}
     sizes = {

@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from rewrite.engine.fuzz.assumptions import vouched_for
 from rewrite.engine.fuzz.cases import Case
+from rewrite.engine.fuzz.meanings import knowing, runnable
 from rewrite.engine.fuzz.report import undeclared
-from rewrite.engine.graph.editor import Editor
+from rewrite.engine.graph.editor import FOLDING, MERGING, Editor
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.ops.schemas import kernel_types
 from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.matcher import Matcher
+from rewrite.engine.rewriting.meanings import spell_out
 from rewrite.engine.rewriting.miss import Cause, Miss
 from rewrite.engine.verify.comparison import Broken, Comparison, Holds
 from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle, one_line
@@ -72,6 +76,12 @@ def first_firing(
 
 def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outcome:
     try:
+        model = runnable(rule, case.model)
+        if rule.assumptions and not (case := _as_assumed(rule, case, model, checkpoint)).feeds:
+            return Skipped("no input is as the rule assumes")
+    except (RewriteError, CannotRun) as error:
+        return Skipped(f"the original cannot run: {error}")
+    try:
         rewritten = _rewritten(rule, case)
     except Exception as error:  # a fault of the rule or the engine, unless the case is invalid
         whose = "" if isinstance(error, RewriteError) else f"{type(error).__name__}: "
@@ -81,7 +91,7 @@ def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outc
     if not checkpoint():
         return Skipped("the original crashes ONNX Runtime")
     try:
-        original = Oracle(case.model)
+        original = Oracle(model)
         runs = _runs(original, case)
     except CannotRun as error:
         return Skipped(f"the original cannot run: {error}")
@@ -91,19 +101,37 @@ def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outc
         outcome = Refuted(CRASHES, runs[0][0], rewritten)
     else:
         outcome = _judge(rule, case, original, rewritten, runs)
-    if isinstance(outcome, Refuted) and (fault := _invalid(_sized(case.model, outcome.feed))):
+    if isinstance(outcome, Refuted) and (fault := _invalid(_sized(model, outcome.feed))):
         return Skipped(f"the original is invalid: {fault}")
     return outcome
 
 
+def _editor(rule: Rule, case: Case) -> Editor:
+    return Editor(knowing(rule, ir.from_proto(case.model)), (FOLDING, MERGING))
+
+
+def _as_assumed(rule: Rule, case: Case, model: onnx.ModelProto, checkpoint: Checkpoint) -> Case:
+    with suppress(RewriteError):  # it comes again when the rule is applied
+        if isinstance(firing := first_firing(_editor(rule, case), rule, case.root), Firing):
+            if firing.assumed:
+                feeds = tuple(vouched_for(firing.match, model, case.feeds)) if checkpoint() else ()
+                first = bool(feeds) and feeds[0] is case.feeds[0]
+                return replace(case, feeds=feeds, shapes=case.shapes if first else ())
+    return case
+
+
 def _rewritten(rule: Rule, case: Case) -> onnx.ModelProto | Skipped | Refuted:
-    editor = Editor(ir.from_proto(case.model), ("constant-folding", "common-subexpressions"))
+    editor = _editor(rule, case)
     firing = first_firing(editor, rule, case.root)
     if isinstance(firing, Firing):
         if not firing.commit():
             return Skipped("the rewrite changes nothing")
         editor.tidy()
         editor.finish()
+        try:
+            spell_out(editor.model)
+        except RewriteError as error:
+            return Skipped(error.message)
         return to_proto(editor.model)
     for miss in firing:
         if miss.cause == Cause.INVALID:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from rewrite.engine.fuzz.choices import Key
+from rewrite.engine.fuzz.meanings import DrawnDefined, DrawnMeaning
 from rewrite.engine.fuzz.node import DrawnNode, drawable, drawable_ops, schema_at
 from rewrite.engine.fuzz.sketch import Sketch, Value
 from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language import patterns as p
+from rewrite.engine.language.defined_ops import attribute_kinds, ops_made
 from rewrite.engine.language.rule import Rewrite, Rule
 from rewrite.engine.ops import schemas
 from rewrite.engine.ops.call import Trait
@@ -57,6 +60,8 @@ class Demand:
 
 def can_make(op: p.Op, rule: Rule) -> bool:
     """A fused node gets any body, which is fair unless a rewrite relies on what its name means."""
+    if op in rule.defined:
+        return all(can_make(each, rule) for each in ops_made(rule.defined[op].rule))
     if op[0] == FUSED_DOMAIN:
         return p.is_open(op) or not isinstance(rule.action, Rewrite)
     return op == _ANY or drawable(p.op_name(op))
@@ -87,16 +92,37 @@ class Unfolding:
         self.choices = sketch.choices
         self.top = Frame()
         self.ops: list[DrawnNode] = []  # each after those that it reads
+        self.nodes: list[DrawnNode] = []  # the same, and those of defined ops
+        self.hidden: set[DrawnNode] = set()  # inside a meaning
         self.demands: list[Demand] = []
         self.labels: dict[Value, str] = {}
+        self.unread: set[Value] = set()
+        self.called: dict[Value | DrawnNode, tuple[str, ...]] = {}
+        self._readers: list[Frame] = []
         self._recursions = 0
         self._open: set[p.Named] = set()
-        self.root = self._value(rule.pattern, self.top, ("root",))
+        if rule.readers:
+            self.root = self._each_reader(rule.readers)
+        else:
+            self.root = self.value(rule.pattern, self.top, ("root",))
         check(self.root.computed and self.root.producer not in MAKERS)
         for index, other in enumerate(rule.others):
-            self._value(other, self.top, ("line", index))
+            self.value(other, self.top, ("line", index))
 
-    def _value(self, pattern: p.Pattern, frame: Frame, key: Key) -> Value:
+    def _each_reader(self, readers: p.Readers) -> Value:
+        use = p.Use(readers.span, readers.results, readers.shared, set(readers.own))
+        count = self.choices.choose(("readers",), (2, 1, 3, 4), (3.0, 1.0, 2.0, 0.5))
+        self._readers = [Frame(use, self.top, ("reader", index)) for index in range(count)]
+        results = [self.value(self.rule.pattern, frame, frame.path) for frame in self._readers]
+        self.top.names[readers.results] = results
+        return results[0]
+
+    def gather(self) -> None:
+        """Once the readers' names are bound, make a list of each."""
+        for name in self.rule.readers.own if self.rule.readers else ():
+            self.top.names[name] = [frame.names.get(name) for frame in self._readers]
+
+    def value(self, pattern: p.Pattern, frame: Frame, key: Key) -> Value:
         while frame.use and frame.caller and pattern in frame.use.arguments:
             frame = frame.caller
         if isinstance(pattern, p.Use | p.Choice | p.Tensor):
@@ -110,7 +136,7 @@ class Unfolding:
     def _build(self, pattern: p.Pattern, frame: Frame, key: Key) -> Any:
         match pattern:
             case p.Tensor():
-                return self._fit(pattern, self._variable(pattern, frame, key), frame)
+                return self.fit(pattern, self._variable(pattern, frame, key), frame)
             case p.Literal():
                 value = self.sketch.value(key)
                 value.must_be_constant, value.listed = True, isinstance(pattern.value, tuple)
@@ -118,24 +144,24 @@ class Unfolding:
                 return value
             case p.Named():
                 self._open.add(pattern)
-                value = self._value(pattern.pattern, frame, key)
+                value = self.value(pattern.pattern, frame, key)
                 self._open.discard(pattern)
-                return self._fit(pattern.tensor, value, frame)
+                return self.fit(pattern.tensor, value, frame)
             case p.Choice():
-                return self._value(self._option(pattern, key), frame, (*key, "|"))
+                return self.value(self._option(pattern, key), frame, (*key, "|"))
             case p.Output():
-                return self._op(pattern.node, frame, key).outputs[pattern.index]
+                return self._outputs_named(pattern.node, pattern.name, frame, key)
             case p.Use():
                 self._recursions += pattern.recursive
                 check(self._recursions < 10 * _RECURSIONS)
-                return self._value(pattern.body, Frame(pattern, frame, key), key)
+                return self.value(pattern.body, Frame(pattern, frame, key), key)
             case p.Node():
                 return self._node(pattern, frame, key)
 
-    def _op(self, node: p.Node, frame: Frame, key: Key) -> DrawnNode:
-        self._value(node, frame, key)
-        op: DrawnNode = frame.built[node]
-        return op
+    def _outputs_named(self, node: p.Node, name: str, frame: Frame, key: Key) -> Any:
+        self.value(node, frame, key)
+        check(bound := frame.home(name).names.get(name))
+        return bound
 
     def _option(self, choice: p.Choice, key: Key) -> p.Pattern:
         options = sorted(choice.options, key=_extent)
@@ -159,11 +185,13 @@ class Unfolding:
             return bound
         definition = _named_once(self.rule).get(tensor.name)
         if definition and definition not in self._open:  # read before the place that names it
-            return self._value(definition, home, key)
+            return self.value(definition, home, key)
         return self.sketch.value((*home.path, tensor.name))
 
-    def _fit(self, tensor: p.Tensor, value: Value, frame: Frame) -> Value:
+    def fit(self, tensor: p.Tensor, value: Value, frame: Frame) -> Value:
         self._bind(tensor.name, value, frame)
+        if tensor.called:
+            self.called[value] = tensor.called
         if tensor.const:
             check(not value.computed)
             value.must_be_constant = True
@@ -181,11 +209,8 @@ class Unfolding:
         ops = node.ops or (_ANY,)
         wanted = self.choices.choose((*key, "listed op"), ops) if ops[1:] else ops[0]
         name = self._op_name(node, wanted, key)
-        schema = schema_at(name)
-        assert schema is not None
-        arities = entry_of(schemas.split_op(name)).input_counts or range(
-            schema.min_input, min(schema.max_input, 15) + 1
-        )
+        least, most = self._input_counts(name)
+        arities = entry_of(schemas.split_op(name)).input_counts or range(least, min(most, 15) + 1)
         inputs: list[Value | None] = []
         for index, part in enumerate(node.inputs):
             later = node.inputs[index + 1 :]
@@ -197,31 +222,65 @@ class Unfolding:
                     counts = counts[:4] if last else [n for n in range(3) if n <= max([0, *counts])]
                     inputs += self._rest(part, frame, (*key, index), counts)
                 case p.Optional():
-                    required = len(inputs) < schema.min_input
+                    required = len(inputs) < least
                     inputs.append(self._optional(part.pattern, frame, (*key, index), required))
                 case _:
-                    inputs.append(self._value(part, frame, (*key, index)))
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        check(schema.min_input <= len(inputs) <= schema.max_input)
-        for at, value in enumerate(inputs):
-            check(not value or (value.producer in MAKERS) == (name in READERS and at == 0))
-        if len(inputs) == 2 and Trait.COMMUTATIVE in entry_of(("", name)).traits:
-            inputs = inputs[:: -1 if self.choices.chance((*key, "swapped"), 0.3) else 1]
-        free = schemas.attributes_of(schema) if node.rest else node.attributes
-        op = DrawnNode(self.sketch, key, name, inputs, self._outputs(node, name, frame, key), free)
-        for output in op.outputs:
-            output.sources = tuple(op.given())
+                    inputs.append(self.value(part, frame, (*key, index)))
+        op = self.made(node, name, inputs, frame, key)
         if wanted[0] == FUSED_DOMAIN:
             op.fused = "Fused" if p.is_open(wanted) else wanted[1]
         elif not node.ops and not node.attributes and self.choices.chance((*key, "fused"), 0.1):
             op.fused = "Fused"
-        if name == "If":
-            check(not op.fused)
-            op.captured = self.sketch.value((*key, "captured"))
+        check(name != "If" or not op.fused)
+        if node.called:
+            self.called[op] = node.called
         if node.label:
             self._bind(node.label, name, self.top)
-        self.ops.append(op)
+        return op
+
+    def _input_counts(self, name: str) -> tuple[int, int]:
+        if defined := self.rule.defined.get(schemas.split_op(name)):
+            least, most = p.input_counts(p.parts(defined.rule.pattern))
+            return max(least, 1), most or 1 << 30
+        schema = schema_at(name)
+        assert schema is not None
+        return schema.min_input, schema.max_input
+
+    def made(
+        self, node: p.Node, name: str, inputs: list[Value | None], frame: Frame, key: Key
+    ) -> DrawnNode:
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        least, most = self._input_counts(name)
+        check(least <= len(inputs) <= most)
+        for at, value in enumerate(inputs):
+            check(not value or (value.producer in MAKERS) == (name in READERS and at == 0))
+        if len(inputs) == 2 and Trait.COMMUTATIVE in entry_of(("", name)).traits:
+            inputs = inputs[:: -1 if self.choices.chance((*key, "swapped"), 0.3) else 1]
+        kinds = attribute_kinds(schemas.split_op(name), self.rule.defined)
+        free = kinds if node.rest else node.attributes
+        op: DrawnNode
+        if defined := self.rule.defined.get(schemas.split_op(name)):
+            op = DrawnDefined(
+                self.sketch,
+                key,
+                name,
+                inputs,
+                [],
+                free,
+                defined=defined,
+                kinds=kinds,
+                frame=Frame(),
+            )
+            op.outputs = self._outputs(node, name, frame, key, DrawnMeaning(self, op).outputs())
+        else:
+            outputs = self._outputs(node, name, frame, key)
+            self.ops.append(op := DrawnNode(self.sketch, key, name, inputs, outputs, free))
+        for output in op.outputs:
+            output.sources = tuple(op.given())
+        if name == "If":
+            op.captured = self.sketch.value((*key, "captured"))
+        self.nodes.append(op)
         self.demands.append(Demand(node, op, frame))
         return op
 
@@ -231,7 +290,7 @@ class Unfolding:
             return chosen
         if not can_make(wanted, self.rule):
             raise NotDrawable(wanted)
-        if drawable(p.op_name(wanted)):
+        if wanted in self.rule.defined or drawable(p.op_name(wanted)):
             return p.op_name(wanted)
         names = _fitting_any(node)
         common = [name for name in names if entry_of(("", name)).common]
@@ -240,18 +299,40 @@ class Unfolding:
         check(names)
         return self.choices.choose((*key, "op"), names)
 
-    def _outputs(self, node: p.Node, name: str, frame: Frame, key: Key) -> list[Value]:
-        counts = entry_of(schemas.split_op(name)).output_counts
-        binds = [bind for bind in node.outputs if isinstance(bind, p.Bind)]
-        count = len(binds) or counts[0]
-        if not binds and counts[1:]:
-            count = self.choices.choose((*key, "outputs"), counts, [1.0] * len(counts))
-        outputs = [self.sketch.value((*key, "output", index)) for index in range(count)]
+    def _outputs(
+        self, node: p.Node, name: str, frame: Frame, key: Key, given: Sequence[Value] = ()
+    ) -> list[Value]:
+        counts = (len(given),) if given else entry_of(schemas.split_op(name)).output_counts
+        binds = list(node.outputs)
+        while binds[1:] and self._is_left_out(binds[-1], (*key, "output", len(binds))):
+            self._bind(binds.pop().name, None, frame)
+        singles = sum(isinstance(bind, p.Bind) for bind in binds)
+        count = singles or counts[0]
+        if singles < len(binds) or not binds:
+            counts = tuple(n for n in counts if n >= singles) or (singles,)
+            count = counts[0]
+            if counts[1:]:
+                count = self.choices.choose((*key, "outputs"), counts, [1.0] * len(counts))
+        outputs = [*given[:count]]
+        outputs += [self.sketch.value((*key, "output", at)) for at in range(len(outputs), count)]
         for output in outputs:
             output.producer = name
-        for bind, output in zip(node.outputs, outputs, strict=False):
-            self._bind(bind.name, outputs if isinstance(bind, p.BindMany) else output, frame)
+        spare = count - singles
+        cuts = range(spare + 1) if len(binds) - singles > 1 else [spare]
+        first = self.choices.choose((*key, "cut"), cuts, [1.0] * len(cuts)) if cuts[1:] else spare
+        lengths, left = [spare - first, first], outputs[::-1]
+        for bind in binds:
+            if isinstance(bind, p.BindMany):
+                self._bind(bind.name, [left.pop() for _ in range(lengths.pop())], frame)
+            elif self._is_left_out(bind, (*key, "unread", len(left))) and count > 1:
+                self.unread.add(left.pop())
+                self._bind(bind.name, None, frame)
+            else:
+                self._bind(bind.name, left.pop(), frame)
         return outputs
+
+    def _is_left_out(self, bind: p.Bind | p.BindMany, key: Key) -> bool:
+        return isinstance(bind, p.BindIfRead) and (bind.refused or self.choices.chance(key, 0.3))
 
     def _optional(self, pattern: p.Pattern, frame: Frame, key: Key, needed: bool) -> Value | None:
         if isinstance(pattern, p.Choice) and not pattern.options:
@@ -262,14 +343,14 @@ class Unfolding:
         else:
             present = needed or self.choices.chance((*key, "present"), 0.6)
         if present:
-            return self._value(pattern, frame, key)
+            return self.value(pattern, frame, key)
         self._bind(name, None, frame)
         return None
 
     def _rest(self, rest: p.Rest, frame: Frame, key: Key, counts: list[int]) -> list[Value]:
         name = rest.tensor.name
         if rest.source:
-            return self._op(rest.source, frame, key).outputs
+            return list(self._outputs_named(rest.source, name or "", frame, key))
         if name and name in frame.home(name).names:
             values: list[Value] = frame.home(name).names[name]
         else:
@@ -279,7 +360,7 @@ class Unfolding:
             values = [self.sketch.value((*key, "each", index)) for index in range(count)]
             self._bind(name, values, frame)
         each = p.Tensor(rest.span, None, rest.tensor.const, rest.tensor.dtypes, rest.tensor.shape)
-        return [self._fit(each, value, frame) for value in values]
+        return [self.fit(each, value, frame) for value in values]
 
 
 @cache
@@ -296,7 +377,8 @@ def _fitting_any(node: p.Node) -> list[str]:
         return (
             least <= schema.max_input
             and (unbounded or len(node.inputs) >= schema.min_input)
-            and len(node.outputs) <= max(entry_of(schemas.split_op(name)).output_counts)
+            and sum(type(bind) is p.Bind for bind in node.outputs)
+            <= max(entry_of(schemas.split_op(name)).output_counts)
             and node.attributes.keys() <= attributes.keys()
             and (node.rest is not None or required <= node.attributes.keys())
         )

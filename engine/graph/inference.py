@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from rewrite.engine.graph.constants import literal_tensor, tensor_of
+from rewrite.engine.graph.meanings import meanings_of
 from rewrite.engine.graph.op_inference import Draft, infer_op
 from rewrite.engine.graph.sizes import UNKNOWN, Fact, fact_of, tensor_fact
 from rewrite.engine.graph.walk import nested_nodes, subgraphs
@@ -59,7 +60,7 @@ def static_part(fact: Fact | Draft) -> Draft:
 
 class Inference:
     def __init__(self, model: ir.Model) -> None:
-        self._functions = model.functions
+        self._functions, self._meanings = model.functions, meanings_of(model)
         self._call_depth = 0
         self._calls = 0
 
@@ -71,6 +72,9 @@ class Inference:
             drafts = self._call(function, node, attributes, scope)
         elif attributes is None:
             drafts = self._without_attributes(node, scope)
+        elif node.domain and (meaning := self._meanings.get((node.domain, node.op_type))):
+            inputs = [(scope.fact(x), scope.tensor(x)) if x else None for x in node.inputs]
+            drafts = meaning.infer(inputs, list(attributes.values()), output_count(node))
         elif node.op_type in ("Constant", "If", "Loop", "Scan") and not node.domain:
             drafts = self._special(node, attributes, scope)
         elif not (attributes and subgraphs(node)):

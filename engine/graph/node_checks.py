@@ -6,6 +6,7 @@ from functools import cache
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
+from rewrite.engine.graph.meanings import meanings_of
 from rewrite.engine.graph.sizes import UNKNOWN
 from rewrite.engine.graph.walk import nested_nodes, subgraphs
 from rewrite.engine.ops.call import Call, InvalidNode
@@ -108,7 +109,8 @@ class Purity:
             return self._functions[function]
         opset = opsets.get(node.domain)
         if at_opset((node.domain, node.op_type), opset) is None:
-            return False
+            meaning = meanings_of(self._model).get((node.domain, node.op_type))
+            return meaning is not None and meaning.is_pure
         if not call_of(node, opset).is_pure():
             return False
         return all(self(inner, opsets) for body in subgraphs(node) for inner in body)

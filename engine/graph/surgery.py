@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ import onnx_ir as ir
 from rewrite.engine.graph.annotate import Annotator, infer_shapes
 from rewrite.engine.graph.constants import Array, array_of, tensor_from, tensor_of
 from rewrite.engine.graph.inference import Scope
+from rewrite.engine.graph.meanings import meanings_of
 from rewrite.engine.graph.names import Names, defined_values
 from rewrite.engine.graph.node_checks import check_form
 from rewrite.engine.graph.sizes import fact_of, record, tensor_fact
@@ -36,7 +38,7 @@ class Surgeon:
 
     def __init__(self, model: ir.Model) -> None:
         infer_shapes(model)
-        self.model = model
+        self.model, self.meanings = model, meanings_of(model)
         self._annotator = Annotator(model)
         functions = [f.graph for f in callers_first(model) if f.domain != FUSED_DOMAIN]
         self._roots = [model.graph, *functions]
@@ -64,6 +66,16 @@ class Surgeon:
     def opset(self, node: ir.Node, domain: str = "") -> int | None:
         """The version of `domain` that is in force where `node` stands."""
         return self._scope(node).opsets.get("" if domain == "ai.onnx" else domain)
+
+    @contextmanager
+    def supposing_opset(self, node: ir.Node, opset: int) -> Iterator[None]:
+        """Nodes that are made near `node` meanwhile are of that opset, and must be discarded."""
+        scope = self._scope(node)
+        opsets, scope.opsets = scope.opsets, {**scope.opsets, "": opset}
+        try:
+            yield
+        finally:
+            scope.opsets = opsets
 
     def is_constant(self, value: ir.Value) -> bool:
         return tensor_of(value) is not None

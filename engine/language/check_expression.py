@@ -6,6 +6,7 @@ from rewrite.engine.language import schemas
 from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.evaluate import NAMED_CONSTANTS
 from rewrite.engine.language.functions import FUNCTIONS
+from rewrite.engine.language.functions.callers import CallersCall
 from rewrite.engine.language.rule import Kind
 from rewrite.engine.ops.schemas import attributes_of, split_op, today
 from rewrite.grammar import syntax as s
@@ -21,24 +22,29 @@ def check_expression(tree: s.Syntax, names: Names) -> None:
     _check(tree, names, nodes=False)
 
 
+def check_with_nodes(tree: s.Syntax, names: Names) -> None:
+    _check(tree, names, nodes=True)
+
+
 def check_rewrite(lines: tuple[s.Line, ...], names: Names) -> None:
     known = dict(names)
     replaces = False
     for line in lines:
-        _check(line.value, known, nodes=True)
+        check_with_nodes(line.value, known)
         if not line.targets and line is not lines[-1]:
             raise RewriteError("only the last line may stand without 'name ='", line.span)
+        lists = [s.name_of(each).text for each in line.targets if isinstance(each, s.Star)]
         if isinstance(line.value, s.Call) and line.value.callee.text not in names:
             op = split_op(line.value.callee.text)
-            schemas.check_output_count(op, len(line.targets), line.span)
+            schemas.check_output_count(op, len(line.targets) - len(lists), line.span)
+        if sum(name not in names for name in lists) > 1:
+            raise RewriteError("only one new name on a line can have a '*'", line.span)
         for target in line.targets:
-            name = target_name(target)
+            name = s.name_of(target).text
             kind = Kind.VALUES if isinstance(target, s.Star) else Kind.VALUE
-            if kind == Kind.VALUES and (len(line.targets) > 1 or names.get(name) != kind):
-                message = "'*name =' stands alone, and replaces a list of outputs from 'match:'"
-                raise RewriteError(message, target.span)
             if names.get(name, kind) != kind:
-                message = f"'{name}' is {names[name].value}, so it cannot be replaced"
+                how = f"; write *{name} =" if names[name] == Kind.VALUES else ""
+                message = f"'{name}' is {names[name].value}, so it cannot be replaced{how}"
                 raise RewriteError(message, target.span)
             replaces |= name in names
             known[name] = kind if name in names else Kind.DATUM
@@ -47,10 +53,11 @@ def check_rewrite(lines: tuple[s.Line, ...], names: Names) -> None:
         raise RewriteError(message, lines[-1].span)
 
 
-def target_name(target: s.Name | s.Star) -> str:
-    name = target.value if isinstance(target, s.Star) else target
-    assert isinstance(name, s.Name)
-    return name.text
+def input_counts(call: s.Call) -> tuple[int, int | None]:
+    """The fewest and the most inputs that a call gives to its node."""
+    inputs = [each for each in call.arguments if not isinstance(each, s.Keyword | s.DoubleStar)]
+    least = sum(not isinstance(each, s.Star) for each in inputs)
+    return least, least if least == len(inputs) else None
 
 
 def _check(tree: s.Syntax, names: Names, nodes: bool) -> None:
@@ -61,9 +68,9 @@ def _check(tree: s.Syntax, names: Names, nodes: bool) -> None:
         case s.Comprehension():
             for clause in tree.clauses:
                 _check(clause.source, names, nodes)
-                if any(isinstance(target, s.Star) for target in clause.targets):
+                if not all(isinstance(target, s.Name) for target in clause.targets):
                     raise RewriteError("'for' takes plain names", clause.span)
-                names = {**names, **{target_name(each): Kind.DATUM for each in clause.targets}}
+                names = {**names, **{s.name_of(each).text: Kind.DATUM for each in clause.targets}}
                 for condition in clause.conditions:
                     _check(condition, names, nodes)
             _check(tree.element, names, nodes)
@@ -101,7 +108,7 @@ def _check_computable(tree: s.Binary, names: Names) -> None:
 
 def _check_logic(tree: s.Logic) -> None:
     """In Python `b or 0` is one of its operands. Here it would be true or false."""
-    for operand in tree.operands:
+    for operand in (each for each in tree.operands if not each.via):
         match operand.operand if isinstance(operand, s.Unary) else operand:
             case s.Number() | s.String() | s.ListOf() | s.Name(text="inf"):
                 raise _no_fallback(tree)
@@ -116,8 +123,10 @@ def _no_fallback(tree: s.Logic) -> RewriteError:
 
 def _check_function(call: s.Call, nodes: bool) -> None:
     name = call.callee.text
-    if name not in FUNCTIONS:
+    function = call.function if isinstance(call, CallersCall) else FUNCTIONS.get(name)
+    if function is None:
         hint = did_you_mean(name, [*(schemas.standard_ops() if nodes else ()), *FUNCTIONS])
+        hint = hint or "; name it under 'expressions:', or give it with --functions"
         raise RewriteError(f"unknown function '{name}'{hint}", call.callee.span)
     if name == "inline" and not nodes:
         raise RewriteError("inline makes nodes, so it belongs in 'rewrite:'", call.callee.span)
@@ -126,9 +135,9 @@ def _check_function(call: s.Call, nodes: bool) -> None:
     keywords = {each.name.text: each for each in call.arguments if isinstance(each, s.Keyword)}
     positional = [each for each in call.arguments if not isinstance(each, s.Keyword)]
     try:
-        FUNCTIONS[name].signature.bind(*positional, **keywords)
+        function.signature.bind(*positional, **keywords)
     except TypeError as error:
-        raise RewriteError(f"{FUNCTIONS[name].usage}: {error}", call.span) from None
+        raise RewriteError(f"{function.usage}: {error}", call.span) from None
 
 
 def _check_node(call: s.Call, names: Names, nodes: bool) -> None:
@@ -152,9 +161,7 @@ def _check_node(call: s.Call, names: Names, nodes: bool) -> None:
     op = schemas.resolve_op(callee)
     if op[1] == "Any":
         raise RewriteError(f"'{callee.text}' is not in 'match:', so it is no op here", callee.span)
-    inputs = [each for each in call.arguments if not isinstance(each, s.Keyword | s.DoubleStar)]
-    least = sum(not isinstance(each, s.Star) for each in inputs)
-    schemas.check_input_count(op, least, least if least == len(inputs) else None, call.span)
+    schemas.check_input_count(op, *input_counts(call), call.span)
     for name in keywords:
         schemas.check_attribute(op, name)
     schema = today(op)

@@ -12,6 +12,7 @@ from rewrite.engine.language import operators
 from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES, FAMILIES
 from rewrite.engine.language.functions import FUNCTIONS
+from rewrite.engine.language.functions.callers import CallersCall
 from rewrite.engine.language.values import Unknown
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
@@ -55,6 +56,8 @@ class Scope:
         return bool(self.value(s.Logic(guard.span, "and", (guard,))))
 
     def call(self, tree: s.Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        if isinstance(tree, CallersCall):
+            return tree.run(arguments, keywords)
         return FUNCTIONS[tree.callee.text].run(*arguments, **keywords)
 
     def _value(self, tree: s.Syntax, local: Locals) -> Any:
@@ -63,7 +66,7 @@ class Scope:
         except TypeError as error:
             raise RewriteError(f"cannot compute this: {error}", tree.span) from None
         except (ArithmeticError, LookupError, ValueError) as error:
-            raise Unknown(f"{' '.join(tree.span.text.split())}: {error}") from None
+            raise Unknown(f"{tree.span.words}: {error}") from None
         if isinstance(value, Unknown):
             raise value
         if type(value) is list and not isinstance(tree, s.Name):

@@ -10,9 +10,10 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from rewrite.engine.graph.sizes import Symbol, same
+from rewrite.engine.graph.symbols import nonnegative
 from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES
-from rewrite.engine.language.values import Array, Overflow, Ref, Unknown
+from rewrite.engine.language.values import Array, Dynamic, Overflow, Ref, Unknown
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -37,11 +38,11 @@ _MAX_BITS = 1024
 def arithmetic(symbol: str, left: Any, right: Any) -> Any:
     if symbol == "@":
         return _product(v.array(left), v.array(right))
-    if isinstance(left, list) or isinstance(right, list):
-        if symbol == "+" and isinstance(left, list) and isinstance(right, list):
+    if isinstance(left, list | str) or isinstance(right, list | str):
+        if symbol == "+" and any(isinstance(left, t) and isinstance(right, t) for t in (list, str)):
             v.check_items(len(left) + len(right))
             return left + right
-        items, count = (left, right) if isinstance(left, list) else (right, left)
+        items, count = (left, right) if isinstance(left, list | str) else (right, left)
         if symbol == "*" and isinstance(count, int):
             v.check_items(len(items) * count)
             return items * count
@@ -109,8 +110,10 @@ def compare(symbol: str, left: Any, right: Any) -> Any:
             raise operand
     if symbol in ("==", "!=") and (answer := _equal(left, right)) is not None:
         return answer == (symbol == "==")
-    if isinstance(left, Symbol) and left == right:
-        return symbol in ("<=", ">=")
+    if Symbol in (type(left), type(right)) and {type(left), type(right)} <= {Symbol, int}:
+        return _ordered(symbol, left, right)
+    if isinstance(left, str) and isinstance(right, str):
+        return _ORDER[symbol](left, right)
     if isinstance(left, Array | Ref) or isinstance(right, Array | Ref):
         a, b = v.array(left), v.array(right)
         v.check_elements(np.broadcast(a.data, b.data).size, a, b)
@@ -121,6 +124,14 @@ def compare(symbol: str, left: Any, right: Any) -> Any:
         if not isinstance(operand, int | float):
             raise v.unusable(operand)
     return _ORDER[symbol](left, right)
+
+
+def _ordered(symbol: str, left: Any, right: Any) -> bool:
+    """No size is negative, which decides some comparisons whatever it is."""
+    margin = (left - right if ">" in symbol else right - left) - ("=" not in symbol)
+    if nonnegative(margin) or nonnegative(-margin - 1):
+        return nonnegative(margin)
+    raise v.unusable(left if isinstance(left, Symbol) else right)
 
 
 def _comparable(value: Array) -> NDArray[Any]:
@@ -138,7 +149,7 @@ def _equal(left: Any, right: Any) -> bool | None:
         case (Symbol(), Symbol() | int() | Array() | Ref()) | (int() | Array() | Ref(), Symbol()):
             a, b = (x if isinstance(x, Symbol) else v.integer(x) for x in (left, right))
             if (answer := same(a, b)) is None:
-                raise Unknown(f"the sizes {a} and {b} may or may not be equal")
+                raise Dynamic(f"the sizes {a} and {b} may or may not be equal")
             return answer
         case (Array() | Ref(), _) | (_, Array() | Ref()):
             return None
@@ -163,6 +174,8 @@ def equal(left: Any, right: Any) -> bool:
 
 def _contains(container: Any, item: Any) -> bool:
     if isinstance(container, str):
+        if not isinstance(item, str):
+            raise v.unusable(item)
         return item in container
     return some(attempt(equal, item, other) for other in v.items(container))
 
@@ -199,10 +212,10 @@ def _decides(answers: Iterable[Any], deciding: bool) -> bool:
 def index(value: Any, subscripts: list[Any]) -> Any:
     if isinstance(value, dict):
         return value[subscripts[0]]
-    if isinstance(value, list) and len(subscripts) == 1:
+    if isinstance(value, list | str) and len(subscripts) == 1:
         return value[key if isinstance(key := subscripts[0], slice) else v.integer(key)]
     if isinstance(value, int | float | str):
-        raise TypeError(f"{v.describe(value)} has no items")
+        raise TypeError(f"{v.describe(value)} cannot be indexed so")
     whole = v.array(value)
     keys = tuple(
         key if key is None or key is ... or isinstance(key, slice | int) else v.array(key).wide()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import TypeVar
 
 import onnx_ir as ir
@@ -29,6 +30,13 @@ class BindMany:
     """In a shape or a list: any number of items (`...`), bound as a list by `*name`."""
 
     name: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class BindIfRead(Bind):
+    """An output that is absent unless something reads it: `mask?`. For `none`, nothing may."""
+
+    refused: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +67,7 @@ class Tensor:
     const: bool = False
     dtypes: frozenset[ir.DataType] | None = None
     shape: tuple[Datum, ...] | None = None
+    called: tuple[str, ...] = ()  # from `x @ "input*"`: the value's name fits one of these
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +105,7 @@ class Optional:
 class Rest:
     """Any number of inputs, each fitting `tensor`, whose name binds the list: `*xs`.
 
-    After `*parts = Split(x)`, `*parts` has that node as `source`: all of its outputs, in order.
+    After `*parts = Split(x)`, `*parts` has that node as `source`: those outputs, in order.
     """
 
     span: Span
@@ -118,16 +127,17 @@ class Node:
     attribute_spans: dict[str, Span]
     rest: Bind | None  # `**attrs` or `**_`
     label: str | None = None  # "Any" or a name from `ops:`, if `rewrite:` makes that op again
-    outputs: tuple[Bind | BindMany, ...] = ()  # from `a, b = Split(x)` or `*parts = Split(x)`
+    outputs: tuple[Bind | BindMany, ...] = ()  # from `a, b = Split(x)` or `a, *rest = Split(x)`
+    called: tuple[str, ...] = ()  # from `Conv(...) @ "stem/*"`: the node's name fits one of these
 
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """Output `index` of a node whose outputs are named."""
+    """The output of `node` that is bound to `name`."""
 
     span: Span
     node: Node
-    index: int
+    name: str
 
 
 @dataclass(eq=False)
@@ -144,6 +154,18 @@ class Use:
     body: Pattern = field(init=False, repr=False)
     fresh: set[str] = field(default_factory=set)
     recursive: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Readers:
+    """`*results = readers(value, pattern)`, as a rule's last line. Its `pattern` is the rule's."""
+
+    span: Span
+    results: str
+    value: str
+    complete: bool  # for `all_readers`: nothing else may read the value
+    own: frozenset[str]  # the names that are lists, with an item for each reader
+    shared: tuple[Pattern, ...]  # what all readers have in common
 
 
 Pattern = Tensor | Literal | Named | Choice | Node | Output | Use
@@ -182,9 +204,20 @@ def walk(*roots: Input, stop: Collection[Input] = ()) -> Iterator[Input]:
             stack.extend(reversed(parts(pattern)))
 
 
+def input_counts(inputs: Collection[Input]) -> tuple[int, int | None]:
+    """The fewest and the most inputs that these stand for."""
+    least = sum(not isinstance(each, Optional | Rest) for each in inputs)
+    return least, None if any(isinstance(each, Rest) for each in inputs) else len(inputs)
+
+
 def is_open(op: Op) -> bool:
     """Whether `op` stands for any op of a domain."""
     return op[1] == "Any"
+
+
+def fits_name(name: str | None, wanted: Collection[str]) -> bool:
+    """Whether `name` is one of `wanted`, in which `*` is any text and `?` any character."""
+    return any(fnmatchcase(name or "", each.replace("[", "[[]")) for each in wanted)
 
 
 def op_name(op: Op) -> str:

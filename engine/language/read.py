@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping as Table
+from dataclasses import replace
+from pathlib import Path
 
-from rewrite.engine.language import schemas
 from rewrite.engine.language.check_expression import check_expression, check_rewrite
-from rewrite.engine.language.check_pattern import Definition, Vocabulary, check_match
-from rewrite.engine.language.patterns import Op
+from rewrite.engine.language.check_pattern import check_match
+from rewrite.engine.language.expand import Expander
+from rewrite.engine.language.read_vocabulary import Reading, rule_file
 from rewrite.engine.language.rule import (
+    Devices,
     Equivalence,
     Examples,
     Fuse,
@@ -21,73 +23,44 @@ from rewrite.engine.language.rule import (
     RuleSet,
     Tolerance,
 )
-from rewrite.engine.ops.schemas import history, split_op
+from rewrite.engine.language.vocabulary import Vocabulary
+from rewrite.engine.ops.schemas import split_op
 from rewrite.grammar import syntax as s
-from rewrite.grammar.document import (
-    Mapping,
-    Node,
-    Scalar,
-    Sequence,
-    as_items,
-    as_mapping,
-    as_scalar,
-)
-from rewrite.grammar.errors import RewriteError, did_you_mean, raise_all
+from rewrite.grammar.document import Mapping, Node, Scalar, as_mapping, as_scalar, parse_document
+from rewrite.grammar.errors import RewriteError, Source, collected, did_you_mean, raise_all
 from rewrite.grammar.parser import parse_expression, parse_patterns, parse_statements
 
-VERSION = 1
 MAX_LETS = 100
-FILE_KEYS = ("version", "phase", "ops", "patterns", "rules", "devices", "intrinsics")
 ACTIONS = ("rewrite", "fuse", "place")
+CONDITIONS = ("where", "when", "assume")
 RULE_KEYS = (
-    *("name", "doc", "phase", "match", "where", "let"),
+    *("name", "doc", "phase", "match", *CONDITIONS, "let"),
     *(*ACTIONS, "cost", "equivalence", "examples"),
 )
 CONTRACTS = ("exact", "rounding", "quantized")
-_PHASES = ("fold", "fuse", "late", "lower")
+_OF_NAMES = ("name", "node_name")
 
 
-def read_rules(document: Node) -> RuleSet:
-    file = as_mapping(document, "a rule file")
-    if "version" in file.entries:
-        version = as_scalar(file.entries["version"], "version")
-        if version.value != str(VERSION):
-            message = f"this release reads rule files of version {VERSION}, not '{version.value}'"
-            raise RewriteError(message, version.span)
-    file.allow(FILE_KEYS, "a rule file")
-    if not file.entries.keys() & {"rules", "devices", "intrinsics"}:
-        file.require("rules", "a rule file")
-    phase = _phase(file) or Phase.FOLD
-    errors: list[RewriteError] = []
-    vocabulary = _vocabulary(file, errors)
-    raise_all(errors)
+def read_rules(source: Source, path: Path, reading: Reading, errors: list[RewriteError]) -> RuleSet:
+    """What is whole of a file that lies at `path`. The mistakes in single rules go to `errors`."""
+    file = rule_file(parse_document(source), errors)
+    vocabulary = reading.vocabulary(file, path)
+    expander = reading.expander(vocabulary)
+    phase = _phase(file, vocabulary, tuple(Phase)) or Phase.FOLD
     rules = []
-    for node in as_items(file.entries["rules"], "rules") if "rules" in file.entries else ():
-        with _collected(errors):
-            rules.append(_rule(as_mapping(node, "a rule"), vocabulary, phase))
-    raise_all(errors)
-    devices, intrinsics = (
-        (file.entries[key],) if key in file.entries else () for key in ("devices", "intrinsics")
+    for node in file.listed("rules"):
+        with collected(errors):
+            rules.append(_rule(as_mapping(node, "a rule"), vocabulary, expander, phase))
+    devices, intrinsics = file.entries.get("devices"), file.entries.get("intrinsics")
+    return RuleSet(
+        tuple(rules),
+        (Devices(devices, expander),) if devices else (),
+        (intrinsics,) if intrinsics else (),
+        vocabulary.defined,
+        tuple(vocabulary.orders),
+        frozenset(reading.params),
+        reading.texts,
     )
-    return RuleSet(tuple(rules), devices, intrinsics)
-
-
-@contextmanager
-def _collected(errors: list[RewriteError]) -> Iterator[None]:
-    try:
-        yield
-    except RewriteError as error:
-        errors.append(error)
-
-
-def _section(parent: Mapping, key: str) -> Mapping:
-    return as_mapping(parent.entries.get(key, Mapping({}, {}, parent.span)), key)
-
-
-def _one_or_more(parent: Mapping, key: str, what: str) -> tuple[Scalar, ...]:
-    node = parent.entries.get(key, Sequence((), parent.span))
-    items = node.items if isinstance(node, Sequence) else (node,)
-    return tuple(as_scalar(item, what) for item in items)
 
 
 def _word(node: Node, what: str, choices: tuple[str, ...]) -> str:
@@ -98,94 +71,103 @@ def _word(node: Node, what: str, choices: tuple[str, ...]) -> str:
     return word
 
 
-def _phase(parent: Mapping, choices: tuple[str, ...] = (*_PHASES, "place")) -> Phase | None:
-    node = parent.entries.get("phase")
-    return None if node is None else Phase(_word(node, "phase", choices))
+def _phase(parent: Mapping, vocabulary: Vocabulary, built_in: tuple[str, ...]) -> str | None:
+    if (node := parent.entries.get("phase")) is None:
+        return None
+    listed = (each.value for order in vocabulary.orders for each in order)
+    own = [name for name in listed if name not in tuple(Phase) and built_in != (Phase.PLACE,)]
+    try:
+        return _word(node, "phase", (*built_in, *dict.fromkeys(own)))
+    except RewriteError as error:
+        unknown = isinstance(node, Scalar) and node.value not in tuple(Phase)
+        hint = "; list one of your own under 'phases:'" * (unknown and "?" not in error.message)
+        raise RewriteError(error.message + hint, error.span) from None
 
 
-def _vocabulary(file: Mapping, errors: list[RewriteError]) -> Vocabulary:
-    vocabulary = Vocabulary()
-    lists, patterns = _section(file, "ops"), _section(file, "patterns")
-    for name, key in lists.keys.items():
-        with _collected(errors):
-            if not name.isidentifier() or name == "Any" or history(("", name)):
-                raise RewriteError(f"'{name}' cannot name a list of ops", key.span)
-            vocabulary.ops[name] = _op_list(lists.entries[name], vocabulary)
-    for head, key in patterns.keys.items():
-        with _collected(errors):
-            definition = _definition(key, as_scalar(patterns.entries[head], "a pattern"))
-            name = definition.name.text
-            if name in (*vocabulary.patterns, *vocabulary.ops) or history(("", name)):
-                raise RewriteError(f"the name '{name}' is taken", key.span)
-            vocabulary.patterns[name] = definition
-    return vocabulary
-
-
-def _op_list(node: Node, vocabulary: Vocabulary) -> tuple[Op, ...]:
-    """An item is an op, or the name of an earlier list."""
-    ops: list[Op] = []
-    for item in as_items(node, "a list of ops"):
-        text = as_scalar(item, "an op").value
-        ops += vocabulary.ops.get(text) or [schemas.resolve_op(s.Name(item.span, text))]
-    if not ops:
-        raise RewriteError("this list of ops is empty", node.span)
-    return tuple(dict.fromkeys(ops))
-
-
-def _definition(head: Scalar, body: Scalar) -> Definition:
-    match parse_expression(head):
-        case s.Name() as name:
-            return Definition(name, (), parse_patterns(body))
-        case s.Call(callee=name, arguments=arguments):
-            parameters = [each.text for each in arguments if isinstance(each, s.Name)]
-            if len(set(parameters)) == len(arguments):
-                return Definition(name, tuple(parameters), parse_patterns(body))
-    raise RewriteError("a pattern's key is its name and parameters: tail(anchor)", head.span)
-
-
-def _rule(written: Mapping, vocabulary: Vocabulary, file_phase: Phase) -> Rule:
+def _rule(written: Mapping, vocabulary: Vocabulary, expander: Expander, file_phase: str) -> Rule:
     written.allow(RULE_KEYS, "a rule")
     name = as_scalar(written.require("name", "a rule"), "name")
     if not name.value.strip() or not name.value.isprintable():
         raise RewriteError("a rule's name is one line of text", name.span)
     what = f"the rule '{name.value}'"
-    lines = parse_patterns(as_scalar(written.require("match", what), "match"))
+    lines = expander.patterns(parse_patterns(as_scalar(written.require("match", what), "match")))
     action = _action(written, what)
     statements = action.lines if isinstance(action, Rewrite) else ()
-    called = {t.callee.text for line in statements for t in s.walk(line) if isinstance(t, s.Call)}
+    called = _callees(statements, expander)
     remade = {c for c in called if c in vocabulary.ops or split_op(c)[1] == "Any"}
-    pattern, others, variables = check_match(lines, vocabulary, remade)
+    pattern, others, variables, readers = check_match(lines, vocabulary, remade)
 
     names = {key: variable.kind for key, variable in variables.items()}
-    lets = _lets(_section(written, "let"), names)
-    guards = tuple(map(parse_expression, _one_or_more(written, "where", "a guard")))
+    lets = _lets(written.section("let"), names, expander)
     errors: list[RewriteError] = []
-    for tree in (*guards, action.cost) if isinstance(action, Place) else guards:
-        with _collected(errors):
-            check_expression(tree, names)
+
+    def checked(tree: s.Syntax) -> s.Syntax:
+        with collected(errors):
+            check_expression(tree := expander.expression(tree, names), names)
+        return tree
+
+    guards, wishes, assumptions = (
+        [checked(parse_expression(text)) for text in written.one_or_more(key, "a condition")]
+        for key in CONDITIONS
+    )
+    if isinstance(action, Place):
+        action = replace(action, cost=checked(action.cost))
     if statements:
-        with _collected(errors):
-            check_rewrite(statements, names)
+        with collected(errors):
+            action = Rewrite(expander.statements(statements, names))
+            check_rewrite(action.lines, names)
     raise_all(errors)
 
-    examples = _section(written, "examples")
+    # What a value is called has no say in whether a rewrite is right.
+    for guard in [guard for guard in guards if asks_for_a_name(guard, lets)]:
+        guards.remove(guard)
+        wishes.append(guard)
+        guards += [part for part in s.conjuncts(guard) if not asks_for_a_name(part, lets)]
+    examples = written.section("examples")
     examples.allow(("match", "reject"), "examples")
     doc = written.entries.get("doc")
     return Rule(
         name=name.value,
         span=name.span,
         doc=as_scalar(doc, "doc").value.strip() if doc else "",
-        phase=_rule_phase(written, action, file_phase),
+        phase=_rule_phase(written, vocabulary, action, file_phase),
         pattern=pattern,
         others=others,
         variables=variables,
-        guards=guards,
+        guards=tuple(guards),
         lets=lets,
         action=action,
-        equivalence=_equivalence(written.entries.get("equivalence")),
-        examples=Examples(*(_one_or_more(examples, k, "an example") for k in ("match", "reject"))),
+        equivalence=_equivalence(written.entries.get("equivalence"), expander),
+        examples=Examples(*(examples.one_or_more(k, "an example") for k in ("match", "reject"))),
         written=written,
+        readers=readers,
+        wishes=tuple(wishes),
+        assumptions=tuple(assumptions),
     )
+
+
+def _callees(lines: tuple[s.Line, ...], expander: Expander) -> set[str]:
+    """What the lines call, and what the named expressions in them do."""
+    names = {part.text for line in lines for part in s.walk(line) if isinstance(part, s.Name)}
+    bodies = [expander.expressions[name].body for name in names if name in expander.expressions]
+    return {call.callee.text for call in s.calls(*lines, *bodies)}
+
+
+def as_wanted(rule: Rule) -> Rule:
+    """The rule with its `when:` among its guards, for making graphs on which `apply` fires it."""
+    wishes = [each for each in rule.wishes if not asks_for_a_name(each, rule.lets)]
+    return replace(rule, guards=(*rule.guards, *wishes)) if wishes else rule
+
+
+def asks_for_a_name(tree: s.Syntax, lets: Table[str, s.Syntax]) -> bool:
+    pending, unseen = [tree], dict(lets)
+    while pending:
+        for part in s.walk(pending.pop()):
+            if isinstance(part, s.Call) and part.callee.text in _OF_NAMES:
+                return True
+            if isinstance(part, s.Name) and part.text in unseen:
+                pending.append(unseen.pop(part.text))
+    return False
 
 
 def _action(written: Mapping, what: str) -> Rewrite | Fuse | Place:
@@ -205,18 +187,17 @@ def _action(written: Mapping, what: str) -> Rewrite | Fuse | Place:
     return Fuse(text.value)
 
 
-def _rule_phase(written: Mapping, action: Rewrite | Fuse | Place, file_phase: Phase) -> Phase:
-    match action:
-        case Rewrite():
-            inherited = Phase.FOLD if file_phase == Phase.PLACE else file_phase
-            return _phase(written, _PHASES) or inherited
-        case Fuse():
-            inherited = Phase.LATE if file_phase == Phase.LATE else Phase.FUSE
-            return _phase(written, ("fuse", "late")) or inherited
-    return _phase(written, ("place",)) or Phase.PLACE
+def _rule_phase(
+    written: Mapping, vocabulary: Vocabulary, action: Rewrite | Fuse | Place, file_phase: str
+) -> str:
+    if isinstance(action, Place):
+        return _phase(written, vocabulary, (Phase.PLACE,)) or Phase.PLACE
+    allowed = (Phase.FUSE, Phase.LATE) if isinstance(action, Fuse) else tuple(Phase)[:-1]
+    inherits = file_phase in allowed or file_phase not in tuple(Phase)
+    return _phase(written, vocabulary, allowed) or (file_phase if inherits else allowed[0])
 
 
-def _lets(section: Mapping, names: dict[str, Kind]) -> dict[str, s.Syntax]:
+def _lets(section: Mapping, names: dict[str, Kind], expander: Expander) -> dict[str, s.Syntax]:
     """Check each `let` in order, adding its name to `names`."""
     if len(section.keys) > MAX_LETS:
         raise RewriteError(f"a rule has at most {MAX_LETS} entries in 'let:'", section.span)
@@ -225,19 +206,20 @@ def _lets(section: Mapping, names: dict[str, Kind]) -> dict[str, s.Syntax]:
         if name in names or not name.isidentifier():
             problem = "is already bound in 'match:'" if name in names else "is not a name"
             raise RewriteError(f"'{name}' {problem}", key.span)
-        lets[name] = parse_expression(as_scalar(section.entries[name], f"'{name}'"))
+        tree = parse_expression(as_scalar(section.entries[name], f"'{name}'"))
+        lets[name] = expander.expression(tree, names)
         check_expression(lets[name], names)
         names[name] = Kind.DATUM
     return lets
 
 
-def _equivalence(node: Node | None) -> Equivalence:
+def _equivalence(node: Node | None, expander: Expander) -> Equivalence:
     if not isinstance(node, Mapping):
         return "exact" if node is None else _word(node, "equivalence", CONTRACTS)
     node.allow(("rtol", "atol"), "a tolerance")
     bounds = {"rtol": 0.0, "atol": 0.0}
     for key, entry in node.entries.items():
-        number = parse_expression(as_scalar(entry, key))
+        number = expander.expression(parse_expression(as_scalar(entry, key)))
         if not isinstance(number, s.Number) or not 0 <= number.value < math.inf:
             raise RewriteError(f"{key} is a finite number, 0 or more", entry.span)
         bounds[key] = float(number.value)

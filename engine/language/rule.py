@@ -1,16 +1,18 @@
 """A checked rule, and a set of them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum
+from typing import Any
 
-from rewrite.engine.language.patterns import Pattern
+from rewrite.engine.language.expand import Expander
+from rewrite.engine.language.patterns import Op, Pattern, Readers
 from rewrite.grammar import document, syntax
 from rewrite.grammar.errors import Span
 
 
 class Phase(StrEnum):
-    """In the order in which they run."""
+    """The built-in ones, in the order in which they run."""
 
     FOLD = "fold"
     FUSE = "fuse"
@@ -76,26 +78,71 @@ class Rule:
     name: str
     span: Span  # of the name
     doc: str
-    phase: Phase
+    phase: str  # a Phase, or one of the user's own
     pattern: Pattern  # the last line of `match:`
     others: tuple[Pattern, ...]  # lines that the root does not lead to; each shares a value
     variables: dict[str, Variable]  # the names that guards and actions can use
-    guards: tuple[syntax.Syntax, ...]
+    guards: tuple[syntax.Syntax, ...]  # `where:`
     lets: dict[str, syntax.Syntax]
     action: Rewrite | Fuse | Place
     equivalence: Equivalence
     examples: Examples
     written: document.Mapping = field(repr=False)  # the rule's YAML
     built_in: bool = False
+    readers: Readers | None = None
+    wishes: tuple[syntax.Syntax, ...] = ()  # `when:`, and the guards that ask for a name
+    assumptions: tuple[syntax.Syntax, ...] = ()
+    # What all the files that are loaded together say.
+    phases: tuple[str, ...] = field(default=tuple(Phase), repr=False)  # in order
+    defined: "Mapping[Op, DefinedOp]" = field(default_factory=dict, repr=False)
+
+    @property
+    def conditions(self) -> tuple[syntax.Syntax, ...]:
+        return *self.guards, *self.wishes, *self.assumptions
+
+    @property
+    def expressions(self) -> tuple[syntax.Syntax, ...]:
+        """All that it computes."""
+        cost = [self.action.cost] if isinstance(self.action, Place) else []
+        return *self.conditions, *self.lets.values(), *self.statements, *cost
+
+    @property
+    def statements(self) -> tuple[syntax.Line, ...]:
+        return self.action.lines if isinstance(self.action, Rewrite) else ()
+
+
+@dataclass(frozen=True, eq=False)
+class DefinedOp:
+    """An entry of `define:`."""
+
+    op: Op
+    rule: Rule  # matches a node of the op, and rewrites it to the list of its outputs' meanings
+    outputs: int
+    defaults: dict[str, Any]  # of the attributes that it names; None where there is none
+    required: frozenset[str]
+    passes_on: tuple[Op, ...]  # the ops that are given its `**attrs`
+    text: object  # equal for two definitions that say the same
+
+
+@dataclass(frozen=True, eq=False)
+class Devices:
+    """A file's `devices:`, and what its prices may use."""
+
+    section: document.Node
+    expander: Expander
 
 
 @dataclass(frozen=True)
 class RuleSet:
-    """Rules in file order, and the `devices:` and `intrinsics:` sections of the same files."""
+    """Rules in file order, and what else their files say."""
 
     rules: tuple[Rule, ...] = ()
-    devices: tuple[document.Node, ...] = ()
+    devices: tuple[Devices, ...] = ()
     intrinsics: tuple[document.Node, ...] = ()
+    defined: Mapping[Op, DefinedOp] = field(default_factory=dict)
+    orders: tuple[tuple[document.Scalar, ...], ...] = ()  # each `phases:`
+    params: frozenset[str] = frozenset()
+    imported: Mapping[str, str] = field(default_factory=dict)  # texts, by absolute path
 
     def without(self, names: Collection[str]) -> "RuleSet":
         return replace(self, rules=tuple(rule for rule in self.rules if rule.name not in names))

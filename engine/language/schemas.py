@@ -49,13 +49,13 @@ def check_output_count(op: Op, count: int, span: Span) -> None:
         raise RewriteError(message, span)
 
 
-def check_attribute(op: Op, name: syntax.Name) -> OpSchema.Attribute | None:
+def check_attribute(op: Op, name: syntax.Name, otherwise: str = "") -> OpSchema.Attribute | None:
     if (schema := today(op)) is None:
         return None
     known = attributes_of(schema)
     if name.text in known:
         return known[name.text]
-    hint = did_you_mean(name.text, known)
+    hint = did_you_mean(name.text, known) or otherwise
     if (position := entry_of(op).moved.get(name.text)) is not None:
         hint = f"; today it is input {position + 1}, and written so it serves older opsets too"
     raise RewriteError(f"{op_name(op)} has no attribute '{name.text}'{hint}", name.span)

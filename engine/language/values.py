@@ -22,6 +22,10 @@ class Unknown(Exception):
     """An expression has no value on this match, such as a dynamic size compared with a number."""
 
 
+class Dynamic(Unknown):
+    """It would have a value if the sizes were fixed."""
+
+
 class Overflow(Unknown):
     """A computed constant does not fit its type."""
 
@@ -59,6 +63,8 @@ class Array:
                 return self.data.astype(np.int64, copy=False)
             case "b":
                 return self.data
+        if self.dtype is None:
+            raise TypeError("there is no arithmetic on text")
         raise Unknown(f"there is no arithmetic on {self.data.dtype}")
 
     def rounded(self) -> NDArray[Any]:
@@ -122,7 +128,7 @@ def unusable(value: Any) -> Exception:
         case Unknown():
             return value
         case Symbol():
-            return Unknown(f"the size {value} is dynamic")
+            return Dynamic(f"the size {value} is dynamic")
         case None:
             return Unknown("an optional input or attribute is absent; see default(a, b)")
     return TypeError(f"{describe(value)} cannot be used here")
@@ -147,9 +153,9 @@ def element(value: Array) -> Any:
 
 def items(value: Any) -> list[Any]:
     """What `for`, `*` and list functions run over."""
-    if isinstance(value, list | dict):
+    if isinstance(value, list | dict | str):
         return list(value)
-    if isinstance(value, int | float | str):
+    if isinstance(value, int | float):
         raise TypeError(f"{describe(value)} is not a list")
     whole = array(value)
     if not whole.data.ndim:

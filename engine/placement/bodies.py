@@ -5,6 +5,7 @@ import onnx_ir as ir
 from rewrite.engine.graph.annotate import ANNOTATED
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.inlining import inline_calls
+from rewrite.engine.graph.meanings import MEANINGS, meanings_of
 from rewrite.engine.graph.sizes import fact_of, record
 from rewrite.engine.graph.walk import nested_nodes
 
@@ -29,6 +30,7 @@ def open_call(model: ir.Model, call: ir.Node) -> tuple[ir.Model, dict[ir.Value, 
         initializers=[value for value in own.values() if value not in arguments],
         opset_imports=dict(model.opset_imports),
     )
+    graph.meta[MEANINGS] = meanings_of(model)
     body = ir.Model(graph, ir_version=model.ir_version, functions=_called(model, call))
     inline_calls(body, set(body.functions.values()))
     body.meta[ANNOTATED] = True  # so that the inputs keep the caller's symbols

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from rewrite.engine.language.check_expression import check_expression
+from rewrite.engine.language.expand import Expander
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.language.rule import Kind, Place, RuleSet
 from rewrite.grammar.document import Node, Scalar, as_mapping, as_scalar
@@ -30,27 +31,27 @@ class Device:
 def is_built_in(span: Span) -> bool:
     if not span.source.name.startswith("rules/place/"):
         return False
-    return any(span.source is section.span.source for section in load_rules(["place"]).devices)
+    return any(span.source is each.section.span.source for each in load_rules(["place"]).devices)
 
 
 def read_devices(rules: RuleSet) -> tuple[Device, ...]:
     """The host, then the others. A user's device replaces the built-in one of its name."""
     errors: list[RewriteError] = []
-    written: dict[str, tuple[Scalar, Node]] = {}
-    for section in sorted(dict.fromkeys(rules.devices), key=lambda s: not is_built_in(s.span)):
-        mapping = as_mapping(section, "devices")
+    written: dict[str, tuple[Scalar, Node, Expander]] = {}
+    for each in sorted(dict.fromkeys(rules.devices), key=lambda d: not is_built_in(d.section.span)):
+        mapping = as_mapping(each.section, "devices")
         for name, key in mapping.keys.items():
             if name in written and not is_built_in(first := written[name][0].span):
                 errors.append(RewriteError(f"the device '{name}' is already at {first}", key.span))
-            written[name] = key, mapping.entries[name]
+            written[name] = key, mapping.entries[name], each.expander
             if len(written) > MAX_DEVICES:
                 raise RewriteError(f"there are more than {MAX_DEVICES} devices", key.span)
     places = [rule.action for rule in rules.rules if isinstance(rule.action, Place)]
     priced = any(place.device.value == HOST_NAME for place in places)
     devices = {HOST_NAME: Device(HOST_NAME, "assumed" if priced else "estimated", "cpu")}
-    for name, (key, node) in written.items():
+    for name, entry in written.items():
         try:
-            devices[name] = _device(key, node)
+            devices[name] = _device(*entry)
         except RewriteError as error:
             errors.append(error)
     for place in places:
@@ -69,7 +70,7 @@ def unknown_device(name: Scalar, known: list[str]) -> RewriteError:
     return RewriteError(f"unknown device '{name.value}'{hint}", name.span)
 
 
-def _device(key: Scalar, node: Node) -> Device:
+def _device(key: Scalar, node: Node, expander: Expander) -> Device:
     name, what = key.value, f"the device '{key.value}'"
     if not _WORD.fullmatch(name):
         raise RewriteError("a device's name is letters, digits, '_', '.' and '-'", key.span)
@@ -89,7 +90,8 @@ def _device(key: Scalar, node: Node) -> Device:
                 message = f"the host charges no '{way}:'; add it to the other devices"
                 raise RewriteError(message, written.keys[way].span)
         return Device(name, basis, kind.value)
-    prices = [parse_expression(as_scalar(written.require(way, what), way)) for way in ("in", "out")]
+    texts = [as_scalar(written.require(way, what), way) for way in ("in", "out")]
+    prices = [expander.expression(parse_expression(text), ["t"]) for text in texts]
     for price in prices:
         check_expression(price, {"t": Kind.VALUE})
     return Device(name, basis, kind.value, *prices)

@@ -2,9 +2,10 @@
 
 import onnx_ir as ir
 
+from rewrite.engine.graph.meanings import MEANINGS
 from rewrite.engine.graph.sizes import Fact
 from rewrite.engine.graph.walk import subgraphs
-from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.call import Call, Trait
 from rewrite.engine.ops.registry import call_of, has_trait
 from rewrite.engine.ops.schemas import NEWEST
 from rewrite.engine.placement.sizes import Sizes
@@ -23,7 +24,13 @@ def _moves_no_data(node: ir.Node) -> bool:
 def operations(node: ir.Node, sizes: Sizes) -> int:
     if _moves_no_data(node) or not node.outputs:
         return 0
-    call = call_of(node, NEWEST, lambda value: Fact(value.dtype, sizes.shape(value)))
+
+    def fact(value: ir.Value) -> Fact:
+        return Fact(value.dtype, sizes.shape(value))
+
+    meanings = node.graph.meta.get(MEANINGS, {}) if node.graph is not None else {}
+    meaning = meanings.get((node.domain, node.op_type))
+    call: Call = meaning.call(node, fact) if meaning else call_of(node, NEWEST, fact)
     return call.operations(max(sizes.size(value) for value in node.outputs))
 
 

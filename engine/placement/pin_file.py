@@ -6,7 +6,6 @@ from pathlib import Path
 
 import yaml
 
-from rewrite.engine.language.rule import Phase
 from rewrite.engine.placement.plan import Plan
 from rewrite.grammar.document import Mapping, Node, Scalar, as_mapping, as_scalar, read_document
 from rewrite.grammar.errors import RewriteError, did_you_mean
@@ -16,7 +15,6 @@ _KEYS = ("version", "after", "nodes", "ops")
 _FORMS = (
     "a pin file is lines of 'NODE: DEVICE' and 'OP: DEVICE', or has them under 'nodes:' and 'ops:'"
 )
-_PHASES = [phase.value for phase in Phase if phase != Phase.PLACE]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +27,7 @@ class Pin:
 class Pins:
     nodes: dict[str, Pin]
     ops: dict[str, Pin]
-    after: Phase | None = None  # they hold once this phase has ended; None: from the start
+    after: Scalar | None = None  # they hold once this phase has ended; None: from the start
 
 
 def read_pins(path: Path) -> Pins:
@@ -49,10 +47,9 @@ def read_pins(path: Path) -> Pins:
     if version and (number := as_scalar(version, "version").value) != str(VERSION):
         message = f"this release reads pin files of version {VERSION}, not '{number}'"
         raise RewriteError(message, version.span)
-    phase = after and as_scalar(after, "after").value
-    if after and phase not in _PHASES:
-        raise RewriteError(f"'after:' is one of {', '.join(_PHASES)}, not '{phase}'", after.span)
-    return Pins(_section(file, "nodes"), _section(file, "ops"), Phase(phase) if phase else None)
+    return Pins(
+        _section(file, "nodes"), _section(file, "ops"), as_scalar(after, "after") if after else None
+    )
 
 
 def _section(file: Mapping, name: str) -> dict[str, Pin]:
@@ -79,7 +76,7 @@ def _device(node: Node) -> Scalar:
 def plan_as_pins(plan: Plan, as_json: bool) -> str:
     document = {
         "version": VERSION,
-        **({"after": plan.after.value} if plan.after else {}),
+        **({"after": str(plan.after)} if plan.after else {}),
         "nodes": {decision.name: decision.device for decision in plan.decisions},
     }
     if as_json:

@@ -132,8 +132,8 @@ class Pinner:
             ):
                 hint = f": it is inside '{node.name}', which is placed whole, so pin that"
                 return RewriteError(what + hint, pin.key.span)
-            if by_name and self._pins.after and key in origin_of(node):
-                hint = f": it is part of '{node.name}' by the time of 'after: {self._pins.after}'"
+            if by_name and (after := self._pins.after) and key in origin_of(node):
+                hint = f": it is part of '{node.name}' by the time of 'after: {after.value}'"
                 return RewriteError(what + hint, pin.key.span)
         names = {node.name or "" for node in graph}
         ops = {op for node in graph for op in self._ops(node)}

@@ -5,7 +5,6 @@ import onnx_ir as ir
 from rewrite.engine.graph.annotate import ANNOTATED
 from rewrite.engine.graph.inlining import inline_nodes
 from rewrite.engine.graph.walk import nested_nodes, subgraphs
-from rewrite.engine.language.rule import Phase
 from rewrite.engine.placement import pins
 from rewrite.engine.placement.placer import Placer, survey_model
 from rewrite.engine.placement.plan import Plan
@@ -21,7 +20,7 @@ ONNXRUNTIME_KEY = "layer_ann"
 _OPENED = "opened call"  # in `meta`
 
 
-def place(model: ir.Model, rulebook: Rulebook, request: Request, after: Phase | None) -> Plan:
+def place(model: ir.Model, rulebook: Rulebook, request: Request, after: str | None) -> Plan:
     pins.name_nodes(model)
     if request.pins:
         pinner = pins.Pinner(model, request.pins)

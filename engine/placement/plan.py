@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rewrite.engine.language.rule import Phase
 from rewrite.engine.placement.devices import Device
 
 
@@ -35,7 +34,7 @@ class Plan:
     assumptions: list[str]
     decisions: list[Decision]
     transfers: list[Transfer]
-    after: Phase | None  # the last phase that rewrote the graph before it was placed
+    after: str | None  # the last phase that rewrote the graph before it was placed
 
     @property
     def session_options(self) -> dict[str, str]:

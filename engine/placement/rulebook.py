@@ -1,6 +1,6 @@
 """The devices and the placement rules of one run, sorted by what their answers depend on."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import cache, partial
 
 from rewrite.engine.language import patterns as p
@@ -28,7 +28,7 @@ class Rulebook:
         self.asks_native = any(
             isinstance(part, s.Call) and part.callee.text == "native"
             for rule in self.rules
-            for tree in _expressions(rule)
+            for tree in rule.expressions
             for part in s.walk(tree)
         )
 
@@ -44,7 +44,8 @@ def place_of(rule: Rule) -> Place:
 def is_single(rule: Rule) -> bool:
     """Whether every match is one node."""
     inputs = (each for root in outline(rule).roots for each in root.inputs)
-    return not rule.others and not any(isinstance(each, p.Node) for each in p.walk(*inputs))
+    several = rule.others or rule.readers
+    return not several and not any(isinstance(each, p.Node) for each in p.walk(*inputs))
 
 
 def asks_only_shapes(
@@ -80,10 +81,6 @@ def _is_blind(rule: Rule) -> bool:
         for each in patterns
         if isinstance(each, p.Named) and all(isinstance(head, p.Node) for head in heads(each))
     }
-    literal = any(isinstance(each, p.Literal) for each in patterns)
+    literal = any(isinstance(each, p.Literal) or getattr(each, "called", ()) for each in patterns)
     allowed = [*NODE_FUNCTIONS, "op"]
-    return not literal and asks_only_shapes(_expressions(rule), values, results, allowed)
-
-
-def _expressions(rule: Rule) -> Iterator[s.Syntax]:
-    yield from (*rule.guards, *rule.lets.values(), place_of(rule).cost)
+    return not literal and asks_only_shapes(rule.expressions, values, results, allowed)

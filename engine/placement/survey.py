@@ -117,7 +117,8 @@ class Survey:
             self._matchers[rule] = Matcher(self.editor, rule)
         for match in self._matchers[rule].matches(node):
             if len(match.nodes) <= MAX_TOGETHER:
-                scope = PlaceScope(self, Sizes(), match.names(), match) if rule.guards else None
+                asks = rule.conditions
+                scope = PlaceScope(self, Sizes(), match.names(), match) if asks else None
                 yield match, None if scope is None else failed_guard(match, scope)
 
     def _signature(self, node: ir.Node) -> object:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import onnx
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
@@ -13,12 +14,13 @@ from rewrite.engine.language.values import Overflow, Unknown, describe
 from rewrite.engine.ops.registry import call_of
 from rewrite.engine.rewriting.build import Builder
 from rewrite.engine.rewriting.functions import FusedFunctions, fused_function
-from rewrite.engine.rewriting.match import Match, failed_guard
+from rewrite.engine.rewriting.match import Match, failed_guard, open_assumptions
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause, Miss, Refused, label
 from rewrite.engine.rewriting.origin import inherit
 from rewrite.engine.rewriting.view import op_of
 from rewrite.engine.rewriting.work import staying, upstream, work
+from rewrite.grammar.syntax import Syntax
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Firing:
     replacements: dict[ir.Value, ir.Value]
     nodes: list[ir.Node]
     branch: ir.Graph | None = None  # a subgraph that takes the root's place
+    assumed: tuple[Syntax, ...] = ()  # the rule's assumptions that are not known to hold here
 
     def commit(self) -> bool:
         """Change the graph; False if there was nothing to change. Call `editor.tidy()` next."""
@@ -49,7 +52,7 @@ def attempt(
 ) -> Firing | list[Miss]:
     """The longest match at `node` that can fire, or why each cannot; [] if the pattern never fits.
 
-    `as_written` lets through a result of another shape or dtype, for the fuzzer to judge.
+    `as_written` is for the fuzzer: it ignores `when:`, and lets another shape or dtype through.
     """
     misses: list[Miss] = []
     banned: set[ir.Node] = set()
@@ -70,27 +73,63 @@ def prepare(
     editor: Editor, match: Match, functions: FusedFunctions, as_written: bool = False
 ) -> Firing | Miss:
     builder = Builder(editor, match)
-    if miss := failed_guard(match, builder):
+    miss = failed_guard(match, builder, wishes=not as_written)
+    if miss and not miss.opset:
         return miss
-    if miss := _opaque(editor, match, match.nodes):
-        return miss
+    if opaque := _opaque(editor, match, match.nodes):
+        return opaque
+    assumed = open_assumptions(match, builder)
     action = match.rule.action
-    try:
-        if isinstance(action, Fuse):
-            return _fuse(editor, match, action, functions)
+    if isinstance(action, Fuse):
+        outcome = miss or _fused(editor, match, action, functions)
+    else:
         assert isinstance(action, Rewrite)
+        outcome = miss or _built(builder, action, as_written)
+    if isinstance(outcome, Firing):
+        return replace(outcome, assumed=assumed) if assumed else outcome
+    return _with_advice(editor, match, outcome, as_written) if outcome.opset else outcome
+
+
+def _fused(editor: Editor, match: Match, action: Fuse, functions: FusedFunctions) -> Firing | Miss:
+    try:
+        return _fuse(editor, match, action, functions)
+    except Refused as refusal:
+        return _refusal(match, refusal.cause, str(refusal))
+
+
+def _built(builder: Builder, action: Rewrite, as_written: bool) -> Firing | Miss:
+    editor, match = builder.editor, builder.match
+    try:
         builder.build(action)
         firing = Firing(editor, match, builder.replacements, builder.nodes, builder.branch)
         outcome = _opaque(editor, match, firing.nodes) or _checked(firing, as_written)
     except Refused as refusal:
-        mend = f"pass --opset {refusal.opset}" if refusal.opset else ""
-        outcome = _refusal(match, refusal.cause, str(refusal), mend, refusal.opset)
+        outcome = _refusal(match, refusal.cause, str(refusal), refusal.opset)
     except Unknown as unknown:
         cause = Cause.OVERFLOW if isinstance(unknown, Overflow) else Cause.UNKNOWN
         outcome = _refusal(match, cause, str(unknown))
     if isinstance(outcome, Miss):
         editor.discard(builder.nodes)
     return outcome
+
+
+def _with_advice(editor: Editor, match: Match, miss: Miss, as_written: bool) -> Miss:
+    """Try the rule at the opset that it asks for, and on, until it fires or fails otherwise."""
+    opset, later = miss.opset, ""
+    while opset and opset <= onnx.defs.onnx_opset_version():
+        with editor.supposing_opset(match.root, opset):
+            builder = Builder(editor, match)
+            outcome: Firing | Miss | None = failed_guard(match, builder, wishes=not as_written)
+            if outcome is None and isinstance(action := match.rule.action, Rewrite):
+                outcome = _built(builder, action, as_written)
+            if not isinstance(outcome, Miss):
+                editor.discard(builder.nodes)
+                return replace(miss, opset=opset, mend=f"pass --opset {opset}")
+            if (outcome.opset or 0) <= opset:
+                later = f"; at opset {opset}, {outcome.reason}"
+                break
+            opset = outcome.opset
+    return replace(miss, words=lambda: miss.reason + later, opset=None, mend="")
 
 
 def _opaque(editor: Editor, match: Match, nodes: Iterable[ir.Node]) -> Miss | None:
@@ -104,11 +143,9 @@ def _opaque(editor: Editor, match: Match, nodes: Iterable[ir.Node]) -> Miss | No
     return None
 
 
-def _refusal(
-    match: Match, cause: Cause, why: str, mend: str = "", opset: int | None = None
-) -> Miss:
+def _refusal(match: Match, cause: Cause, why: str, opset: int | None = None) -> Miss:
     key = "fuse" if isinstance(match.rule.action, Fuse) else "rewrite"
-    return Miss(cause, match.rule.written.entries[key].span, match.root, lambda: why, mend, opset)
+    return Miss(cause, match.rule.written.entries[key].span, match.root, lambda: why, opset=opset)
 
 
 def _checked(firing: Firing, as_written: bool) -> Firing | Miss:

@@ -1,33 +1,41 @@
 """Evaluate a `rewrite:` into new nodes and constants, which are not yet part of the graph."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
+from rewrite.engine.graph.walk import is_used
+from rewrite.engine.language import patterns as p
 from rewrite.engine.language import values as v
-from rewrite.engine.language.check_expression import target_name
-from rewrite.engine.language.evaluate import Scope
+from rewrite.engine.language.evaluate import Locals, Scope
 from rewrite.engine.language.patterns import Op
 from rewrite.engine.language.rule import Kind, Rewrite
 from rewrite.engine.language.schemas import names_an_op
 from rewrite.engine.language.values import Array, Overflow, Ref, Unknown
 from rewrite.engine.ops import schemas
-from rewrite.engine.rewriting.emit import emit
+from rewrite.engine.rewriting.emit import MAX_INPUTS, emit, stated_outputs
 from rewrite.engine.rewriting.literals import role, sharing_type, type_for
 from rewrite.engine.rewriting.match import Match
+from rewrite.engine.rewriting.miss import Refused
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
 
-MAX_INPUTS = 10_000  # of a new node, unless the matched ones had as many
+MAX_TYPINGS = 64
 
 
 @dataclass(frozen=True)
 class _Branch:
     graph: ir.Graph
+
+
+class _Parts(list[Ref]):
+    """The outputs of a Split. If there is only one, they also stand for that."""
 
 
 class Builder(Scope):
@@ -40,6 +48,7 @@ class Builder(Scope):
         self.replacements: dict[ir.Value, ir.Value] = {}
         self.branch: ir.Graph | None = None  # the subgraph that takes the root's place, if so
         self._outputs: dict[s.Syntax, int] = {}
+        self._made: dict[s.Syntax, Any] = {}
         # A value such as `Where(c, 1, 0)` has its type from literals alone. Like them, it takes the
         # type of what it meets: this makes it again.
         self._untyped: dict[ir.Value, Callable[[ir.DataType], Ref]] = {}
@@ -54,62 +63,87 @@ class Builder(Scope):
                 self.editor.discard([node])
 
     def _line(self, line: s.Line) -> None:
-        names = [target_name(target) for target in line.targets]
-        starred = any(isinstance(target, s.Star) for target in line.targets)
-        old: list[ir.Value | None] = self._replaced_by(names, starred)
-        pending = [line.value]
+        groups = [self._replaced_by(target) for target in line.targets] or [self._roots()]
+        old = [value for group in groups for value in group or ()]
+        names = [s.name_of(target).text for target in line.targets]
+        lists = sum(isinstance(target, s.Star) for target in line.targets)
+        own = bool(names) and old == [None] and not lists
+        wanted = len(old)
+        for name in reversed(names[1:]):  # optional outputs that nothing reads are not made
+            if self.match.bindings.get(name, ()) is not None:
+                break
+            wanted -= 1
+        pending = [line.value] if None not in groups and not own else []
         while pending:  # a call in this position makes as many outputs as the line replaces
-            self._outputs[tree := pending.pop()] = len(old)
+            self._outputs[tree := pending.pop()] = wanted
             pending += [tree.then, tree.otherwise] if isinstance(tree, s.Conditional) else []
         result = self.value(line.value)
         if isinstance(result, _Branch):
-            root = self.match.root
-            if root.op_type != "If" or not any(
-                a.value is result.graph for a in root.attributes.values()
-            ):
-                raise RewriteError("inline takes a branch of the If on the last line", line.span)
-            self.branch = result.graph
+            self._take(result.graph, line)
             return
-        listed = isinstance(result, list) and (starred or any(isinstance(x, Ref) for x in result))
-        new = result if listed or (len(old) > 1 and isinstance(result, list)) else [result]
+        if own:
+            self._assign(names[0], result)
+            return
+        many = lists or len(old) > 1 or (not names and self.match.rule.readers)
+        listed = isinstance(result, list) and (many or any(isinstance(x, Ref) for x in result))
+        new = list(result) if listed else [result]
         if not names and len(new) == 1:
-            old = self._wanted(old)
-        if len(new) != len(old):
-            if len(names) == 1 and old[0] is None:
-                self._assign(names[0], result)
-                return
+            old = self._named_output() or old
+        elif len(new) == wanted:
+            new += [None] * (len(old) - wanted)
+        spare = len(new) - len(old)
+        if spare < 0 or (spare and None not in groups):
             raise Unknown(f"the rewrite gives {len(new)} value(s) in place of {len(old)}")
-        for before, after in zip(old, new, strict=True):
-            if before is not None and after is not None:
-                self.replacements[before] = self._result(after, before, line)
-        for name, after in zip(names, [new] if starred else new, strict=False):
-            self._assign(name, after)
+        groups = [[None] * spare if each is None else each for each in groups] if names else [old]
+        for target, group in zip(line.targets or [None], groups, strict=True):
+            assert group is not None
+            taken, new = new[: len(group)], new[len(group) :]
+            for before, after in zip(group, taken, strict=True):
+                if before is not None and after is not None:
+                    self.replacements[before] = self._result(after, before, line)
+            if target:
+                self._assign(s.name_of(target).text, taken if type(target) is s.Star else taken[0])
 
-    def _replaced_by(self, names: list[str], starred: bool) -> list[ir.Value | None]:
-        """The matched values that a line replaces; None for a name that is only the rewrite's."""
-        bound = self.match.bindings
-        if starred:
-            return [each.value for each in bound.get(names[0], ())]
-        if names:
-            values = [getattr(bound.get(name), "value", None) for name in names]
-            inner = [x for x in values if x is not None and x.producer() not in self.match.nodes]
-            if inner:
-                message = "only a value that a matched node computes can be replaced"
-                raise RewriteError(message, self.match.rule.written.entries["rewrite"].span)
-            return values
-        named = len(getattr(self.match.rule.pattern, "outputs", ()))
-        if not named:
-            return [self.match.value]
-        many = schemas.has_variadic_outputs((self.match.root.domain, self.match.root.op_type))
-        return list(self.match.root.outputs[: None if many or named == 1 else named])
+    def _take(self, branch: ir.Graph, line: s.Line) -> None:
+        root = self.match.root
+        if root.op_type != "If" or not any(a.value is branch for a in root.attributes.values()):
+            raise RewriteError("inline takes a branch of the If on the last line", line.span)
+        self.branch = branch
 
-    def _wanted(self, outputs: list[ir.Value | None]) -> list[ir.Value | None]:
-        """The one output of the root that is not `_`, if there is just one; else all."""
+    def _replaced_by(self, target: s.Target) -> list[ir.Value | None] | None:
+        """The matched values that a name stands for; None for a list that is the rewrite's own."""
+        bound = self.match.bindings.get(s.name_of(target).text)
+        if isinstance(target, s.Star) and bound is None:
+            return None
+        refs = bound if isinstance(bound, list) else [bound]
+        values: list[ir.Value | None] = [getattr(each, "value", None) for each in refs]
+        inside = {None, *(value for node in self.match.nodes for value in node.outputs)}
+        if not inside.issuperset(values):
+            message = "only a value that a matched node computes can be replaced"
+            raise RewriteError(message, self.match.rule.written.entries["rewrite"].span)
+        return values
+
+    def _roots(self) -> list[ir.Value | None]:
+        """What a bare last line replaces."""
+        match = self.match
+        if readers := match.rule.readers:
+            return [each.value for each in match.bindings[readers.results]]
+        if not (binds := getattr(match.rule.pattern, "outputs", ())):
+            return [match.value]
+        outputs = list(match.root.outputs)
+        if not any(isinstance(bind, p.BindMany) for bind in binds):
+            del outputs[len(binds) :]
+            while outputs[1:] and type(binds[len(outputs) - 1]) is p.BindIfRead:
+                if is_used(outputs[-1]):
+                    break
+                outputs.pop()
+        return [*outputs]
+
+    def _named_output(self) -> list[ir.Value | None]:
+        """The one output of the root that has a name, if there is just one."""
         binds = getattr(self.match.rule.pattern, "outputs", ())
-        if len(binds) != len(outputs):
-            return outputs
-        named = [value for value, bind in zip(outputs, binds, strict=True) if bind.name]
-        return named if len(named) == 1 else outputs
+        named = [x for bind in binds if (x := self.match.bindings.get(bind.name)) is not None]
+        return [named[0].value] if len(named) == 1 and isinstance(named[0], Ref) else []
 
     def _assign(self, name: str, value: Any) -> None:
         # A `let` speaks of the matched values, so it is computed before a name changes meaning.
@@ -129,6 +163,14 @@ class Builder(Scope):
         except (TypeError, ValueError) as error:
             raise RewriteError(f"this is no value of a graph: {error}", line.span) from None
 
+    def _call(self, tree: s.Call, local: Locals) -> Any:
+        """The argument of a named expression is one node, however often that reads it."""
+        if local or not names_an_op(tree.callee.text):
+            return super()._call(tree, local)
+        if tree not in self._made:
+            self._made[tree] = super()._call(tree, local)
+        return self._made[tree]
+
     def call(self, tree: s.Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         callee = tree.callee.text
         if callee == "inline":
@@ -145,12 +187,29 @@ class Builder(Scope):
         ):
             message = f"'{self.match.rule.name}' grows a node past {MAX_INPUTS} inputs"
             raise RewriteError(message, tree.span)
-        given = [x if x is None or isinstance(x, Ref) else v.array(x) for x in arguments]
+        single = (x[0] if isinstance(x, _Parts) and len(x) == 1 else x for x in arguments)
+        given = [x if x is None or isinstance(x, Ref) else v.array(x) for x in single]
+        if tree not in self._outputs and (count := stated_outputs(op, given, keywords)):
+            return _Parts(self._node(op, given, keywords, count))
         count = self._outputs.get(tree, 1)
         schema = schemas.today(op)
         made = min(max(count, schema.min_output), schema.max_output) if schema else count
-        outputs = self._node(op, given, keywords, made)[:count]
+        if meaning := self.editor.meanings.get(op):
+            outputs = self._defined_node(op, given, keywords, min(count, meaning.outputs))
+        else:
+            outputs = self._node(op, given, keywords, made)[:count]
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _defined_node(
+        self, op: Op, given: list[Any], keywords: dict[str, Any], count: int
+    ) -> list[Ref]:
+        """A literal takes the type of another input, if the op's meaning allows that."""
+        dtypes = dict.fromkeys([*(x.value.dtype for x in given if isinstance(x, Ref)), None])
+        options = [dtypes if x is not None and self._is_untyped(x) else [None] for x in given]
+        for typing in islice(product(*options), MAX_TYPINGS):
+            with suppress(Refused, Overflow):
+                return self._node(op, list(map(self._as, given, typing)), keywords, count)
+        return self._node(op, given, keywords, count)
 
     def _node(self, op: Op, given: list[Any], keywords: dict[str, Any], count: int) -> list[Ref]:
         if not _finite(keywords) and not self._had_infinity():
@@ -206,7 +265,7 @@ class Builder(Scope):
     def _had_infinity(self) -> bool:
         """Whether the rule's text or its matched constants are not all finite either."""
         rule = self.match.rule
-        trees = [*getattr(rule.action, "lines", ()), *rule.lets.values()]
+        trees = [*rule.statements, *rule.lets.values()]
         if any(isinstance(t, s.Name) and t.text == "inf" for tree in trees for t in s.walk(tree)):
             return True
         return not _finite(self.match.bindings)

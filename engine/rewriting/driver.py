@@ -3,34 +3,36 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.language.patterns import Op
+from rewrite.engine.language.phases import phases_of
 from rewrite.engine.language.rule import Phase, Rule
 from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.groups import close_groups, open_groups
 from rewrite.engine.rewriting.index import RuleIndex
 from rewrite.engine.rewriting.matcher import Matcher
+from rewrite.engine.rewriting.miss import Cause, Miss
 from rewrite.engine.rewriting.pattern_summary import outline
 from rewrite.engine.rewriting.runaway import RunawayWatch
 from rewrite.engine.rewriting.view import op_of
 
-# These phases see inside fused nodes; the other two see each as one node.
+# These phases see inside fused nodes; the others see each as one node.
 OPEN_PHASES = (Phase.FOLD, Phase.LOWER)
-REWRITING_PHASES = (Phase.FOLD, Phase.FUSE, Phase.LATE, Phase.LOWER)
 
 
 class Observer:
     """Watches a run. Override what you need."""
 
-    def phase_starts(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+    def phase_starts(self, phase: str, editor: Editor, functions: FusedFunctions) -> None:
         """The graph is tidy, and no rule of `phase` has fired."""
 
-    def phase_ends(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+    def phase_ends(self, phase: str, editor: Editor, functions: FusedFunctions) -> None:
         """No rule of `phase` can fire, and fused nodes are not yet closed."""
 
     def firing(self, firing: Firing) -> Callable[[], None] | None:
@@ -47,6 +49,33 @@ class Report:
     mechanisms: Counter[str] = field(default_factory=Counter)
     needs_opset: dict[str, int] = field(default_factory=dict)  # rules skipped for the opset
     stopped_early: bool = False
+    # By a rule's name and a condition's text: at how many nodes it was taken on trust, and at how
+    # many a dynamic size left it undecided, so that a rule of the user's did not fire.
+    assumed: Counter[tuple[str, str]] = field(default_factory=Counter)
+    undecided: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def __add__(self, later: "Report") -> "Report":
+        return Report(
+            self.fired + later.fired,
+            self.mechanisms + later.mechanisms,
+            self.needs_opset | later.needs_opset,
+            self.stopped_early or later.stopped_early,
+            self.assumed + later.assumed,
+            self.undecided + later.undecided,
+        )
+
+    def assumptions(self, rules: Iterable[Rule]) -> list[dict[str, Any]]:
+        """Those of the rules that fired, and of those that place nodes."""
+        used = (rule for rule in rules if self.fired[rule.name] or rule.phase == Phase.PLACE)
+        texts = [(rule, each.place.words) for rule in used for each in rule.assumptions]
+        return [
+            {
+                "rule": rule.name,
+                "assume": text,
+                "on_trust": None if rule.phase == Phase.PLACE else self.assumed[rule.name, text],
+            }
+            for rule, text in texts
+        ]
 
 
 def run_rules(
@@ -65,7 +94,7 @@ def run_rules(
         editor, functions = Editor(model, disabled), FusedFunctions(model)
         observer = observer or Observer()
         editor.tidy()
-        for phase in REWRITING_PHASES:
+        for phase in phases_of(rules)[:-1]:
             chosen = [rule for rule in rules if rule.phase == phase and rule.name not in disabled]
             if not chosen or report.stopped_early:
                 continue
@@ -99,6 +128,7 @@ class _Worklist:
         self.observer = observer
         self.left = None if stop_after is None else stop_after - report.fired.total()
         self.rules = sorted(rules, key=lambda rule: -outline(rule).size)
+        self.undecided: dict[tuple[str, ir.Node], str] = {}
         self.pending: dict[int, dict[ir.Node, None]] = {}
         nodes = list(editor.nodes())
         self.watch = RunawayWatch(len(nodes))
@@ -113,6 +143,10 @@ class _Worklist:
             while self.pending and not self.report.stopped_early:
                 number = min(self.pending)
                 self._follow_up(self._run_rule(self.rules[number], self.pending.pop(number)))
+        left = self.undecided.items()
+        self.report.undecided.update(
+            (rule, x) for (rule, node), x in left if self.editor.alive(node)
+        )
 
     def _offer(self, nodes: Iterable[ir.Node], distance: int) -> None:
         for node in nodes:
@@ -144,11 +178,8 @@ class _Worklist:
                 continue
             outcome = attempt(matcher, node, self.functions)
             if not isinstance(outcome, Firing):
-                for opset in filter(None, (miss.opset for miss in outcome)):
-                    self.observer.needs_opset(opset)
-                    self.report.needs_opset[rule.name] = max(
-                        opset, self.report.needs_opset.get(rule.name, 0)
-                    )
+                for miss in outcome:
+                    self._note(rule, miss)
             elif self.left is not None and self.left <= 0:
                 outcome.discard()
                 self.report.stopped_early = True
@@ -158,13 +189,23 @@ class _Worklist:
                 matcher = Matcher(self.editor, rule)
         return touched | dict.fromkeys(self.editor.tidy())
 
+    def _note(self, rule: Rule, miss: Miss) -> None:
+        if miss.opset:
+            self.observer.needs_opset(miss.opset)
+            needs = self.report.needs_opset
+            needs[rule.name] = max(miss.opset, needs.get(rule.name, 0))
+        elif miss.cause is Cause.DYNAMIC and not rule.built_in:
+            self.undecided[rule.name, miss.node] = miss.span.words
+
     def _commit(self, firing: Firing) -> list[ir.Node]:
         width = len(firing.match.root.inputs)
         done = self.observer.firing(firing)
         if not firing.commit():
             return []
         touched = self.editor.tidy(more_to_come=True)
-        self.report.fired[firing.match.rule.name] += 1
+        self.report.fired[name := firing.match.rule.name] += 1
+        for each in firing.assumed:
+            self.report.assumed[name, each.place.words] += 1
         self.left = None if self.left is None else self.left - 1
         if done:
             done()

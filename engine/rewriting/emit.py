@@ -12,6 +12,7 @@ from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language import operators
 from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES
+from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.patterns import Op, op_name
 from rewrite.engine.ops import schemas
 from rewrite.engine.ops.call import InvalidNode, Trait
@@ -19,6 +20,8 @@ from rewrite.engine.ops.registry import entry_of
 from rewrite.engine.ops.schemas import NEWEST
 from rewrite.engine.rewriting.miss import Cause, Refused
 from rewrite.engine.rewriting.view import for_expressions
+
+MAX_INPUTS = 10_000  # of a new node, unless the matched ones had as many
 
 Inputs = list[ir.Value | None]
 Attributes = dict[str, Any]
@@ -47,15 +50,26 @@ def emit(
                 except _Unfit:
                     continue
                 reason = f"at opset {opset}, {op_name(op)} {unfit}"
-                raise Refused(Cause.OPSET, reason, newer.since_version) from None
+                raise Refused(Cause.OPSET, reason, None if op[0] else newer.since_version) from None
             raise Refused(Cause.INVALID, f"{op_name(op)} {unfit}") from None
     if op[0] == FUSED_DOMAIN and (*op, "") not in editor.model.functions:
         raise Refused(Cause.INVALID, f"there is no function {op_name(op)}; 'fuse:' makes one")
-    made = [_attribute(op, name, value, schema) for name, value in attributes.items()]
+    kinds = editor.meanings[op].attribute_kinds if op in editor.meanings else {}
+    made = [_attribute(op, k, x, schema, kinds.get(k, "")) for k, x in attributes.items()]
     try:
         return editor.new_node(*op, inputs, made, outputs, near)
     except InvalidNode as error:
         raise Refused(Cause.INVALID, f"the new {op_name(op)} is invalid: {error}") from None
+
+
+def stated_outputs(op: Op, given: list[Any], attributes: Attributes) -> int | None:
+    """The number of outputs, for a Split whose sizes or attributes say it."""
+    if (today := schemas.today(op)) is None or "num_outputs" not in schemas.attributes_of(today):
+        return None
+    stated = FUNCTIONS["size"].run(given[1]) if any(given[1:]) else attributes.get("num_outputs")
+    if stated is not None and not 0 < (stated := v.integer(stated)) <= MAX_INPUTS:
+        raise Refused(Cause.INVALID, f"the new {op[1]} would have {stated} outputs")
+    return stated
 
 
 def _complete(today: OpSchema, inputs: Inputs, attributes: Attributes, outputs: int) -> None:
@@ -126,10 +140,10 @@ def _plain(op: Op, name: str, value: Any, schema: OpSchema) -> Any:
     return schemas.plain(_attribute(op, name, value, schema))
 
 
-def _attribute(op: Op, name: str, value: Any, schema: OpSchema | None) -> ir.Attr:
+def _attribute(op: Op, name: str, value: Any, schema: OpSchema | None, kind: str = "") -> ir.Attr:
     schema = schema or schemas.described(op)
     formal = schemas.attributes_of(schema).get(name) if schema else None
-    kind = schemas.attribute_kind(formal) if formal else _guess_kind(value)
+    kind = schemas.attribute_kind(formal) if formal else kind or _guess_kind(value)
     match kind:
         case "INT":
             named = isinstance(value, str) and value in DTYPES
@@ -142,7 +156,7 @@ def _attribute(op: Op, name: str, value: Any, schema: OpSchema | None) -> ir.Att
             return ir.AttrFloat32s(name, [_single(item) for item in v.items(value)])
         case "STRING" if isinstance(value, str | bytes):
             return ir.Attr(name, ir.AttributeType.STRING, value)
-        case "STRINGS" if all(isinstance(item, str) for item in v.items(value)):
+        case "STRINGS" if isinstance(value, list) and all(isinstance(x, str) for x in value):
             return ir.AttrStrings(name, value)
         case "TENSOR":
             whole = v.array(value)

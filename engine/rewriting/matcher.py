@@ -5,8 +5,10 @@ siblings are joined where their bindings agree. A result depends on nothing abov
 remembered, and recursive patterns take linear time even through diamonds.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from itertools import permutations
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from functools import reduce
+from itertools import islice, permutations
+from operator import or_
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -17,11 +19,11 @@ from rewrite.engine.language import operators
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Place, Rule
 from rewrite.engine.language.values import Array, Attributes, Ref, Unknown, array
-from rewrite.engine.ops import schemas
 from rewrite.engine.ops.call import Trait
 from rewrite.engine.rewriting import reasons
 from rewrite.engine.rewriting.match import Match
 from rewrite.engine.rewriting.match_data import Bindings, agree, fit
+from rewrite.engine.rewriting.match_outputs import bound_outputs
 from rewrite.engine.rewriting.miss import Miss
 from rewrite.engine.rewriting.pattern_summary import outline
 from rewrite.engine.rewriting.view import View, op_of, view_of
@@ -40,6 +42,7 @@ class _Part(NamedTuple):
 
 
 _EMPTY = [_Part({})]
+_Found = tuple[_Part, ir.Value, tuple[ir.Node, ...]]  # as `Match` has them
 
 
 class _Deeper(Exception):
@@ -78,10 +81,12 @@ class Matcher:
         here = root.graph if self._places else region(root)
         if not self.outline.recursive or here != self._region:
             self._memo, self._bits, self._nodes, self._region = {}, {}, [], here
-        found: list[tuple[_Part, ir.Value, tuple[ir.Node, ...]]]
+        found: list[_Found]
         found = [(part, value, (root,)) for value, part in self._at(self.rule.pattern, root)]
         for line in self.rule.others:
             found = [more for each in found for more in self._with_line(line, *each)][:MAX_WAYS]
+        if readers := self.rule.readers:
+            found = [more for each in found for more in self._with_readers(readers, *each)]
         if len(found) > 1:
             found.sort(key=lambda each: _rank(each[0]))
         return [
@@ -115,26 +120,66 @@ class Matcher:
 
     def _with_line(
         self, line: p.Pattern, part: _Part, value: ir.Value, roots: tuple[ir.Node, ...]
-    ) -> Iterable[tuple[_Part, ir.Value, tuple[ir.Node, ...]]]:
+    ) -> Iterator[_Found]:
         """Extend a match by a line that the root does not lead to, found from a shared value."""
         bound = (
             part.bindings.get(each.name or "")
             for each in p.walk(line)
-            if isinstance(each, p.Tensor)
+            if isinstance(each, p.Tensor | p.Output)
         )
         shared = [each.value for each in bound if isinstance(each, Ref)]
         level = [min(shared, key=self.editor.is_constant)] if shared else []
-        seen = set(self._members(part.nodes))
-        candidates = []
-        for _ in range(self.outline.reach):
-            readers = dict.fromkeys(reader for each in level for reader, _ in each.uses())
-            candidates += [reader for reader in readers if reader not in seen]
-            seen.update(readers)
-            level = [output for reader in readers for output in reader.outputs]
-        for node in candidates:
+        for node in self._downstream(level, self._members(part.nodes)):
             for _, other in self._at(line, node):
                 for joined in self._join([part], [other], line, node):
                     yield joined, value, (*roots, node)
+
+    def _downstream(self, level: list[ir.Value], but: Iterable[ir.Node] = ()) -> Iterator[ir.Node]:
+        """The readers of these values, then theirs, as far as a match can reach."""
+        seen = set(but)
+        for _ in range(self.outline.reach):
+            readers: dict[ir.Node, None] = {}
+            for reader in (reader for each in level for reader, _ in each._uses):
+                readers[reader] = None
+                if reader not in seen:
+                    seen.add(reader)
+                    yield reader
+            level = [output for reader in readers for output in reader.outputs]
+
+    def _with_readers(
+        self, readers: p.Readers, part: _Part, value: ir.Value, roots: tuple[ir.Node, ...]
+    ) -> Iterator[_Found]:
+        """Extend the match of the first reader that fits by the others. They have no match."""
+        shared = part.bindings.get(readers.value)
+        if part.misses:
+            yield part, value, roots
+        if part.misses or not isinstance(shared, Ref):
+            return
+        common = {name: each for name, each in part.bindings.items() if name not in readers.own}
+        members: dict[ir.Node, tuple[ir.Value, _Part]] = {}
+        for node in self._downstream([shared.value]):
+            ways = [(value, part)] if node is roots[0] else self._at(self.rule.pattern, node)
+            for result, way in sorted(ways, key=lambda pair: _rank(pair[1])):
+                alike = (agree(x, common[k]) for k, x in way.bindings.items() if k in common)
+                if not way.misses and readers.value in way.bindings and all(alike):
+                    members[node] = result, way
+                    break
+            if members and roots[0] not in members:
+                return
+        if not members:
+            return
+        nodes = reduce(or_, (way.nodes for _, way in members.values()))
+        common[readers.results] = [Ref(result, self.editor) for result, _ in members.values()]
+        for name in readers.own:
+            common[name] = [way.bindings.get(name) for _, way in members.values()]
+        whole = [_Part(common, nodes)]
+        if readers.complete:
+            inside = set(self._members(nodes))
+            other = next((each for each, _ in shared.value._uses if each not in inside), None)
+            if other or shared.value.is_graph_output():
+                misses = self._fail(reasons.other_reader, readers, roots[0], shared.value, other)
+                whole = [whole[0]._replace(misses=each.misses) for each in misses]
+        yield from ((each, value, (*members, *roots[1:])) for each in whole)
 
     def _members(self, nodes: int) -> tuple[ir.Node, ...]:
         bits = bin(nodes)[:1:-1]
@@ -178,7 +223,7 @@ class Matcher:
             case p.Choice():
                 return self._best([x for each in pattern.options for x in self._value(each, value)])
             case p.Output():
-                return self._output(pattern.node, pattern.index, value)
+                return self._named_output(pattern, value)
             case p.Use():
                 return self._use(pattern, value)
             case p.Literal():
@@ -198,6 +243,8 @@ class Matcher:
             reason = reasons.other_dtype
         elif pattern.shape is not None and not fit(pattern.shape, shape_of(value), bindings):
             reason = reasons.other_shape
+        elif pattern.called and not p.fits_name(value.name, pattern.called):
+            reason = reasons.other_value_name
         if reason:
             return [
                 x._replace(bindings=bindings)
@@ -219,6 +266,16 @@ class Matcher:
         if node is None or not _is_one_of(node, pattern.ops) or index not in (None, value.index()):
             return self._fail(reasons.other_op, pattern, self._root, value)
         return self._node(pattern, node)
+
+    def _named_output(self, pattern: p.Output, value: ir.Value) -> list[_Part]:
+        ways = self._output(pattern.node, None, value)
+        fitting = [
+            part
+            for part in ways
+            if pattern.name not in part.bindings  # it was overlooked
+            or getattr(part.bindings[pattern.name], "value", None) is value
+        ]
+        return fitting or self._fail(reasons.other_op, pattern.node, self._root, value)
 
     def _node(self, pattern: p.Node, node: ir.Node) -> list[_Part]:
         if node is self._root:
@@ -250,6 +307,8 @@ class Matcher:
         parts = (
             self._fail(reasons.old_form, pattern, view) if view.problem and not blind else _EMPTY
         )
+        if pattern.called and not p.fits_name(node.name, pattern.called):
+            parts = self._join(parts, self._fail(reasons.other_name, pattern, node), pattern, node)
         if parts:
             orders: Iterable[Sequence[ir.Value | None]] = [view.inputs]
             if Trait.COMMUTATIVE in view.call.traits and len(view.inputs) <= MAX_PERMUTED:
@@ -316,7 +375,7 @@ class Matcher:
         if rest.source:
             if not values or values[0] is None:
                 return self._fail(reasons.missing_input, rest, node, 0)
-            return self._join(parts, self._output(rest.source, 0, values[0]), rest, node)
+            return self._join(parts, self._output(rest.source, None, values[0]), rest, node)
         if tensor.const or tensor.dtypes or tensor.shape is not None:
             each = p.Tensor(tensor.span, None, tensor.const, tensor.dtypes, tensor.shape)
             for value in filter(None, values):
@@ -352,16 +411,10 @@ class Matcher:
         return [_Part(bindings, 0, tuple(part.misses[0] for part in misses))]
 
     def _outputs(self, pattern: p.Node, view: View) -> list[_Part]:
-        outputs, wanted = view.node.outputs, pattern.outputs
-        if wanted and isinstance(wanted[0], p.BindMany):
-            return [_Part({wanted[0].name or "_": [Ref(each, self.editor) for each in outputs]})]
-        # How many outputs a Split has decides what each of them is.
-        exact = pattern.ops and schemas.has_variadic_outputs(view.op)
-        if len(outputs) < len(wanted) or (exact and len(outputs) != max(1, len(wanted))):
-            return self._fail(reasons.other_outputs, pattern, view.node)
-        named = zip(wanted, outputs, strict=False)
-        bindings = {bind.name: Ref(value, self.editor) for bind, value in named if bind.name}
-        return [_Part(bindings)] if bindings else _EMPTY
+        ways = list(islice(bound_outputs(pattern, view, self.editor), MAX_WAYS))
+        if ways == [{}]:
+            return _EMPTY
+        return list(map(_Part, ways)) or self._fail(reasons.other_outputs, pattern, view.node)
 
 
 def _is_one_of(node: ir.Node, ops: tuple[p.Op, ...]) -> bool:

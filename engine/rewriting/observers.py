@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.language.rule import Phase
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer
 from rewrite.engine.rewriting.functions import FusedFunctions
@@ -13,11 +12,11 @@ class Several(Observer):
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
 
-    def phase_starts(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+    def phase_starts(self, phase: str, editor: Editor, functions: FusedFunctions) -> None:
         for observer in self._observers:
             observer.phase_starts(phase, editor, functions)
 
-    def phase_ends(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+    def phase_ends(self, phase: str, editor: Editor, functions: FusedFunctions) -> None:
         for observer in self._observers:
             observer.phase_ends(phase, editor, functions)
 

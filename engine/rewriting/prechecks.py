@@ -20,7 +20,7 @@ from rewrite.engine.language import patterns as p
 from rewrite.engine.language.dtypes import FAMILIES
 from rewrite.engine.language.values import Array, kind
 from rewrite.engine.ops.registry import call_of, entry_of
-from rewrite.engine.ops.schemas import NEWEST, plain
+from rewrite.engine.ops.schemas import NEWEST, described, plain
 from rewrite.engine.rewriting.pattern_summary import heads, ops_of
 from rewrite.engine.rewriting.view import attribute_of, base_op, for_expressions, op_of
 
@@ -72,7 +72,7 @@ class _Deriver:
         ops = {base_op(op) for op in ops_of([pattern]) or ()}
         found: Demands = {Probe(depth, Kind.OP): [frozenset(ops)]} if ops else {}
         for name, wanted in pattern.attributes.items() if len(ops) == 1 else ():
-            if name not in _RESPELT:
+            if name not in _RESPELT and described(min(ops)):  # else a meaning may give a default
                 found |= _items(Probe(depth, Kind.ATTRIBUTE, 0, (min(ops), name)), wanted)
         moved = not ops or any(entry_of(op).moved for op in ops)
         for position, part in enumerate(pattern.inputs if depth < MAX_DEPTH else ()):

@@ -5,19 +5,18 @@ from typing import Any
 import onnx_ir as ir
 
 from rewrite.engine.graph.sizes import shape_of
+from rewrite.engine.graph.walk import is_used
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.values import Array, Unknown, describe
 from rewrite.engine.rewriting.miss import Cause, Miss, label
 from rewrite.engine.rewriting.view import View
 from rewrite.grammar.errors import Span
 
+_ANY_TEXT = "in a name, * stands for any text"
+
 
 def _miss(cause: Cause, span: Span, node: ir.Node, reason: str, mend: str) -> Miss:
     return Miss(cause, span, node, lambda: reason, mend)
-
-
-def _written(span: Span) -> str:
-    return " ".join(span.text.split())
 
 
 def distinct(misses: tuple[Miss, ...]) -> tuple[Miss, ...]:
@@ -26,7 +25,7 @@ def distinct(misses: tuple[Miss, ...]) -> tuple[Miss, ...]:
 
 
 def other_op(pattern: p.Node, root: ir.Node, value: ir.Value) -> Miss:
-    wanted = _written(pattern.span).partition("(")[0]
+    wanted = pattern.span.words.partition("(")[0]
     if (node := value.producer()) is None:
         source = "an input of the graph" if value.is_graph_input() else "a constant"
         return _miss(Cause.OP, pattern.span, root, f"'{value.name}' is {source}, no {wanted}", "")
@@ -52,7 +51,7 @@ def not_constant(pattern: p.Tensor | p.Literal, root: ir.Node, value: ir.Value) 
 
 
 def other_constant(pattern: p.Literal, root: ir.Node, constant: Array) -> Miss:
-    reason = f"the constant is {constant}, not {_written(pattern.span)}"
+    reason = f"the constant is {constant}, not {pattern.span.words}"
     return _miss(
         Cause.LITERAL, pattern.span, root, reason, "write near(...), or 'const c' and a guard"
     )
@@ -68,6 +67,21 @@ def other_shape(pattern: p.Tensor, root: ir.Node, value: ir.Value) -> Miss:
     found = "an unknown rank" if shape is None else f"the shape {describe(shape)}"
     mend = "widen the shape, or fix dynamic sizes with --input-shape"
     return _miss(Cause.SHAPE, pattern.span, root, f"'{value.name}' has {found}", mend)
+
+
+def other_value_name(pattern: p.Tensor, root: ir.Node, value: ir.Value) -> Miss:
+    return _miss(Cause.NAME, pattern.span, root, f"the value is called '{value.name}'", _ANY_TEXT)
+
+
+def other_name(pattern: p.Node, node: ir.Node) -> Miss:
+    reason = f"the node is called '{node.name}'" if node.name else "the node has no name"
+    return _miss(Cause.NAME, pattern.span, node, reason, _ANY_TEXT)
+
+
+def other_reader(readers: p.Readers, root: ir.Node, value: ir.Value, other: ir.Node | None) -> Miss:
+    how = f"is also read by {label(other)}" if other else "is an output of the graph"
+    mend = "allow that reader too, or write readers(...) to take those that fit"
+    return _miss(Cause.READER, readers.span, root, f"'{value.name}' {how}", mend)
 
 
 def conflict(pattern: p.Input, node: ir.Node, name: str, first: Any, second: Any) -> Miss:
@@ -92,7 +106,7 @@ def old_form(pattern: p.Node, view: View) -> Miss:
 
 def missing_input(pattern: p.Input, node: ir.Node, position: int) -> Miss:
     reason = f"{node.op_type} has no input {position + 1}"
-    return _miss(Cause.INPUTS, pattern.span, node, reason, f"write {_written(pattern.span)}?")
+    return _miss(Cause.INPUTS, pattern.span, node, reason, f"write {pattern.span.words}?")
 
 
 def extra_input(pattern: p.Node, node: ir.Node, value: ir.Value) -> Miss:
@@ -101,7 +115,8 @@ def extra_input(pattern: p.Node, node: ir.Node, value: ir.Value) -> Miss:
 
 
 def other_outputs(pattern: p.Node, node: ir.Node) -> Miss:
-    reason = f"{node.op_type} has {len(node.outputs)} output(s)"
+    read = sum(map(is_used, node.outputs))
+    reason = f"{node.op_type} has {len(node.outputs)} output(s), and {read} of them are read"
     mend = f"name them all: *ys = {node.op_type}(...)"
     return _miss(Cause.OUTPUTS, pattern.span, node, reason, mend)
 

@@ -67,7 +67,8 @@ def for_expressions(value: Any) -> Any:
 
 
 def view_of(editor: Editor, node: ir.Node) -> View:
-    call = call_of(node, editor.opset(node, node.domain))
+    meaning = editor.meanings.get((node.domain, node.op_type)) if node.domain else None
+    call = meaning.call(node) if meaning else call_of(node, editor.opset(node, node.domain))
     inputs = [*node.inputs, *[None] * (len(call.inputs) - len(node.inputs))]
     for position, array in call.promoted.items():
         inputs[position] = editor.new_constant(array)

@@ -11,6 +11,7 @@ from rewrite.engine.graph.annotate import ANNOTATED
 from rewrite.engine.graph.walk import is_used, subgraphs
 from rewrite.engine.inputs.generation import TRIALS, generate_inputs
 from rewrite.engine.inputs.named_sizes import sizes_apart, with_one_size_changed
+from rewrite.engine.rewriting.meanings import spelt_out
 from rewrite.engine.verify.bounds import Baseline, Difference
 from rewrite.engine.verify.distance import is_finite, is_float
 from rewrite.engine.verify.evaluator import Evaluator
@@ -76,6 +77,7 @@ class Verifier:
         """`locate` asks, after a mismatch, for the first value that differs."""
         if failure := _other_interface(self._original, candidate):
             return Verdict(self._promise, failure=failure)
+        self._original, candidate = spelt_out(self._original, candidate), spelt_out(candidate)
         original, candidate = seeded_alike(_as_narrow(self._original, candidate), candidate)
         if not self._baselines or random_nodes(original):  # their seeds depend on the candidate
             progress("running the original")
@@ -102,7 +104,7 @@ class Verifier:
         try:
             oracle = Oracle(original)
         except CannotRun as error:
-            message = f"cannot compare: ONNX Runtime refuses the original: {error}"
+            message = f"cannot compare: ONNX Runtime refuses the original: {_told(error)}"
             raise RewriteError(message) from error
         runs, evaluator = _runs(oracle, original, self._feed), Evaluator(oracle)
         names = [value.name or "" for value in original.graph.outputs]
@@ -167,8 +169,13 @@ def _only_broadcasts(model: ir.Model, feed: Feed) -> bool:
     return bool(sizes_apart(model, feed)) and not sizes_apart(model, feed, least=2)
 
 
+def _told(error: CannotRun) -> str:
+    hint = "; an op of your own runs once a file that -r names gives it a meaning under 'define:'"
+    return f"{error}{hint * ('is not a registered function/op' in str(error))}"
+
+
 def _refused(verdict: Verdict, feed: Feed, error: CannotRun) -> Verdict:
-    return replace(verdict, failure=f"the new model does not run: {error}", failing=feed)
+    return replace(verdict, failure=f"the new model does not run: {_told(error)}", failing=feed)
 
 
 def _runs(oracle: Oracle, model: ir.Model, given: Feed | None) -> list[tuple[Feed, list[Data]]]:

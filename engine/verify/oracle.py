@@ -20,6 +20,7 @@ from rewrite.engine.io.files import save_model, to_proto
 from rewrite.engine.ops.schemas import at_opset, attribute_kind, attributes_of
 from rewrite.engine.ort import plain_options, plain_session
 from rewrite.engine.resources import is_out_of_memory, usable_cores
+from rewrite.engine.rewriting.meanings import spelt_out
 
 Array = NDArray[Any]
 Feed = Mapping[str, Array]
@@ -43,7 +44,7 @@ class Oracle:
     """
 
     def __init__(self, model: ir.Model | onnx.ModelProto) -> None:
-        self.model = model
+        self.model = model = spelt_out(model) if isinstance(model, ir.Model) else model
         self.session = _open(model)
         self._restarts = isinstance(model, ir.Model) and bool(random_nodes(model))
 

@@ -15,9 +15,9 @@ from rewrite.engine.pipeline import Options, prepare_model, transform_model
 from rewrite.engine.placement.plan import Plan
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer, Report
+from rewrite.engine.rewriting.meanings import attach
 from rewrite.engine.verify.oracle import why_refused
 from rewrite.engine.verify.promise import PromiseKeeper
-from rewrite.engine.workbench.catalogue import is_built_in
 from rewrite.engine.workbench.census import Census, take_census
 from rewrite.engine.workbench.report.journal import Journal
 from rewrite.grammar.errors import RewriteError, did_you_mean
@@ -62,7 +62,7 @@ class Outcome:
             rule.name
             for rule in self.job.rules.rules
             if rule.phase != Phase.PLACE
-            and not (self.report.fired[rule.name] or is_built_in(rule))
+            and not (self.report.fired[rule.name] or rule.built_in)
             and rule.name not in self.job.options.disable
         ]
 
@@ -104,7 +104,8 @@ def run_job(job: Job, step: Callable[[str], None]) -> Outcome:
         from rewrite.engine.verify.models import Verifier
 
         promise = keeper.promise(job.rules.rules, report, job.max_error)
-        verdict = Verifier(load_model(job.source), promise, feed).verify(model, step)
+        attach(original := load_model(job.source), job.rules.defined)
+        verdict = Verifier(original, promise, feed).verify(model, step)
     return Outcome(job, model, before, take_census(model), report, verdict, warnings, plan, journal)
 
 

@@ -1,10 +1,9 @@
 # ONNX Runtime has no double kernel for Gelu or HardSigmoid, so those rules leave doubles alone.
 version: 1
+import: [prelude]
 patterns:
-  single(x): float x | float16 x
   half(x): Mul(x, 0.5) | Div(x, 2)
   sixth(x): Div(x, 6) | Mul(x, near(0.1666667))
-  square(x): Pow(x, 2) | Mul(x, x)
   # c * x ** 2 and c * x ** 3
   quadratic(x, c): Mul(square(x), c) | Mul(Mul(x, c), x)
   cubic(x, c): Mul(Pow(x, 3) | Mul(x, square(x)), c) | Mul(quadratic(x, c), x)

@@ -1,14 +1,12 @@
 # Constants that meet in a chain of elementwise ops.
 version: 1
-patterns:
-  scaled(x, c): Mul(x, c) | Div(x, c)
-  shifted(x, c): Add(x, c) | Sub(x, c)
+import: [prelude]
 rules:
   - name: scale-chain
     doc: Merge two multiplications or divisions by constants.
     match: y = scaled(inner = scaled(float x | double x, const a), const b)
     let:
-      k: (a if op(inner) == "Mul" else 1 / a) * (b if op(y) == "Mul" else 1 / b)
+      k: factor(inner, a) * factor(y, b)
     where:
       - readers(inner) == 1 and (fits(a, b) or fits(b, a))
       - all(abs(k) > 1e-30)  # far from where a float loses digits
@@ -19,8 +17,8 @@ rules:
     doc: Merge two additions or subtractions of constants.
     match: y = shifted(inner = shifted(x, const a), const b)
     let:
-      first: a if op(inner) == "Add" else -a
-      second: b if op(y) == "Add" else -b
+      first: addend(inner, a)
+      second: addend(y, b)
     where:
       - readers(inner) == 1 and (fits(a, b) or fits(b, a))
       # Adding a large float and taking it away again is a way to round.
@@ -45,10 +43,10 @@ rules:
       n = BatchNormalization(any[_, _, ...] x, const gamma, const beta, mean, var, epsilon=eps, momentum=_)
       y = scaled(n, const c)
     where:
-      - fits(c, [1, len(gamma)] + [1] * (rank(x) - 2)) and readers(n) == 1
+      - per_channel(c, len(gamma), rank(x)) and readers(n) == 1
       - not underflows(gamma, weights)
     let:
-      k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
+      k: flat(factor(y, c))
       weights: gamma * k
     rewrite: BatchNormalization(x, weights, beta * k, mean, var, epsilon=eps)
     equivalence: rounding
@@ -58,8 +56,8 @@ rules:
     match: |
       n = BatchNormalization(any[_, _, ...] x, gamma, const beta, mean, var, epsilon=eps, momentum=_)
       y = shifted(n, const c)
-    where: fits(c, [1, len(beta)] + [1] * (rank(x) - 2)) and readers(n) == 1
+    where: per_channel(c, len(beta), rank(x)) and readers(n) == 1
     let:
-      shift: reshape(c if op(y) == "Add" else -c, [-1])
+      shift: flat(addend(y, c))
     rewrite: BatchNormalization(x, gamma, beta + shift, mean, var, epsilon=eps)
     equivalence: rounding

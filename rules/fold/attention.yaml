@@ -3,8 +3,8 @@
 # "never", where the plain ops take it for a number, so one rounding lifts that to the next float
 # and keeps the order of all the mask's values.
 version: 1
+import: [prelude]
 patterns:
-  scalar(c): any[] c | any[1] c
   heads(x): Transpose(x, perm=[0, 2, 1, 3])
   # PyTorch zeroes the rows that are masked everywhere, as Attention does.
   guarded(p): p | Where(IsNaN(p), 0, p)

@@ -1,8 +1,6 @@
 # Scales and shifts that a convolution's weights and bias can take.
 version: 1
-patterns:
-  scaled(x, c): Mul(x, c) | Div(x, c)
-  shifted(x, c): Add(x, c) | Sub(x, c)
+import: [prelude]
 rules:
   - name: conv-batchnorm
     doc: Fold an inference batch norm into the convolution before it.
@@ -20,10 +18,10 @@ rules:
     doc: Fold a scale, one for all or one for each channel, into the convolution before it.
     match: y = scaled(Conv(x, const w, const b?, **attrs), const c)
     where:
-      - fits(c, [1, len(w)] + [1] * (rank(w) - 2))
+      - per_channel(c, len(w), rank(w))
       - not underflows(w, weights)
     let:
-      k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
+      k: flat(factor(y, c))
       weights: w * along(k, 0, rank(w))
     rewrite: Conv(x, weights, b * k if present(b) else none, **attrs)
     equivalence: rounding
@@ -31,9 +29,9 @@ rules:
   - name: conv-shift
     doc: Fold a shift, one for all or one for each channel, into the convolution before it.
     match: y = shifted(Conv(x, const w, const b?, **attrs), const c)
-    where: fits(c, [1, len(w)] + [1] * (rank(w) - 2))
+    where: per_channel(c, len(w), rank(w))
     let:
-      shift: expand(reshape(c if op(y) == "Add" else -c, [-1]), [len(w)])
+      shift: expand(flat(addend(y, c)), [len(w)])
     rewrite: Conv(x, w, default(b, 0) + shift, **attrs)
     equivalence: rounding
 
@@ -47,13 +45,13 @@ rules:
     doc: Fold a scale of the input's channels into the convolution after it.
     match: Conv(y = scaled(x, const c), const w, b?, group=g, **attrs)
     where:
-      - fits(c, [1, shape(w)[1] * g] + [1] * (rank(w) - 2)) and fits(c, x)
+      - per_channel(c, shape(w)[1] * g, rank(w)) and fits(c, x)
       - readers(y) == 1
       - op(x) != "Mul"  # the last step of a spelt-out GELU, which runtimes look for
       - not underflows(w, weights)
     let:
-      k: expand(reshape(c if op(y) == "Mul" else 1 / c, [-1]), [shape(w)[1] * g])
-      grouped: reshape(w, [g, len(w) // g, shape(w)[1], -1]) * reshape(k, [g, 1, -1, 1])
+      k: expand(flat(factor(y, c)), [shape(w)[1] * g])
+      grouped: by_group(w, g) * reshape(k, [g, 1, -1, 1])
       weights: reshape(grouped, shape(w))
     rewrite: Conv(x, weights, b, group=g, **attrs)
     equivalence: rounding
@@ -64,13 +62,13 @@ rules:
       y = shifted(x, const c)
       Conv(y, const w, const b?, group=g, strides=s, dilations=d, auto_pad="NOTSET" | "VALID")
     where:
-      - fits(c, [1, shape(w)[1] * g] + [1] * (rank(w) - 2)) and fits(c, x)
+      - per_channel(c, shape(w)[1] * g, rank(w)) and fits(c, x)
       - readers(y) == 1
     let:
-      shift: expand(reshape(c if op(y) == "Add" else -c, [-1]), [shape(w)[1] * g])
-      grouped: reshape(w, [g, len(w) // g, shape(w)[1], -1]) * reshape(shift, [g, 1, -1, 1])
+      shift: expand(flat(addend(y, c)), [shape(w)[1] * g])
+      grouped: by_group(w, g) * reshape(shift, [g, 1, -1, 1])
     rewrite: |
-      Conv(x, w, default(b, 0) + reshape(sum(grouped, [2, 3]), [-1]), group=g, strides=s, dilations=d)
+      Conv(x, w, default(b, 0) + flat(sum(grouped, [2, 3])), group=g, strides=s, dilations=d)
     equivalence: rounding
 
   - name: batchnorm-conv
@@ -84,8 +82,8 @@ rules:
     let:
       k: reshape(gamma / sqrt(var + eps), [g, 1, -1, 1])
       shift: reshape(beta, shape(k)) - reshape(mean, shape(k)) * k
-      grouped: reshape(w, [g, len(w) // g, shape(w)[1], -1])
-      bias: default(b, 0) + reshape(sum(grouped * shift, [2, 3]), [-1])
+      grouped: by_group(w, g)
+      bias: default(b, 0) + flat(sum(grouped * shift, [2, 3]))
       weights: reshape(grouped * k, shape(w))
     rewrite: Conv(x, weights, bias, group=g, strides=s, dilations=d)
     equivalence: rounding
@@ -99,7 +97,7 @@ rules:
     where: not underflows(w, weights)
     let:
       k: gamma / sqrt(var + eps)
-      grouped: reshape(w, [g, len(w) // g, shape(w)[1], -1]) * reshape(k, [g, 1, -1, 1])
+      grouped: by_group(w, g) * reshape(k, [g, 1, -1, 1])
       weights: reshape(grouped, shape(w))
     rewrite: |
       ConvTranspose(x, weights, (default(b, 0) - mean) * k + beta, group=g, **attrs)
@@ -109,11 +107,11 @@ rules:
     doc: Fold a scale of the channels into the transposed convolution before it.
     match: y = scaled(ConvTranspose(x, const w, const b?, group=g, **attrs), const c)
     where:
-      - fits(c, [1, shape(w)[1] * g] + [1] * (rank(w) - 2))
+      - per_channel(c, shape(w)[1] * g, rank(w))
       - not underflows(w, weights)
     let:
-      k: expand(reshape(c if op(y) == "Mul" else 1 / c, [-1]), [shape(w)[1] * g])
-      grouped: reshape(w, [g, len(w) // g, shape(w)[1], -1]) * reshape(k, [g, 1, -1, 1])
+      k: expand(flat(factor(y, c)), [shape(w)[1] * g])
+      grouped: by_group(w, g) * reshape(k, [g, 1, -1, 1])
       weights: reshape(grouped, shape(w))
     rewrite: |
       ConvTranspose(x, weights, b * k if present(b) else none, group=g, **attrs)
@@ -122,9 +120,9 @@ rules:
   - name: conv-transpose-shift
     doc: Fold a shift of the channels into the transposed convolution before it.
     match: y = shifted(ConvTranspose(x, const w, const b?, group=g, **attrs), const c)
-    where: fits(c, [1, shape(w)[1] * g] + [1] * (rank(w) - 2))
+    where: per_channel(c, shape(w)[1] * g, rank(w))
     let:
-      shift: expand(reshape(c if op(y) == "Add" else -c, [-1]), [shape(w)[1] * g])
+      shift: expand(flat(addend(y, c)), [shape(w)[1] * g])
     rewrite: ConvTranspose(x, w, default(b, 0) + shift, group=g, **attrs)
     equivalence: rounding
 
@@ -132,11 +130,11 @@ rules:
     doc: Fold a scale of the input's channels into the transposed convolution after it.
     match: ConvTranspose(y = scaled(x, const c), const w, b?, **attrs)
     where:
-      - fits(c, [1, len(w)] + [1] * (rank(w) - 2)) and fits(c, x)
+      - per_channel(c, len(w), rank(w)) and fits(c, x)
       - readers(y) == 1 and op(x) != "Mul"
       - not underflows(w, weights)
     let:
-      k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
+      k: flat(factor(y, c))
       weights: w * along(k, 0, rank(w))
     rewrite: ConvTranspose(x, weights, b, **attrs)
     equivalence: rounding

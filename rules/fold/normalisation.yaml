@@ -1,11 +1,10 @@
 # The standard ops compute their statistics in single precision, so doubles are left alone.
 # ONNX Runtime refuses to normalise no elements.
 version: 1
+import: [prelude]
 ops:
   Norm: [LayerNormalization, RMSNormalization]
 patterns:
-  single(x): float x | float16 x
-  square(x): Pow(x, 2) | Mul(x, x)
   root(x): Sqrt(x) | Pow(x, 0.5)
   inverse_root(x): Reciprocal(root(x)) | Div(1, root(x)) | Pow(x, -0.5)
   over_root(x, variance): Div(x, root(variance)) | Mul(x, inverse_root(variance))

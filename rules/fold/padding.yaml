@@ -1,4 +1,5 @@
 version: 1
+import: [prelude]
 rules:
   - name: pad-nothing
     doc: Remove a Pad that adds nothing.
@@ -10,19 +11,15 @@ rules:
     match: |
       padded = Pad(x, const p, 0?)
       Conv(padded, w, b?, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
-    let:
-      r: len(p) // 2
-    where:
-      - all(p >= 0)
-      - all(p[[0, 1, r, r + 1]] == 0)
-    rewrite: Conv(x, w, b, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)
+    where: pads_image(p)
+    rewrite: Conv(x, w, b, pads=image_pads(p) + q, **attrs)
     equivalence: rounding
 
   - name: pad-all-axes
     doc: Spell a Pad of chosen axes with pads for all axes, which the other rules read.
     match: Pad(x, const pads, value?, const axes, mode=mode)
     let:
-      chosen: "[axis % rank(x) for axis in axes]"
+      chosen: from_front(axes, rank(x))
       full: |
         [pads[side + index(chosen, axis)] if axis in chosen else 0
          for side in [0, len(axes)] for axis in range(rank(x))]
@@ -40,12 +37,10 @@ rules:
       stored = QuantizeLinear(Pad(x, const p, 0?), const float[] scale, const integer[] zero, axis=_)
       real = DequantizeLinear(stored, scale, zero, axis=_)
       Conv(real, w, b?, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
-    let:
-      r: len(p) // 2
-    where: all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
+    where: pads_image(p)
     rewrite: |
       unpadded = DequantizeLinear(QuantizeLinear(x, scale, zero), scale, zero)
-      Conv(unpadded, w, b, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)
+      Conv(unpadded, w, b, pads=image_pads(p) + q, **attrs)
     equivalence: rounding
 
   - name: pad-zero-point-conv
@@ -53,13 +48,11 @@ rules:
     match: |
       real = DequantizeLinear(Pad(x, const p, const value?), const float[] scale, const any[] zero?, axis=_)
       Conv(real, w, b?, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
-    let:
-      r: len(p) // 2
     where:
-      - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
+      - pads_image(p)
       - default(value, 0) == default(zero, 0)
     rewrite: |
-      Conv(DequantizeLinear(x, scale, zero), w, b, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)
+      Conv(DequantizeLinear(x, scale, zero), w, b, pads=image_pads(p) + q, **attrs)
     equivalence: rounding
 
   - name: pad-conv-integer
@@ -67,24 +60,20 @@ rules:
     match: |
       padded = Pad(x, const p, const value?)
       ConvInteger(padded, w, const any[] zero?, w_zero?, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
-    let:
-      r: len(p) // 2
     where:
-      - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
+      - pads_image(p)
       - default(value, 0) == default(zero, 0)
-    rewrite: ConvInteger(x, w, zero, w_zero, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)
+    rewrite: ConvInteger(x, w, zero, w_zero, pads=image_pads(p) + q, **attrs)
 
   - name: pad-qlinear-conv
     doc: Fold a Pad with the zero point into the quantized convolution after it.
     match: |
       padded = Pad(x, const p, const value?)
       QLinearConv(padded, scale, const zero, *others, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
-    let:
-      r: len(p) // 2
     where:
-      - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
+      - pads_image(p)
       - default(value, 0) == zero
-    rewrite: QLinearConv(x, scale, zero, *others, pads=concat([p[2:r], p[r + 2:]]) + q, **attrs)
+    rewrite: QLinearConv(x, scale, zero, *others, pads=image_pads(p) + q, **attrs)
 
   - name: pad-average-pool
     doc: Fold a Pad with zeros into the average pool after it, which then counts its padding.
@@ -92,10 +81,9 @@ rules:
       padded = Pad(x, const p, 0?)
       AveragePool(padded, kernel_shape=window, strides=s, pads=q, count_include_pad=counts, auto_pad="NOTSET" | "VALID")
     let:
-      r: len(p) // 2
-      total: concat([p[2:r], p[r + 2:]]) + q
+      total: image_pads(p) + q
     where:
-      - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
+      - pads_image(p)
       - counts or not any(q)
       # Runtimes refuse an empty image, and a window of nothing but padding.
       - prod(shape(x)[2:]) > 0 and all(total < window + window)
@@ -109,10 +97,9 @@ rules:
       padded = Pad(x, const p, const value?)
       MaxPool(padded, kernel_shape=window, strides=s, pads=q, auto_pad="NOTSET" | "VALID")
     let:
-      r: len(p) // 2
-      total: concat([p[2:r], p[r + 2:]]) + q
+      total: image_pads(p) + q
     where:
-      - all(p >= 0) and all(p[[0, 1, r, r + 1]] == 0)
+      - pads_image(p)
       - default(value, 0) <= (0 if present(rectified) else lowest(dtype(x)))
       - prod(shape(x)[2:]) > 0 and all(total < window + window)
     rewrite: MaxPool(x, kernel_shape=window, strides=s, pads=total)

@@ -1,8 +1,7 @@
 # Scales, shifts and transposes that a matrix product can take.
 version: 1
+import: [prelude]
 patterns:
-  scaled(x, c): Mul(x, c) | Div(x, c)
-  shifted(x, c): Add(x, c) | Sub(x, c)
   linear: MatMul(_, const floating[_, _] _) | Add(MatMul(_, const floating[_, _] _), const any[_] _)
 rules:
   - name: matmul-to-gemm
@@ -11,7 +10,7 @@ rules:
       product = MatMul(floating[_, _] x, const any[_, _] w)
       y = shifted(product, const c)
     where: fits(c, product)
-    rewrite: Gemm(x, w, c if op(y) == "Add" else -c)
+    rewrite: Gemm(x, w, addend(y, c))
     equivalence: rounding
 
   - name: gemm-between-reshapes
@@ -41,10 +40,10 @@ rules:
       product = MatMul(x, const floating[_, N] w)
       y = scaled(product | Add(product, const b), const c)
     where:
-      - fits(c, [1] * (rank(c) - 1) + [N]) and fits(c, product)
+      - per_column(c, N) and fits(c, product)
       - not underflows(w, weights)
     let:
-      k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
+      k: flat(factor(y, c))
       weights: w * k
     rewrite: Add(MatMul(x, weights), b * k) if present(b) else MatMul(x, weights)
     equivalence: rounding
@@ -86,7 +85,7 @@ rules:
       - fits(c, [1, shape(w)[0 if flipped else 1]])
       - not underflows(w, weights)
     let:
-      k: reshape(c if op(y) == "Mul" else 1 / c, [-1])
+      k: flat(factor(y, c))
       weights: w * along(k, 0 if flipped else 1, 2)
     rewrite: Gemm(x, weights, b * k if present(b) else none, transB=flipped, **attrs)
     equivalence: rounding
@@ -97,7 +96,7 @@ rules:
       product = Gemm(floating x, const w, const b?, beta=weight, **attrs)
       y = shifted(product, const c)
     where: fits(c, product)
-    rewrite: Gemm(x, w, default(b, 0) * weight + (c if op(y) == "Add" else -c), **attrs)
+    rewrite: Gemm(x, w, default(b, 0) * weight + addend(y, c), **attrs)
     equivalence: rounding
 
   - name: gemm-transposed
@@ -144,9 +143,9 @@ rules:
       y = MatMul(s, const floating[_, _] w) | Gemm(s, const floating w, b?, transA=0, transB=flipped, **attrs)
     let:
       axis: 1 if default(flipped, 0) else 0
-      weights: w * along(reshape(c if op(s) == "Mul" else 1 / c, [-1]), axis, 2)
+      weights: w * along(flat(factor(s, c)), axis, 2)
     where:
-      - fits(c, [1] * (rank(c) - 1) + [shape(w)[axis]]) and fits(c, x)
+      - per_column(c, shape(w)[axis]) and fits(c, x)
       - readers(s) == 1 and readers(w) == 1
       - op(x) not in ["Mul", "Div", "Cast"]
       - not underflows(w, weights)
@@ -160,11 +159,11 @@ rules:
       product = MatMul(s, const floating[K, _] w)
       product | Add(product, const any[_] b)
     where:
-      - fits(c, [1] * (rank(c) - 1) + [K]) and fits(c, x)
+      - per_column(c, K) and fits(c, x)
       - present(b) or rank(x) == 2
       - readers(s) == 1 and not any(op(each) in ["Div", "Cast"] for each in inputs(x))
     let:
-      shift: expand(reshape(c if op(s) == "Add" else -c, [-1]), [K])
+      shift: expand(flat(addend(s, c)), [K])
     rewrite: Add(MatMul(x, w), default(b, 0) + shift @ w)
     equivalence: rounding
 
@@ -177,7 +176,7 @@ rules:
       - fits(c, [1, K])
       - readers(s) == 1 and not any(op(each) in ["Div", "Cast"] for each in inputs(x))
     let:
-      shift: expand(reshape(c if op(s) == "Add" else -c, [-1]), [K])
+      shift: expand(flat(addend(s, c)), [K])
       bias: default(b, 0) * weight + (w @ shift if flipped else shift @ w) * alpha
     rewrite: Gemm(x, w, bias, alpha=alpha, transB=flipped)
     equivalence: rounding

@@ -1,8 +1,7 @@
 version: 1
+import: [prelude]
 ops:
   Move: [Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Slice, Gather, Expand]
-patterns:
-  scalar(c): any[] c | any[1] c
 rules:
   - name: requantize-same
     doc: Remove a DequantizeLinear and a QuantizeLinear that lead back to the same 8-bit values.

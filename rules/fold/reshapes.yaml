@@ -1,11 +1,10 @@
 # Ops that change the shape and keep the elements in order.
 version: 1
+import: [prelude]
 ops:
   Reduce: [ReduceMean, ReduceSum, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2]
   Unary: [Abs, Cast, Elu, Erf, Exp, Gelu, HardSigmoid, HardSwish, LeakyRelu, Log, Neg, Not, Relu,
           Sigmoid, Softplus, Sqrt, Tanh]
-patterns:
-  reshaped(x): Reshape(x, _, allowzero=_) | Flatten(x, axis=_) | Squeeze(x, _?) | Unsqueeze(x, _)
 rules:
   - name: reshape-same-shape
     doc: Remove a Reshape, Flatten or Squeeze that leaves the shape as it is.
@@ -46,7 +45,7 @@ rules:
     doc: Merge two Unsqueezes.
     match: y = Unsqueeze(Unsqueeze(x, const first), const second)
     let:
-      added: "[axis % rank(y) for axis in second]"
+      added: from_front(second, rank(y))
       kept: "[axis for axis in range(rank(y)) if axis not in added]"
     rewrite: Unsqueeze(x, sorted(added + [kept[axis] for axis in first]))
 
@@ -54,7 +53,7 @@ rules:
     doc: Merge two Squeezes.
     match: Squeeze(Squeeze(x, const first), const second)
     let:
-      dropped: "[axis % rank(x) for axis in first]"
+      dropped: from_front(first, rank(x))
       kept: "[axis for axis in range(rank(x)) if axis not in dropped]"
     where: size(first) > 0 and size(second) > 0  # runtimes disagree on what no axes mean
     rewrite: Squeeze(x, sorted(dropped + [kept[axis] for axis in second]))
@@ -65,7 +64,7 @@ rules:
       reduced = Reduce(x, const axes, keepdims=keep)
       y = reshaped(reduced)
     let:
-      over: "[axis % rank(x) for axis in axes]"
+      over: from_front(axes, rank(x))
       kept: "[1 if axis in over else n for axis, n in enumerate(shape(x))]"
       dropped: "[n for axis, n in enumerate(shape(x)) if axis not in over]"
     where:

@@ -1,4 +1,5 @@
 version: 1
+import: [prelude]
 rules:
   - name: slice-everything
     doc: Remove a Slice that takes all of its input, in order.
@@ -23,8 +24,8 @@ rules:
       inner = Slice(x, const s1, _, const a1?, const t1?)
       y = Slice(inner, const s2, _, const a2?, const t2?)
     let:
-      first: "[axis % rank(x) for axis in default(a1, range(len(s1)))]"
-      second: "[axis % rank(x) for axis in default(a2, range(len(s2)))]"
+      first: from_front(default(a1, range(len(s1))), rank(x))
+      second: from_front(default(a2, range(len(s2))), rank(x))
       axes: sorted(unique(first + second))
       # For each Slice and each of `axes`, where it starts and its step.
       cuts: |

@@ -1,6 +1,7 @@
 # Transposes move towards the outputs, where they meet, merge and cancel. They stop at a Pow of
 # integers, which ONNX Runtime overflows differently from one position in a tensor to the next.
 version: 1
+import: [prelude]
 ops:
   Unary: [Abs, Cast, Ceil, Cos, Elu, Erf, Exp, Floor, Gelu, HardSigmoid, HardSwish, LeakyRelu, Log,
           Mish, Neg, Not, Reciprocal, Relu, Round, Selu, Sigmoid, Sign, Sin, Softplus, Softsign,
@@ -9,8 +10,6 @@ ops:
   Binary: [Add, Sub, Mul, Div, Pow, Max, Min, Sum, PRelu, And, Or, Equal, Less, Greater]
   Reduce: [ReduceMean, ReduceSum, ReduceMax, ReduceMin, ReduceL1, ReduceL2]
   Normalise: [Softmax, LogSoftmax]
-patterns:
-  reshaped(x): Reshape(x, _, allowzero=_) | Flatten(x, axis=_) | Squeeze(x, _?) | Unsqueeze(x, _)
 rules:
   - name: transpose-nothing
     doc: Remove a Transpose that keeps the order of the axes.
@@ -172,7 +171,7 @@ rules:
     doc: Merge two Transposes with an Unsqueeze between them.
     match: Transpose(inner = Unsqueeze(Transpose(x, perm=p), const axes), perm=q)
     let:
-      added: "[axis % len(q) for axis in axes]"
+      added: from_front(axes, len(q))
       kept: "[axis for axis in range(len(q)) if axis not in added]"
       both: "[axis if axis in added else kept[p[index(kept, axis)]] for axis in q]"
     where: readers(inner) == 1

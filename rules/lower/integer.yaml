@@ -5,9 +5,9 @@
 # of int8 by uint8. No rule brings in either: `shift` moves an operand and its zero point to the
 # other's type. The backend packs the weights of both types alike.
 version: 1
+import: [prelude]
 phase: lower
 patterns:
-  byte(x): uint8 x | int8 x
   per_tensor(x, scale, zero): DequantizeLinear(byte(x), const float scale, const zero?, axis=_)
   bias(b, scale, zero): DequantizeLinear(const int32 b, const float scale, const zero?, axis=_) | const float b
 rules:
@@ -41,7 +41,7 @@ rules:
       - min(zero) == max(zero)
       - 0 < shape(b)[-min(2, rank(b))] <= 33025  # ONNX Runtime leaves a sum of no terms unset
     let:
-      shift: 0 if dtype(a) == dtype(b) else 128 if dtype(a) == uint8 else -128
+      shift: byte_shift(a, b)
       zero: default(zb, 0)
       scale: reshape(sa * sb, [-1] if size(sb) > 1 else [])
     rewrite: |
@@ -63,7 +63,7 @@ rules:
       # ONNX Runtime leaves a sum of no terms unset. With as many rows as terms there is none.
       - shape(a)[-2] == shape(a)[-1] == shape(x)[-1]
     let:
-      shift: 0 if dtype(a) == dtype(b) else 128 if dtype(a) == uint8 else -128
+      shift: byte_shift(a, b)
     rewrite: |
       moved = Cast(Add(Cast(b, to=int32), shift), to=dtype(a))
       Mul(Cast(MatMulInteger(a, moved if shift else b, za, zb + shift), to=float), sa * sb)
@@ -83,7 +83,7 @@ rules:
       - size(default(sc, 1)) == 1 or rank(c) == 1
     let:
       zero: default(zw, 0)
-      shift: 0 if dtype(a) == dtype(w) else 128 if dtype(a) == uint8 else -128
+      shift: byte_shift(a, w)
     rewrite: |
       moved = cast(w + shift, dtype(a)) if shift else w
       sums = MatMulInteger(a, transpose(moved) if transposed else moved, reshape(default(za, 0), []), max(zero) + shift)

@@ -1,9 +1,9 @@
 # What is made from integers and then quantized is computed in steps of the new grid, so that it needs
 # no division.
 version: 1
+import: [prelude]
 phase: lower
 patterns:
-  byte(x): uint8 x | int8 x
   quantized(x, scale, zero): QuantizeLinear(x, scale, zero?, axis=_)
   dequantized(x, scale, zero): DequantizeLinear(x, scale, zero?, axis=_)
 rules:

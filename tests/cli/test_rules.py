@@ -4,7 +4,8 @@ import jsonschema
 import pytest
 import yaml
 
-from rewrite.engine.language.read import FILE_KEYS, RULE_KEYS
+from rewrite.engine.language.read import RULE_KEYS
+from rewrite.engine.language.read_vocabulary import FILE_KEYS
 from tests.support import ROOT, RULE_SAMPLES
 from tools.catalogue import PAGE, page
 
@@ -35,7 +36,7 @@ def test_the_schema_has_the_keys_of_the_language_and_takes_every_shipped_file(sc
     assert set(schema["definitions"]["rule"]["properties"]) == set(RULE_KEYS)
     validator = jsonschema.Draft7Validator(schema)
     validator.check_schema(schema)
-    for folder in (ROOT / "rules", ROOT / "examples", RULE_SAMPLES):
+    for folder in (ROOT / "rules", ROOT / "examples", ROOT / "tests/data/toolchain", RULE_SAMPLES):
         for path in folder.rglob("*.yaml"):
             validator.validate(yaml.safe_load(path.read_text("utf-8")))
 

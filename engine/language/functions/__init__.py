@@ -1,6 +1,16 @@
 """The lower-case functions of the rule language. Importing a module enters its functions."""
 
-from rewrite.engine.language.functions import arrays, costs, facts, lists, numbers, shapes, types
+from rewrite.engine.language.functions import (  # noqa: F401
+    arrays,
+    costs,
+    facts,
+    lists,
+    numbers,
+    reductions,
+    shapes,
+    strings,
+    types,
+)
 from rewrite.engine.language.functions.table import FUNCTIONS
 
-__all__ = ["FUNCTIONS", "arrays", "costs", "facts", "lists", "numbers", "shapes", "types"]
+__all__ = ["FUNCTIONS"]

@@ -49,6 +49,44 @@ def concat(parts: Any, axis: Any = 0) -> Array:
 
 
 @function
+def stack(parts: Any, axis: Any = 0) -> Array:
+    arrays = [v.array(part) for part in v.items(parts)]
+    rows = [Array(np.expand_dims(each.data, v.integer(axis)), each.dtype) for each in arrays]
+    return concat(rows, axis)
+
+
+@function
+def pad(x: Any, pads: Any, value: Any = 0) -> Array:
+    """`pads` are as Pad takes them: those before each axis, then those after."""
+    whole, widths = v.array(x), np.reshape(v.integers(pads), (2, -1))
+    sizes = zip(whole.data.shape, *widths.tolist(), strict=True)
+    v.check_elements(math.prod(map(sum, sizes)), whole)
+    fill = v.array(value).wide().reshape(())
+    data = whole.wide().astype(np.result_type(whole.wide(), fill))
+    return v.result(np.pad(data, widths.T, constant_values=fill), whole)
+
+
+@function
+def tile(x: Any, repeats: Any) -> Array:
+    whole, counts = v.array(x), v.integers(repeats)
+    v.check_elements(whole.data.size * math.prod(counts), whole)
+    return Array(np.tile(whole.data, counts), whole.dtype)
+
+
+@function
+def repeat(x: Any, count: Any, axis: Any = 0) -> Array:
+    whole, times = v.array(x), v.integer(count)
+    v.check_elements(whole.data.size * times, whole)
+    return Array(np.repeat(whole.data, times, v.integer(axis)), whole.dtype)
+
+
+@function
+def eye(n: Any) -> Array:
+    v.check_elements(v.integer(n) ** 2)
+    return Array(np.eye(v.integer(n), dtype=np.int64), None)
+
+
+@function
 def cast(x: Any, type: Any) -> Array:
     whole, dtype = v.array(x), as_type(type).numpy()
     if v.kind(dtype) == "b":

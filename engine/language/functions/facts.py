@@ -93,6 +93,22 @@ def op(x: Any) -> str:
 
 
 @function
+def name(x: Any) -> str:
+    return _in_graph(x).value.name or ""
+
+
+@function
+def node_name(x: Any) -> str:
+    producer = _in_graph(x).value.producer()
+    return (producer and producer.name) or ""
+
+
+@function
+def is_output(x: Any) -> bool:
+    return _in_graph(x).value.is_graph_output()
+
+
+@function
 def inputs(x: Any) -> list[Ref]:
     producer = (ref := _in_graph(x)).value.producer()
     return [Ref(value, ref.editor) for value in (producer.inputs if producer else ()) if value]

@@ -1,4 +1,4 @@
-"""Functions on lists. Each also takes a constant, as the list of its rows."""
+"""Functions on lists. A constant is the list of its rows, and text that of its letters."""
 
 from typing import Any
 
@@ -60,24 +60,12 @@ def enumerate_(items: Any) -> list[Any]:
 
 @function
 def index(items: Any, item: Any) -> int:
+    if isinstance(items, str) and isinstance(item, str):
+        return items.index(item)
     for position, other in enumerate(v.items(items)):
         if operators.equal(item, other):
             return position
     raise ValueError(f"{v.describe(item)} is not in the list")
-
-
-@function
-def all_(items: Any) -> bool:
-    if isinstance(items, list):
-        return operators.every(operators.attempt(all_, item) for item in items)
-    return bool(v.array(items).wide().all())
-
-
-@function
-def any_(items: Any) -> bool:
-    if isinstance(items, list):
-        return operators.some(operators.attempt(any_, item) for item in items)
-    return bool(v.array(items).wide().any())
 
 
 @function

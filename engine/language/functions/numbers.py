@@ -1,7 +1,7 @@
 """Arithmetic functions, on numbers and element by element on constants."""
 
+import math
 from collections.abc import Callable
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,26 @@ from rewrite.engine.language import values as v
 from rewrite.engine.language.functions.table import FUNCTIONS, Function, function
 
 
-def _each(ufunc: Callable[..., Any], *operands: Any) -> Any:
+def each(ufunc: Callable[..., Any], *operands: Any) -> Any:
     arrays = [v.array(operand) for operand in operands]
-    v.check_elements(np.broadcast(*(each.data for each in arrays)).size, *arrays)
-    return v.element(v.result(ufunc(*(each.wide() for each in arrays)), *arrays))
+    v.check_elements(np.broadcast(*(x.data for x in arrays)).size, *arrays)
+    return v.element(v.result(ufunc(*(x.wide() for x in arrays)), *arrays))
 
 
 def _enter(name: str, ufunc: Callable[..., Any], whole: bool = False) -> None:
     def run(x: Any) -> Any:
-        value = _each(ufunc, x)
+        value = each(ufunc, x)
         return int(value) if whole and isinstance(value, float) else value
 
     FUNCTIONS[name] = Function(name, run)
 
 
-for _name in ("abs", "sqrt", "exp", "log", "log2", "tanh", "sign", "isfinite", "isnan"):
+for _name in ("abs", "sign", "sqrt", "exp", "log", "log2", "log10", "isfinite", "isinf", "isnan"):
     _enter(_name, getattr(np, _name))
+for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _enter(_name, getattr(np, _name))
+    _enter(f"a{_name}", getattr(np, f"arc{_name}"))
+_enter("erf", np.vectorize(math.erf, [np.float64]))
 for _name in ("floor", "ceil", "round"):
     _enter(_name, getattr(np, _name), whole=True)
 
@@ -42,37 +46,23 @@ def float_(x: Any) -> float:
 
 
 @function
-def min_(first: Any, *others: Any) -> Any:
-    return reduce(partial(_each, np.minimum), others, first) if others else _each(np.min, first)
-
-
-@function
-def max_(first: Any, *others: Any) -> Any:
-    return reduce(partial(_each, np.maximum), others, first) if others else _each(np.max, first)
-
-
-@function
 def clip(x: Any, low: Any, high: Any) -> Any:
-    return min_(max_(x, low), high)
+    return each(np.minimum, each(np.maximum, x, low), high)
 
 
 @function
 def where(condition: Any, a: Any, b: Any) -> Any:
-    return _each(np.where, v.Array(v.array(condition).data, None), a, b)
+    return each(np.where, v.Array(v.array(condition).data, None), a, b)
 
 
 @function
-def sum_(items: Any, axes: Any = None) -> Any:
-    if isinstance(items, list) and axes is None:
-        return reduce(partial(operators.arithmetic, "+"), items) if items else 0
-    over = axes if axes is None or isinstance(axes, int) else tuple(v.integers(axes))
-    return _each(partial(np.sum, axis=over), items)
+def atan2(y: Any, x: Any) -> Any:
+    return each(np.arctan2, y, x)
 
 
 @function
-def prod(items: Any) -> Any:
-    factors = items if isinstance(items, list) else v.items(_each(np.ravel, items))
-    return reduce(partial(operators.arithmetic, "*"), factors, 1)
+def gcd(a: Any, b: Any) -> int:
+    return math.gcd(v.integer(a), v.integer(b))
 
 
 @function

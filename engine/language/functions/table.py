@@ -16,7 +16,10 @@ class Function:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.run)
+        try:
+            return inspect.signature(self.run)
+        except ValueError:  # a caller's function that is written in C
+            return inspect.signature(lambda *arguments, **keywords: None)
 
     @property
     def usage(self) -> str:

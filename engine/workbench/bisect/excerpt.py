@@ -11,6 +11,7 @@ import onnx_ir as ir
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.finish import finish_model
+from rewrite.engine.graph.meanings import MEANINGS, meanings_of
 from rewrite.engine.graph.walk import is_used, nested_nodes
 from rewrite.engine.verify.operation import captured_values
 from rewrite.engine.verify.oracle import CannotRun, Feed, Oracle
@@ -90,6 +91,7 @@ def _model_of(
         | editor.model.opset_imports,
         name="excerpt",
     )
+    graph.meta[MEANINGS] = meanings_of(editor.model)
     functions = [function.clone() for function in editor.model.functions.values()]
     model = ir.Model(graph, ir_version=editor.model.ir_version, functions=functions)
     finish_model(model)

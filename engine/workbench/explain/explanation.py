@@ -8,11 +8,13 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.language import patterns as p
+from rewrite.engine.language.phases import phases_of
 from rewrite.engine.language.rule import Phase, Rule, RuleSet
 from rewrite.engine.pipeline import Options, rewrite_model
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer
 from rewrite.engine.rewriting.functions import FusedFunctions
+from rewrite.engine.rewriting.meanings import attach
 from rewrite.engine.rewriting.miss import label
 from rewrite.engine.rewriting.pattern_summary import ops_of, outline
 from rewrite.engine.workbench.explain.near_misses import MissFinder, Obstacle, Site
@@ -43,7 +45,8 @@ def explain(
     model: ir.Model, rules: RuleSet, options: Options, rule: Rule, node: str | None = None
 ) -> Explanation:
     """Runs the rules on a prepared `model`, in place. `node` narrows it to one node's matches."""
-    finder, given = MissFinder(rule), all_nodes(model)
+    attach(model, rules.defined)
+    finder, given = MissFinder(rule, phases_of(rules.rules)), all_nodes(model)
     lineage = _Lineage(given, node)
     if rule.phase != Phase.PLACE:
         finder.look(Editor(model), FusedFunctions(model))
@@ -80,7 +83,7 @@ class _Lineage(Observer):
             if found := find_node(nodes, self._wanted):
                 self.nodes, self.label = {found}, label(found)
 
-    def phase_starts(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+    def phase_starts(self, phase: str, editor: Editor, functions: FusedFunctions) -> None:
         self.seek(editor.nodes())
         for node in editor.nodes() if self.nodes else ():
             if (group := node.meta.get("group")) and group.call in self.nodes:

@@ -1,13 +1,13 @@
 """Watch a run of the rules, and note where one of them fires and where it nearly does."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.language import patterns as p
-from rewrite.engine.language.rule import Fuse, Phase, Place, Rule
+from rewrite.engine.language.rule import Fuse, Place, Rule
 from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.driver import OPEN_PHASES, Observer
 from rewrite.engine.rewriting.functions import FusedFunctions
@@ -20,7 +20,6 @@ from rewrite.grammar.errors import Span
 
 TAKEN = "another rule got there first"
 TIDIED = "the engine got there first"
-_ORDER = list(Phase)
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,8 @@ class Site:
 class MissFinder(Observer):
     """Other rules change the graph, so it is looked at as given and around the rule's phase."""
 
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
+    def __init__(self, rule: Rule, phases: Sequence[str]) -> None:
+        self.rule, self._turn = rule, phases.index
         self.fired: list[Site] = []
         self.seen_ops: set[p.Op] = set()
         self._sites: dict[Hashable, Site] = {}
@@ -70,11 +69,11 @@ class MissFinder(Observer):
         self._takers: dict[ir.Node, Rule] = {}
         self._roots = ops_of(list(outline(rule).roots))
 
-    def phase_starts(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+    def phase_starts(self, phase: str, editor: Editor, functions: FusedFunctions) -> None:
         if phase == self.rule.phase:
             self.look(editor, functions)
 
-    def phase_ends(self, phase: Phase, editor: Editor, functions: FusedFunctions) -> None:
+    def phase_ends(self, phase: str, editor: Editor, functions: FusedFunctions) -> None:
         if phase == self.rule.phase:
             self.look(editor, functions)
 
@@ -84,7 +83,7 @@ class MissFinder(Observer):
             keys = [self._key(node) for node in match.nodes]
             site = Site(label(match.root), frozenset(match.nodes))
             return lambda: self._note_firing(site, keys, firing.nodes)
-        if _ORDER.index(taker.phase) > _ORDER.index(self.rule.phase):
+        if self._turn(taker.phase) > self._turn(self.rule.phase):
             return None
         roots = list(filter(self._is_root, match.nodes))
         if isinstance(taker.action, Fuse) and self.rule.phase in OPEN_PHASES:
@@ -143,7 +142,7 @@ class MissFinder(Observer):
     def _taken(self, site: Site, ours: set[ir.Node]) -> Site | None:
         span = self.rule.written.entries["match"].span
         takers = {self._takers[node] for node in site.nodes if node in self._takers}
-        if taker := min(takers, key=lambda r: (_ORDER.index(r.phase), r.name), default=None):
+        if taker := min(takers, key=lambda r: (self._turn(r.phase), r.name), default=None):
             reason = f"'{taker.name}' ({taker.span}) rewrote it first, {self._precedence(taker)}"
             mend = f"pass --disable {taker.name}, or match what that rule leaves"
             obstacle = Obstacle(TAKEN, span, site.root, reason, mend)

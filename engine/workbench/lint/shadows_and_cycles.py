@@ -16,9 +16,11 @@ from rewrite.engine.fuzz.construction import NoInstance, construct
 from rewrite.engine.fuzz.samples import example_model
 from rewrite.engine.fuzz.unfolding import NotDrawable
 from rewrite.engine.io.files import to_proto
+from rewrite.engine.language.read import as_wanted
 from rewrite.engine.language.rule import Phase, Rewrite, Rule
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer, run_rules
+from rewrite.engine.rewriting.meanings import attach
 from rewrite.engine.workbench.lint.pattern_graph import pattern_graph
 from rewrite.grammar.errors import RewriteError
 
@@ -49,7 +51,7 @@ def shadows_and_cycles(
     rivals = [each for each in rules if each.phase != Phase.PLACE]
     winners: Counter[Rule] = Counter()
     fires, tried = False, 0
-    for case in _cases(rule):
+    for case in _cases(as_wanted(rule)):
         log = _run(case, rivals)
         if len(log.rules) >= _ENDLESS:
             cycle = list(dict.fromkeys(log.rules[_ENDLESS // 2 :]))
@@ -104,7 +106,9 @@ def _run(case: onnx.ModelProto, rules: Sequence[Rule]) -> _Log:
     log = _Log()
     copy = onnx.ModelProto.FromString(case.SerializeToString())
     try:
-        run_rules(ir.from_proto(copy), rules, stop_after=_ENDLESS, observer=log)
+        model = ir.from_proto(copy)
+        attach(model, max((rule.defined for rule in rules), key=len))
+        run_rules(model, rules, stop_after=_ENDLESS, observer=log)
     except RewriteError:  # of an expression, on this graph; the fuzzer reports those
         return _Log()
     return log

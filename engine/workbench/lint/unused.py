@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeGuard
 
 from rewrite.engine.language import patterns as p
-from rewrite.engine.language.rule import Kind, Place, Rewrite, Rule
+from rewrite.engine.language.rule import Kind, Rewrite, Rule
 from rewrite.grammar import syntax as s
 from rewrite.grammar.document import Mapping, as_scalar
 from rewrite.grammar.errors import RewriteError
@@ -14,10 +14,7 @@ from rewrite.grammar.parser import parse_patterns
 
 def unused_names(rule: Rule) -> Iterator[RewriteError]:
     action = rule.action
-    trees = [*rule.guards, *rule.lets.values()]
-    trees += action.lines if isinstance(action, Rewrite) else ()
-    trees += [action.cost] if isinstance(action, Place) else []
-    read = _mentions(trees)
+    read = _mentions(rule.expressions)
     if isinstance(lets := rule.written.entries.get("let"), Mapping):
         for name, key in lets.keys.items():
             if not read[name] and not name.startswith("_"):
@@ -44,7 +41,7 @@ def _mentions(trees: Iterable[s.Syntax]) -> Counter[str]:
 
 def _is_attribute(argument: s.Syntax) -> TypeGuard[s.Keyword]:
     """`name=value`, as against `(name = pattern)`."""
-    if not isinstance(argument, s.Keyword):
+    if not isinstance(argument, s.Keyword) or isinstance(argument, s.Enclosed):
         return False
     return not any(
         isinstance(part, s.Call) and part.callee.text != "near" for part in s.walk(argument)

@@ -1,6 +1,6 @@
 import pytest
 
-from rewrite.engine.language import stored
+from rewrite.engine.language import read, stored
 from rewrite.engine.language.load import load_rules
 from rewrite.grammar.errors import RewriteError
 from tests.rulekit import rule, run
@@ -22,7 +22,7 @@ def save(path, item):
 
 def test_a_file_is_parsed_once(path, monkeypatch):
     load_rules([path])
-    monkeypatch.delattr(stored, "parse_document")
+    monkeypatch.delattr(read, "parse_document")
     again = load_rules([path])
     assert str(again.rules[0].span) == f"{path}:2:11"
     assert ops(run(GRAPH, again)[0]) == ["Relu"]
