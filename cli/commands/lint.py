@@ -25,6 +25,7 @@ def command(
     with working("loading") as step:
         from rewrite.engine.language.load import load_what_is_whole
         from rewrite.engine.language.rule import Phase, Rule
+        from rewrite.engine.workbench.lint.failing import ill_typed, never_computed
         from rewrite.engine.workbench.lint.shadows_and_cycles import shadows_and_cycles
         from rewrite.engine.workbench.lint.spelling import misspelt_names
         from rewrite.engine.workbench.lint.unused import unused_names
@@ -38,11 +39,11 @@ def command(
             step(f"{number}/{len(subjects)} {rule.name}")
             warnings += (*misspelt_names(rule), *unused_names(rule))
             try:
-                warnings += (
-                    shadows_and_cycles(rule, loaded.rules, cycles)
-                    if rule.phase != Phase.PLACE
-                    else ()
-                )
+                faults = list(ill_typed(rule))
+                if not faults and rule.phase != Phase.PLACE:
+                    faults, hopeless = never_computed(rule)
+                    warnings += (*hopeless, *shadows_and_cycles(rule, loaded.rules, cycles))
+                errors += faults
             except RewriteError as error:
                 errors.append(error)
     errors, warnings = _in_order(errors), _in_order(warnings)
@@ -61,10 +62,12 @@ def command(
 
 def _other_sections(rules: "RuleSet") -> list[RewriteError]:
     from rewrite.engine.placement.devices import read_devices
+    from rewrite.engine.workbench.lint.failing import ill_typed_price
 
-    errors = []
+    errors: list[RewriteError] = []
     try:
-        read_devices(rules)
+        prices = (price for device in read_devices(rules) for price in (device.enter, device.leave))
+        errors += (error for price in prices if price for error in ill_typed_price(price))
     except RewriteError as error:
         errors.append(error)
     if not rules.intrinsics:

@@ -137,7 +137,7 @@ class Reader(Scope):
         match function, self._structure(first, local):
             case "static", Value() as value:
                 return value.constant
-            case "known" | "static" | "readers" | "earliest" | "axes_of" | "is_output", _:
+            case "known" | "static" | "readers" | "earliest" | "axes_of" | "is_output" | "users", _:
                 raise Undecided
             case _, term if term is _NO_TERM:
                 return _NO_TERM
@@ -185,6 +185,6 @@ class Reader(Scope):
 _FACTS = {
     *("rank", "shape", "dtype", "size", "bytes", "len", "list", "elements"),
     *("present", "default", "known", "static", "readers", "op", "opset", "inputs"),
-    *("earliest", "axes_of", "is_output"),
+    *("earliest", "axes_of", "is_output", "users"),
 }
 _OF_SHAPES = {"fits", "reshaping"}  # they take a tensor for its shape

@@ -146,6 +146,11 @@ def attribute_kinds(op: Op, defined: Defined) -> dict[str, str]:
     own = defined[op]
     kinds = {k: x for other in own.passes_on for k, x in attribute_kinds(other, defined).items()}
     kinds |= {name: _kind_of(default) for name, default in own.defaults.items()}
+    for part in (part for line in own.rule.statements for part in s.walk(line)):
+        if isinstance(part, s.Compare) and any(isinstance(x, s.String) for x in s.walk(part)):
+            for each in part.operands:
+                if isinstance(each, s.Name) and each.text in own.defaults:
+                    kinds[each.text] = kinds[each.text] or "STRING"
     for call in _nodes(own.rule.statements):
         for given in call.arguments:
             match given:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from rewrite.engine.language.functions.callers import CallersCall, Functions
 from rewrite.engine.language.params import Param, literal
+from rewrite.engine.language.patterns import Op, op_name
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError, Span
 from rewrite.grammar.parser import check_extent
@@ -31,10 +32,11 @@ class Expander:
     params: Mapping[str, Param] = field(default_factory=dict)
     expressions: Mapping[str, NamedExpression] = field(default_factory=dict)
     functions: Functions = field(default_factory=dict)
+    ops: Mapping[str, tuple[Op, ...]] = field(default_factory=dict)
 
     def expression(self, tree: s.Syntax, names: Collection[str] = ()) -> s.Syntax:
         """`names` are bound where it stands, so they hide what else is called so."""
-        if not (self.params or self.expressions or self.functions):
+        if not (self.params or self.expressions or self.functions or self.ops):
             return tree
         expanded = _Expansion(self, tree.span).of(tree, dict.fromkeys(names))
         check_extent([expanded], tree.span)
@@ -96,6 +98,8 @@ class _Expansion:
                     return literal(expander.params[text].value, tree.span)
                 if text in expander.expressions:
                     return self._use(expander.expressions[text], (), tree.span)
+                if text in expander.ops:
+                    return literal([*map(op_name, expander.ops[text])], tree.span)
                 return tree
             case s.Keyword():
                 return replace(tree, value=self.of(tree.value, bound, sealed))

@@ -34,7 +34,7 @@ MAX_LETS = 100
 ACTIONS = ("rewrite", "fuse", "place")
 CONDITIONS = ("where", "when", "assume")
 RULE_KEYS = (
-    *("name", "doc", "phase", "match", *CONDITIONS, "let"),
+    *("name", "doc", "phase", "match", *CONDITIONS, "once", "let"),
     *(*ACTIONS, "cost", "equivalence", "examples"),
 )
 CONTRACTS = ("exact", "rounding", "quantized")
@@ -125,7 +125,7 @@ def _rule(written: Mapping, vocabulary: Vocabulary, expander: Expander, file_pha
         guards += [part for part in s.conjuncts(guard) if not asks_for_a_name(part, lets)]
     examples = written.section("examples")
     examples.allow(("match", "reject"), "examples")
-    doc = written.entries.get("doc")
+    doc, once = written.entries.get("doc"), written.entries.get("once")
     return Rule(
         name=name.value,
         span=name.span,
@@ -143,6 +143,7 @@ def _rule(written: Mapping, vocabulary: Vocabulary, expander: Expander, file_pha
         readers=readers,
         wishes=tuple(wishes),
         assumptions=tuple(assumptions),
+        once=once is not None and _word(once, "once", ("true", "false")) == "true",
     )
 
 

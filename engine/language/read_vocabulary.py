@@ -62,7 +62,7 @@ class Reading:
     _open: list[Path] = field(default_factory=list)
 
     def expander(self, vocabulary: Vocabulary) -> Expander:
-        return Expander(vocabulary.params, vocabulary.expressions, self.functions)
+        return Expander(vocabulary.params, vocabulary.expressions, self.functions, vocabulary.ops)
 
     def vocabulary(self, file: Mapping, path: Path, given: Settings | None = None) -> Vocabulary:
         """`given` are the values of the parameters that the importing files state again."""

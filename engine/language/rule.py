@@ -92,6 +92,7 @@ class Rule:
     readers: Readers | None = None
     wishes: tuple[syntax.Syntax, ...] = ()  # `when:`, and the guards that ask for a name
     assumptions: tuple[syntax.Syntax, ...] = ()
+    once: bool = False  # it leaves alone the nodes that it has made or fired at
     # What all the files that are loaded together say.
     phases: tuple[str, ...] = field(default=tuple(Phase), repr=False)  # in order
     defined: "Mapping[Op, DefinedOp]" = field(default_factory=dict, repr=False)

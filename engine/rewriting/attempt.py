@@ -17,7 +17,7 @@ from rewrite.engine.rewriting.functions import FusedFunctions, fused_function
 from rewrite.engine.rewriting.match import Match, failed_guard, open_assumptions
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause, Miss, Refused, label
-from rewrite.engine.rewriting.origin import inherit
+from rewrite.engine.rewriting.origin import has_fired_at, inherit
 from rewrite.engine.rewriting.view import op_of
 from rewrite.engine.rewriting.work import staying, upstream, work
 from rewrite.grammar.syntax import Syntax
@@ -72,6 +72,9 @@ def attempt(
 def prepare(
     editor: Editor, match: Match, functions: FusedFunctions, as_written: bool = False
 ) -> Firing | Miss:
+    if match.rule.once and not as_written and has_fired_at(match):
+        span = match.rule.written.entries["once"].span
+        return Miss(Cause.UNCHANGED, span, match.root, lambda: "the rule has been here")
     builder = Builder(editor, match)
     miss = failed_guard(match, builder, wishes=not as_written)
     if miss and not miss.opset:

@@ -17,6 +17,11 @@ def origin_of(node: ir.Node) -> list[str]:
     return _listed(node, ORIGIN_KEY) or [node.name or node.op_type]
 
 
+def has_fired_at(match: Match) -> bool:
+    """Whether the rule made a root of the match or a node that it stands for, or fired there."""
+    return any(match.rule.name in _listed(node, RULES_KEY) for node in match.roots)
+
+
 def _listed(node: ir.Node, key: str) -> list[str]:
     text = node.metadata_props.get(key)
     return text.split(_SEPARATOR) if text else []
@@ -27,6 +32,8 @@ def _joined(items: list[str]) -> str:
 
 
 def inherit(match: Match, nodes: list[ir.Node], replacements: dict[ir.Value, ir.Value]) -> None:
+    for root in match.roots if match.rule.once else ():  # it may stay, with the new nodes after it
+        root.metadata_props[RULES_KEY] = _joined([match.rule.name, *_listed(root, RULES_KEY)])
     if not nodes:
         return
     matched = sorted(match.nodes, key=work, reverse=True)  # the anchor first

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,35 @@ def test_an_unknown_device(desk):
 @pytest.mark.parametrize("source", [RULE_SAMPLES / "sound.yaml", "npu.yaml"])
 def test_good_files_are_clean(desk, source):
     assert desk.json(f"lint {source}") == {"errors": [], "warnings": []}
+
+
+@pytest.mark.parametrize(
+    ("match", "action", "keys", "code", "message"),
+    [
+        ("Softmax(x, axis=a)", "x", {"where": "a[0] == 1"}, 2, "cannot be indexed"),
+        ("Pad(x, _, mode=m)", "x", {"where": "m + 1 == 2"}, 2, "cannot be used here"),
+        ("Pad(x, _, mode=m)", "x", {"where": "m[0, 1] == 'c'"}, 2, "cannot be indexed"),
+        ("Relu(x)", "x", {"where": "shape(x)"}, 2, "neither true nor false"),
+        ("Relu(x)", "x", {"when": "rank(x) < 99 or len(rank(x)) == 1"}, 2, "is not a list"),
+        ("Relu(x)", "x if rank(x) < 99 else Mul(x, op(3))", {}, 2, "3 cannot be used"),
+        ("Relu(x)", "Transpose(x, perm=1)", {}, 2, "1 is not a list"),
+        ("other.Op(x, k=k)", "x", {"where": "k[0] == 'a' and op(x) < 3"}, 2, "'' cannot be used"),
+        ("Relu(x)", "place: host", {"cost": "shape(x)"}, 2, "not a number of seconds"),
+        ("Relu(any[_, _] x)", "x", {"where": "shape(x)[2] > 0"}, 1, "index out of range"),
+        ("Conv(x, w, **a)", "Conv(x, w, group=a['grup'] + 1)", {}, 1, "is absent"),
+        ("Relu(float x)", "Not(x)", {}, 1, "cannot take float"),
+        ("other.Op(x, k=k)", "x", {"where": "k[0] == 'a'"}, 0, "0 errors"),
+        ("Relu(x)", "x", {"where": "shape(x)[4] > 1"}, 0, "0 errors"),
+    ],
+)
+def test_an_expression_that_can_only_fail_is_found(desk, match, action, keys, code, message):
+    desk.rule(match, action, **keys)
+    outcome = desk.run("lint r.yaml", code)
+    assert re.search(message, outcome.out + outcome.err)
+
+
+def test_a_price_that_can_only_fail_is_found(desk):
+    Path("d.yaml").write_text(
+        "params: {rate: fast}\ndevices:\n  npu: {in: bytes(t) / rate, out: 0}"
+    )
+    assert "d.yaml:3:13: cannot compute" in desk.run("lint d.yaml", 2).err

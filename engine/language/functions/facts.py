@@ -115,6 +115,12 @@ def inputs(x: Any) -> list[Ref]:
 
 
 @function
+def users(x: Any) -> list[Ref]:
+    ref = _in_graph(x)
+    return [Ref(node.outputs[0], ref.editor) for node in ref.value.consumers()]
+
+
+@function
 def readers(x: Any) -> int:
     value = _in_graph(x).value
     return len(value.consumers()) + value.is_graph_output()

@@ -1,1 +1,1 @@
-"""Mistakes in rule files that are no errors at load: unused names, shadows and cycles."""
+"""Mistakes in rule files that are no errors at load: failures, unused names, shadows and cycles."""

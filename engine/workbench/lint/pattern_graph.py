@@ -8,6 +8,7 @@ from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Rule
 
+SKELETON = "skeleton"  # the name of such a graph
 _OPSET = 23
 _MAX_NODES = 100
 
@@ -20,7 +21,7 @@ def pattern_graph(rule: Rule) -> onnx.ModelProto | None:
     except (OverflowError, TypeError, ValueError):
         return None
     outputs = [helper.make_empty_tensor_value_info(result)]
-    graph = helper.make_graph(builder.nodes, "skeleton", builder.inputs, outputs, builder.constants)
+    graph = helper.make_graph(builder.nodes, SKELETON, builder.inputs, outputs, builder.constants)
     domains = {"", *(node.domain for node in builder.nodes)}
     imports = [helper.make_opsetid(domain, 1 if domain else _OPSET) for domain in sorted(domains)]
     return helper.make_model(graph, opset_imports=imports, ir_version=10)

@@ -5,28 +5,18 @@ The graphs come from the fuzzer, so guards count, and a cycle that is reported i
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from random import Random
 
 import onnx
-import onnx_ir as ir
 
-from rewrite.engine.fuzz.cases import write_case
-from rewrite.engine.fuzz.choices import Choices
-from rewrite.engine.fuzz.construction import NoInstance, construct
-from rewrite.engine.fuzz.samples import example_model
-from rewrite.engine.fuzz.unfolding import NotDrawable
-from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.read import as_wanted
 from rewrite.engine.language.rule import Phase, Rewrite, Rule
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer, run_rules
-from rewrite.engine.rewriting.meanings import attach
-from rewrite.engine.workbench.lint.pattern_graph import pattern_graph
+from rewrite.engine.workbench.lint.graphs import graphs_for, opened, with_less_known
 from rewrite.grammar.errors import RewriteError
 
 CYCLE_CASES = 6
 SHADOW_CASES = 30  # a rule is shadowed only if it loses on all of them
-_ATTEMPTS = 120
 _ENDLESS = 150  # rewrites, on a graph of a few nodes
 
 
@@ -51,7 +41,7 @@ def shadows_and_cycles(
     rivals = [each for each in rules if each.phase != Phase.PLACE]
     winners: Counter[Rule] = Counter()
     fires, tried = False, 0
-    for case in _cases(as_wanted(rule)):
+    for case in graphs_for(as_wanted(rule)):
         log = _run(case, rivals)
         if len(log.rules) >= _ENDLESS:
             cycle = list(dict.fromkeys(log.rules[_ENDLESS // 2 :]))
@@ -59,7 +49,7 @@ def shadows_and_cycles(
                 reported.add(frozenset(cycle))
                 yield _endless(cycle, log.growth, case)
             return
-        vaguer = (_run(each, rivals) for each in _with_less_known(case))
+        vaguer = (_run(each, rivals) for each in with_less_known(case))
         if rule in log.rules or (not fires and any(rule in each.rules for each in vaguer)):
             fires = True
         elif log.rules and _run(case, [rule]).rules:
@@ -74,42 +64,12 @@ def shadows_and_cycles(
         yield _shadowed(rule, winners)
 
 
-def _cases(rule: Rule) -> Iterator[onnx.ModelProto]:
-    for text in rule.examples.match:
-        yield to_proto(example_model(text))
-    random = Random(rule.name)
-    for attempt in range(_ATTEMPTS):
-        try:
-            graph = construct(rule, Choices(Random(random.random())), 60 + 2 * attempt)
-        except NoInstance:
-            continue
-        except NotDrawable:
-            if bare := pattern_graph(rule):
-                yield bare
-            return
-        yield write_case(graph, plain=True, feeds=0).model
-
-
-def _with_less_known(case: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
-    """With dynamic sizes, then with no rank: some rules are there for just such models."""
-    for keeps_rank in (True, False):
-        copy = onnx.ModelProto.FromString(case.SerializeToString())
-        for tensor in (value.type.tensor_type for value in (*copy.graph.input, *copy.graph.output)):
-            for size in tensor.shape.dim:
-                size.Clear()
-            if not keeps_rank and tensor.HasField("shape"):
-                tensor.ClearField("shape")
-        yield copy
-
-
 def _run(case: onnx.ModelProto, rules: Sequence[Rule]) -> _Log:
     log = _Log()
-    copy = onnx.ModelProto.FromString(case.SerializeToString())
     try:
-        model = ir.from_proto(copy)
-        attach(model, max((rule.defined for rule in rules), key=len))
+        model = opened(case, max(rules, key=lambda rule: len(rule.defined)))
         run_rules(model, rules, stop_after=_ENDLESS, observer=log)
-    except RewriteError:  # of an expression, on this graph; the fuzzer reports those
+    except RewriteError:  # of an expression, on this graph; `failing` reports those
         return _Log()
     return log
 

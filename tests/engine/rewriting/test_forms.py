@@ -1,9 +1,12 @@
 """Outputs, readers, names and conditions: where each rule fires, and the fuzzer's verdict."""
 
+from pathlib import Path
+
 import pytest
 
 import rewrite
 from rewrite.engine.fuzz.campaign import Task, fuzz_rule
+from rewrite.engine.language.load import load_rules
 from rewrite.grammar.errors import RewriteError
 from tests.rulekit import rule, rules, run
 from tests.support import ops, parse, run_cli
@@ -141,6 +144,23 @@ def test_a_form_fires_and_passes_the_fuzzer(form):
 )
 def test_a_form_holds_back(item, graph):
     assert not run(graph, rules(item))[1].fired
+
+
+SURGERY = load_rules([Path(__file__).with_name("surgery.yaml")]).rules
+
+
+@pytest.mark.parametrize("job", SURGERY, ids=lambda job: job.name)
+def test_a_job_from_a_surgery_script_can_be_said(job):
+    report = fuzz_rule(Task(job, cases=5))
+    assert report.verdict == "passed", report
+
+
+@pytest.mark.parametrize("action", ["Max(y, y)", "Max(Neg(x), y)"])
+def test_a_rule_that_fires_once_can_put_a_node_beside_its_match(action):
+    loaded = rules(rule("y = Neg(x)", action, once="true"))
+    after, report = run("g (float[2] x) => (float[2] y) { t = Neg(x) y = Neg(t) }", loaded)
+    assert (ops(after), report.fired) == (["Neg", "Max"] * 2, {"r": 2})
+    assert not run(after, loaded)[1].fired
 
 
 DEFINE = """define:
