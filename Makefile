@@ -7,7 +7,7 @@ PYTEST_FLAGS ?= -n auto
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-isas test-lowest lint lock
+.PHONY: demo test test-isas test-ops test-lowest lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,10 @@ test-lowest:
 
 test-isas: $(READY)
 	TEST_EVERY_ISA=1 $(BIN)/pytest -q -n auto -m spread
+
+# Many more drawn nodes of every op. REWRITE_TEST_SEED draws others.
+test-ops: $(READY)
+	REWRITE_TEST_NODES=60 $(BIN)/pytest -q $(PYTEST_FLAGS) tests/engine/ops
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -63,6 +63,6 @@ def apply(
 
 def native_check(model: ir.Model) -> Callable[[ir.Node], bool]:
     """Loads the backend, so it is called only when a rule asks `native(y)`."""
-    from rewrite.backend.runtime import runner
+    from rewrite.backend.planning import compiler
 
-    return runner.native_check(model)
+    return compiler.native_check(model)

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import onnx
 
 from rewrite.backend.runtime.opening import open_model
-from rewrite.backend.runtime.plan import Dispatch
+from rewrite.backend.runtime.runner import Dispatch, Runner
 from rewrite.backend.runtime.signature import NodeArg
 from rewrite.engine.language.load import RuleSource
 from rewrite.engine.resources import reporting_memory
+from rewrite.grammar.errors import RewriteError
 
 
 class Session:
@@ -36,9 +37,25 @@ class Session:
         params: Mapping[str, Any] | None = None,
         functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
-        self._runner = open_model(
+        self._opened: Runner | None = open_model(
             model, threads, isa, placement, rules, params=params, functions=functions
         )
+
+    @property
+    def _runner(self) -> Runner:
+        if self._opened is None:
+            raise RewriteError("the session is closed")
+        return self._opened
+
+    def close(self) -> None:
+        """Free the kernels, the weights and the working memory, once no run is using them."""
+        self._opened = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Session cannot be pickled or copied; open another, or fork")

@@ -1,17 +1,9 @@
-"""The little typed graph that kernels are made from: one dispatch, at concrete shapes.
+"""The little typed graph that kernels are made from: one dispatch, over symbolic sizes.
 
-Nodes are standard ONNX ops, always in the newest opset's form:
-
-- what was once an attribute (Clip's bounds, a reduction's axes, Pad's pads) is a constant input;
-- attributes have their defaults filled in; strings are `str`, lists are tuples;
-- `axis` is not negative, and Transpose has its `perm`;
-- convolutions and pools have explicit `kernel_shape`, `strides`, `dilations` and `pads`,
-  and no `auto_pad`;
-- Softmax and LogSoftmax work along one axis.
+Nodes are in today's form of their ops, with every attribute spelt out; see `Call.explicit`.
 """
 
-import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -19,8 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rewrite.engine.graph.symbols import Size, product
+
 Array = NDArray[Any]
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """A matrix of floats as (code - zero) * scale. So many rows share a scale and a zero."""
+
+    codes: Callable[[], Array]  # uint8, as [row, column]
+    bits: int
+    rows: int
+    scales: Array  # as [block, column]
+    zeros: Array  # likewise, or one for all
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +35,10 @@ class Value:
     dtype: np.dtype[Any]
     shape: Shape
     constant: Array | None = field(default=None, repr=False)
-    # The axes whose sizes may differ in a later run. A kernel that takes them, and the strides
-    # that follow from them, as `Param`s is compiled once for all sizes.
-    varying: frozenset[int] = frozenset()
     name: str = ""  # users' text: for messages only
-    # Lives as long as the session's constant. Keep here what is slow to find out about it.
+    # In place of `constant`, for weights that only a matrix product reads.
+    blocks: Blocks | None = field(default=None, repr=False)
+    # Keep here what is slow to find out about a constant.
     facts: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @staticmethod
@@ -46,8 +50,8 @@ class Value:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return product(self.shape)
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -59,6 +63,7 @@ class Node:
     inputs: tuple[Value | None, ...]  # None: an optional input left out
     outputs: tuple[Value, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    call: Any = None  # its entry's `Call`, which has read the inputs that steer it
 
     def input(self, index: int) -> Value | None:
         """An optional input."""
@@ -79,7 +84,8 @@ class Node:
 class Body:
     """Nodes in order, and those of their results that must reach memory.
 
-    No value is empty, and no node has only constant inputs, except a DequantizeLinear or a fill.
+    Its kernels run only if some output has elements, and then every input has, but for ops that
+    `TAKE_EMPTY` inputs. No node has only constant inputs, except a fill.
     """
 
     nodes: tuple[Node, ...]
@@ -106,23 +112,6 @@ class Body:
     def readers(self, value: Value) -> list[Node]:
         return [node for node in self.nodes if value in node.inputs]
 
-    @cached_property
-    def structure(self) -> Hashable:
-        """Ops, attributes, dtypes and wiring, for a kernel's key. No shapes, no contents."""
-        numbers = {value: n for n, value in enumerate((*self.operands, *self._producers))}
-        return (
-            tuple((value.dtype.str, value.constant is None) for value in numbers),
-            tuple(
-                (
-                    node.op,
-                    tuple(None if value is None else numbers[value] for value in node.inputs),
-                    tuple((name, _plain(attr)) for name, attr in sorted(node.attrs.items())),
-                )
-                for node in self.nodes
-            ),
-            tuple(numbers[value] for value in self.outputs),
-        )
-
     def part(self, nodes: Iterable[Node]) -> "Body":
         """Some of the nodes as a body, whose outputs are all that the rest or the caller needs."""
         chosen = set(nodes)
@@ -140,9 +129,3 @@ def constant_ints(value: Value | None) -> Sequence[int] | None:
     if value is None or value.constant is None:
         return None
     return [int(element) for element in value.constant.ravel()]
-
-
-def _plain(attr: Any) -> Hashable:
-    if isinstance(attr, np.ndarray):
-        return attr.dtype.name, attr.shape, attr.tobytes()
-    return repr(attr)

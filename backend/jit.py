@@ -2,10 +2,13 @@
 
 import ctypes
 import hashlib
+import itertools
 import mmap
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +21,7 @@ from rewrite.backend.target import Target, is_x86
 from rewrite.engine import cache as disk
 from rewrite.grammar.errors import RewriteError
 
-# Held while planning or compiling, and across a fork, so that no child inherits half a change.
+# Held while compiling or linking, and across a fork, so that no child inherits half a change.
 LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
@@ -28,46 +31,83 @@ COMPILER_BYTES, LINKER_BYTES = 32 << 20, 4 << 20  # room for LLVM to work on one
 _X86_MODELS = {"avx512f": "x86-64-v4", "avx2": "x86-64-v3"}
 _SOURCES = (".py", ".lark", ".yaml")
 _libc = ctypes.CDLL(None, use_errno=True)
-_libraries: dict[str, Any] = {}  # never unloaded: plans hold bare addresses
+_serials = itertools.count()
 
 
-def load(kernel: Kernel, target: Target) -> int:
-    """The address of the kernel's function."""
-    return address_of(compiled(kernel, target))
+def symbol_of(kernel: Kernel, target: Target) -> str:
+    """The name of the kernel's function in its object file."""
+    return f"{ENTRY}_{digest_of(kernel, target)}"
 
 
-def compiled(kernel: Kernel, target: Target) -> str:
-    """Bring the kernel into this process, and return its digest."""
-    features = target.features | kernel.features
+def compiled(kernel: Kernel, target: Target, symbol: str) -> Callable[[], bytes]:
+    """Generates the IR now, unless the cache has the code. The result can be had on any thread."""
+    features, name = target.features | kernel.features, digest_of(kernel, target) + disk.KERNEL
     if missing := features - target.available:
         raise RewriteError(f"this CPU lacks {', '.join(sorted(missing))}")
-    digest = digest_of(kernel, target)
-    with LOCK:
-        if not restore(digest):
+    if parts := disk.fetch(name):
+        return parts[0].tobytes
+    text, hoisted = str(kernel.generate()).replace(f"@{ENTRY}(", f"@{symbol}("), kernel.hoisted
+
+    def emit() -> bytes:
+        with LOCK:
             _require_executable_memory(COMPILER_BYTES)
-            code = _machine(features).emit_object(_optimised(kernel, features))
-            disk.store(digest + disk.KERNEL, [code])
-            _link(digest, code)
-    return digest
+            code: bytes = _machine(features).emit_object(_optimised(text, hoisted, features))
+        disk.store(name, [code])
+        return code
+
+    return emit
 
 
-def restore(digest: str) -> bool:
-    """Whether the kernel is in this process, or could be brought in from the cache."""
-    with LOCK:
-        if digest not in _libraries and (parts := disk.fetch(digest + disk.KERNEL)):
-            _link(digest, parts[0].tobytes())
-        return digest in _libraries
+class Compilation(ExitStack):
+    """LLVM works on a thread of its own, while the caller generates IR and packs weights."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._target, self._worker = target, ThreadPoolExecutor(1, "rewrite-compiler")
+        self._objects: dict[str, Future[bytes]] = {}
+        self.callback(self._worker.shutdown, cancel_futures=True)
+
+    def add(self, kernel: Kernel) -> str:
+        """Returns its symbol."""
+        if (symbol := symbol_of(kernel, self._target)) not in self._objects:
+            self._objects[symbol] = self._worker.submit(compiled(kernel, self._target, symbol))
+        return symbol
+
+    def objects(self, symbols: Iterable[str]) -> list[bytes]:
+        return [self._objects[symbol].result() for symbol in symbols]
 
 
-def address_of(digest: str) -> int:
-    return int(_libraries[digest][ENTRY])
+class Library:
+    """Code in this process, which lasts as long as this object."""
+
+    def __init__(self, symbols: Sequence[str], objects: Sequence[bytes]) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for symbol, code in zip(symbols, objects, strict=True):
+            builder.add_object_img(code).export_symbol(symbol)
+        with LOCK:
+            _require_executable_memory(LINKER_BYTES)
+            self._linked = builder.link(_engine(), f"library {next(_serials)}") if symbols else {}
+        self.addresses = [int(self._linked[symbol]) for symbol in symbols]
+
+
+def load(kernel: Kernel, target: Target, result: Any, *arguments: Any) -> Any:
+    """One kernel as a function of these C types."""
+    symbol = symbol_of(kernel, target)
+    library = Library([symbol], [compiled(kernel, target, symbol)()])
+    function: Any = ctypes.CFUNCTYPE(result, *arguments)(library.addresses[0])
+    function.library = library
+    return function
 
 
 def assembly(kernel: Kernel, target: Target) -> str:
     """The kernel as it would be compiled; `target` need not be runnable here."""
     features = target.features | kernel.features
     with LOCK:
-        return str(_machine(features).emit_assembly(_optimised(kernel, features)))
+        return str(
+            _machine(features).emit_assembly(
+                _optimised(str(kernel.generate()), kernel.hoisted, features)
+            )
+        )
 
 
 def digest_of(kernel: Kernel, target: Target) -> str:
@@ -97,12 +137,6 @@ def source_digest(*folders: Path) -> str:
     return state.hexdigest()
 
 
-def _link(digest: str, code: bytes) -> None:
-    _require_executable_memory(LINKER_BYTES)
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    _libraries[digest] = builder.export_symbol(ENTRY).link(_engine(), digest)
-
-
 def _require_executable_memory(size: int) -> None:
     """Ask for what LLVM is about to, since it aborts the process when it is refused."""
     with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as pages:
@@ -129,9 +163,9 @@ def _toolchain() -> str:
     return f"{llvm.llvm_version_info} {host} {sources}"
 
 
-def _optimised(kernel: Kernel, features: frozenset[str]) -> Any:
+def _optimised(text: str, hoisted: bool, features: frozenset[str]) -> Any:
     machine = _machine(features)
-    module = llvm.parse_assembly(str(kernel.generate()))
+    module = llvm.parse_assembly(text)
     module.triple = machine.triple
     module.data_layout = str(machine.target_data)
     module.verify()
@@ -140,7 +174,7 @@ def _optimised(kernel: Kernel, features: frozenset[str]) -> Any:
     tuning.loop_unrolling = tuning.loop_interleaving = False
     tuning.loop_vectorization = tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
-    (_few_passes() if kernel.hoisted else passes.getModulePassManager()).run(module, passes)
+    (_few_passes() if hoisted else passes.getModulePassManager()).run(module, passes)
     return module
 
 

@@ -3,16 +3,11 @@
 `rewrite.backend.contraction` and `rewrite.backend.ops` each offer `lower(body, layouts, target)`,
 which gives `Unsupported`, or kernels that run in order and write all of `body.outputs`.
 
-It is called for every dispatch at every new set of input shapes, so it must be quick: it
-generates no IR and scans no large constant (see `Packed` and `Value.facts`). It chooses the
-layout of each output, and may ask for another layout of an input, which costs a copy. A body
-that both refuse is split and offered again, piece by piece; a single op that both refuse runs
-on the host. The runtime itself does reshapes, transposes, slices, splits and expands (as views)
-and lone fills.
-
-Tasks and layouts follow from shapes, attributes, integer constants such as pads, and the kernel's
-key. So does a Param, unless it comes from constants alone. Code and packed data that serve a body
-at two sets of shapes must do so whatever its weights are. `runtime.precedents` relies on all this.
+It is called once for all sizes, some of which are symbols. It generates no IR and packs nothing.
+It chooses the layout of each output, and may ask for another layout of an input, which costs a
+copy. A body that both refuse is split and offered again, piece by piece; a single op that both
+refuse runs on the host. Reshapes, transposes, slices, splits and expands are views, and need none.
+Among variants for a few rows and for many, those that do not apply have no tasks.
 
 A kernel's module defines
 
@@ -25,11 +20,13 @@ before the next begins. `scratch` is the calling thread's own, and holds nothing
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rewrite.backend.body import Array, Value
 from rewrite.backend.layout import Layout
+from rewrite.backend.sizes import exceeds
+from rewrite.engine.graph.symbols import Size
 
 ENTRY = "kernel"
 ALIGNMENT = 64  # of every `Write`, `Packed` and scratch; a `Read` is aligned only to its element
@@ -57,7 +54,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Packed:
-    """The address of data derived from constants, made once for all input shapes.
+    """The address of data derived from constants, made once.
 
     `key` and the contents of `sources` must determine what `make` returns.
     """
@@ -71,7 +68,7 @@ class Packed:
 class Param:
     """An i64 that is not compiled in, such as a row count or a stride."""
 
-    value: int
+    value: Size
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,12 @@ class Upcoming:
     part: Literal["address", "bytes"]
 
 
-Arg = Read | Write | Packed | Param | Upcoming
+@dataclass(frozen=True)
+class Entropy:
+    """An i64 that differs from run to run, and from one kernel to the next."""
+
+
+Arg = Read | Write | Packed | Param | Upcoming | Entropy
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,9 @@ class Kernel:
     generate: Callable[[], object]  # an llvmlite module or IR text; not called if the cache has it
     args: tuple[Arg, ...]
     loops: Callable[[], str] = str  # the loop nest, for people
-    tasks: int = 1  # 1 keeps the other threads out, which is best under about 3 microseconds
-    scratch: int = 0  # bytes for each thread
-    ops: int = 0  # of the plain algorithm: two for each multiply-add
+    tasks: Size = 1  # 1 keeps the other threads out, which is best under about 3 microseconds
+    scratch: Size = 0  # bytes for each thread
+    ops: Size = 0  # of the plain algorithm: two for each multiply-add
     integer: bool = False  # whether `ops` count against the int8 peak rather than the float one
     faults: tuple[str, ...] = ()  # such as "an index is out of range"
     features: frozenset[str] = frozenset()  # of `Target.available`, needed beyond the target's own
@@ -108,3 +110,13 @@ class Kernel:
 @dataclass(frozen=True)
 class Unsupported:
     reason: str
+
+
+def variants(size: Size, limit: int, small: list[Kernel], large: list[Kernel]) -> list[Kernel]:
+    """The `small` kernels where `size` is at most `limit`, and else the `large` ones."""
+    beyond = exceeds(size, limit)
+    return [
+        replace(kernel, tasks=kernel.tasks * chosen, ops=kernel.ops * chosen)
+        for kernels, chosen in ((small, 1 - beyond), (large, beyond))
+        for kernel in (kernels if chosen != 0 else ())
+    ]

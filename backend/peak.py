@@ -20,8 +20,7 @@ def peak_ops(isa: str, integer: bool) -> float:
     chains = 12 if target.registers < 32 else 20
     kind, step, ops = _step(target, integer)
     kernel = Kernel("peak", ("peak", integer), lambda: _module(kind, step, chains), ())
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-    function = signature(jit.load(kernel, target))
+    function = jit.load(kernel, target, None, ctypes.c_void_p, ctypes.c_int64)
     zeros = allocate(chains * target.vector_bytes)
     best = float("inf")
     for _ in range(_TRIALS):

@@ -55,6 +55,11 @@ class Target:
     def runnable(self) -> bool:
         return self.features <= self.available
 
+    @property
+    def has_halves(self) -> bool:
+        """Whether float16 converts to float32 and back without a library."""
+        return "f16c" in self.features
+
     def require_runnable(self) -> None:
         if missing := ", ".join(sorted(self.features - self.available)):
             best = next(isa for isa, needs in ISAS.items() if needs <= self.available)

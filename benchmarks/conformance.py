@@ -1,26 +1,29 @@
 """ONNX's node cases and the hazards through `Session`, on every instruction set.
 
-Usage: python -m benchmarks.conformance [--isa ISA]... [--every N] [--only TEXT]
+Usage: python -m benchmarks.conformance [--isa ISA]... [--every N] [--only TEXT] [--named]
 
 Only the cases that ONNX Runtime itself passes count. A set that this CPU lacks is emulated.
-Exits 1 if any fails.
+With --named, all sizes of all inputs are symbolic. Exits 1 if any fails.
 """
 
 import argparse
 import sys
 
-import rewrite
 from rewrite.backend.target import ISAS, runnable_isas
 from tests.backend.emulation import cpu_with
-from tests.backend.runtime.agreement import hazard_mismatch
+from tests.backend.runtime.agreement import (
+    hazard_mismatch,
+    named_if_it_runs,
+    opened,
+)
 from tests.node_cases import passing_cases
 from tests.support import HAZARDS
 
 
-def run_case(case, isa):
+def run_case(case, isa, named):
     """Why the case fails, if it does, and whether all of it ran natively."""
     try:
-        session = rewrite.Session(case.model, isa=isa, placement="qualifying")
+        session = opened(named_if_it_runs(case) if named else case.model, isa=isa)
         outputs = session.run(None, case.feed)
     except Exception as error:
         return f"{type(error).__name__}: {error}"[:300], False
@@ -32,6 +35,7 @@ def main():
     parser.add_argument("--isa", action="append", choices=ISAS)
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--only", default="")
+    parser.add_argument("--named", action="store_true")
     options = parser.parse_args()
     cases = [case for case in passing_cases(options.every) if options.only in case.name]
     hazards = [path for path in HAZARDS if options.only in path.name]
@@ -40,8 +44,10 @@ def main():
     for isa in options.isa or ISAS:
         label = isa if isa in runnable_isas() else f"{isa}, emulated"
         with cpu_with(isa):
-            bad_hazards = [(p.stem, why) for p in hazards if (why := hazard_mismatch(p, isa))]
-            results = [(case.name, *run_case(case, isa)) for case in cases]
+            bad_hazards = [
+                (p.stem, why) for p in hazards if (why := hazard_mismatch(p, isa, options.named))
+            ]
+            results = [(case.name, *run_case(case, isa, options.named)) for case in cases]
         bad_cases = [(name, why) for name, why, _ in results if why]
         native = sum(is_native for _, why, is_native in results if not why)
         print(

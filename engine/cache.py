@@ -3,7 +3,6 @@
 An entry is a count of parts, their sizes, the parts, and a seal over all that and the entry's name.
 """
 
-import hashlib
 import os
 import struct
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from typing import BinaryIO
 
 import numpy as np
 import platformdirs
+import xxhash
 
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.io.atomic import atomic_write
@@ -24,7 +24,7 @@ MAX_BYTES = 4 << 30
 MAX_ENTRY_BYTES = 1 << 30
 
 KERNEL, SESSION, RULES = _KINDS = ".kernel", ".session", ".rules"  # how the names of entries end
-_SEAL_BYTES = hashlib.sha256().digest_size
+_SEAL_BYTES = xxhash.xxh3_128().digest_size
 _SIZE = struct.Struct("<Q")
 
 
@@ -44,7 +44,7 @@ def fetch(name: str, room: Callable[[list[int]], list[Array]] = _empty) -> list[
             sizes = _sizes(file)
             if sizes is None:
                 return None
-            parts, seal = room(sizes), hashlib.sha256(name.encode() + _header(sizes))
+            parts, seal = room(sizes), xxhash.xxh3_128(name.encode() + _header(sizes))
             for part in parts:
                 file.readinto(part.data)
                 seal.update(part.data)
@@ -64,7 +64,7 @@ def store(name: str, parts: Sequence[bytes | memoryview]) -> None:
     with suppress(OSError, RewriteError):  # a full or read-only disk must not stop a model
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         (_trim if name.endswith(SESSION) else _trim_once)(folder())
-        seal = hashlib.sha256(name.encode())
+        seal = xxhash.xxh3_128(name.encode())
         with atomic_write(folder() / name) as file:
             for part in (_header(sizes), *parts):
                 file.write(part)

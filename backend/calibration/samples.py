@@ -10,7 +10,8 @@ import numpy as np
 
 from rewrite.backend.calibration.formulas import Amounts, Formulas
 from rewrite.backend.calibration.probes import Probe
-from rewrite.backend.runtime.runner import Runner, native_check
+from rewrite.backend.planning.compiler import Compiler
+from rewrite.backend.runtime.runner import Runner
 from rewrite.backend.target import Target
 from rewrite.engine.io.files import load_model
 from rewrite.engine.pipeline import optimise
@@ -37,7 +38,7 @@ class Sample:
 def samples(probe: Probe, formulas: Formulas, target: Target) -> Iterator[Sample]:
     network, output = probe.build()
     model = optimise(load_model(network.model(output)))
-    survey = Survey(model, formulas.rulebook, native_check(model))
+    survey = Survey(model, formulas.rulebook, Compiler(model, target).native_check())
     nodes = range(len(survey.nodes))
     forced = {node for node in nodes if formulas.native not in survey.alone[node]}
     plans = [set(nodes)]
@@ -47,5 +48,6 @@ def samples(probe: Probe, formulas: Formulas, target: Target) -> Iterator[Sample
         plans.append(forced.union(nodes[::2]))
     for hosted in plans:
         copy = model.clone()  # a runner takes the weights
-        runner = Runner(copy, target, {node for n, node in enumerate(copy.graph) if n in hosted})
+        chosen = {node for n, node in enumerate(copy.graph) if n in hosted}
+        runner = Runner(Compiler(copy, target).compiled(chosen), target)
         yield Sample(formulas.amounts(survey, hosted), partial(runner.run, None, network.feeds))

@@ -1,14 +1,15 @@
 """How a kernel finds its arguments, and a tensor's elements from its loop coordinates."""
 
-import math
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic, TypeVar
 
 from rewrite.backend.body import Shape
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Arg, Param
 from rewrite.backend.layout import Layout
+from rewrite.engine.graph.symbols import Size, Symbol, product
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -34,8 +35,36 @@ class Arguments:
         self.items.append(arg)
         return Slot(len(self.items) - 1)
 
-    def number(self, value: int, varying: bool) -> Number:
-        return self.add(Param(value)) if varying else value
+    def number(self, value: Size, passed: bool = False) -> Number:
+        """With `passed`, not even a fixed number is compiled in, so that kernels are shared."""
+        return self.add(Param(value)) if passed or isinstance(value, Symbol) else value
+
+
+Plan = TypeVar("Plan")
+
+
+class Parameters(Generic[Plan]):
+    """The symbols of a plan, which is a frozen dataclass, as the first arguments of its kernel."""
+
+    def __init__(self, plan: Plan) -> None:
+        slots: dict[Symbol, Slot] = {}
+        self.key = _mapped(plan, Symbol, lambda size: slots.setdefault(size, Slot(len(slots))))
+        self.args = tuple(map(Param, slots))
+
+    def bound(self, args: Sequence[Value]) -> tuple[Plan, Sequence[Value]]:
+        """The plan with a value for each symbol, and the other arguments."""
+        return _mapped(self.key, Slot, lambda slot: args[slot.index]), args[len(self.args) :]
+
+
+def _mapped(part: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    if isinstance(part, kind):
+        return change(part)
+    if type(part) is tuple:
+        return tuple(_mapped(each, kind, change) for each in part)
+    if not getattr(part, "has_sizes", False):
+        return part
+    changed = {each.name: _mapped(getattr(part, each.name), kind, change) for each in fields(part)}
+    return replace(part, **changed)
 
 
 def resolve(slots: Sequence[Value], number: Number) -> Index:
@@ -73,11 +102,10 @@ class Space:
 
     shape: Shape
     groups: Groups
-    varying: Collection[int] = frozenset()
 
     @property
-    def extents(self) -> list[int]:
-        return [math.prod(self.shape[axis] for axis in group) for group in self.groups]
+    def extents(self) -> list[Size]:
+        return [product(self.shape[axis] for axis in group) for group in self.groups]
 
     @property
     def order(self) -> list[int]:
@@ -85,32 +113,27 @@ class Space:
         listed = [axis for group in self.groups for axis in group]
         return [axis for axis in range(len(self.shape)) if axis not in listed] + listed
 
-    def varies(self, group: Iterable[int]) -> bool:
-        return any(axis in self.varying for axis in group)
-
     def sizes(self, arguments: Arguments) -> tuple[Number, ...]:
-        pairs = zip(self.extents, self.groups, strict=True)
-        return tuple(arguments.number(extent, self.varies(group)) for extent, group in pairs)
+        return tuple(map(arguments.number, self.extents))
 
-    def runs(self, layout: Layout, group: Sequence[int]) -> list[tuple[list[int], int]]:
+    def runs(self, layout: Layout, group: Sequence[int]) -> list[tuple[list[int], Size]]:
         """The group's axes in runs that step evenly through `layout`, each with its stride."""
-        runs: list[tuple[list[int], int]] = []
+        runs: list[tuple[list[int], Size]] = []
         for axis in group:
             size, stride = self.shape[axis], layout.strides[axis]
             if runs and (size == 1 or runs[-1][1] == size * stride):
                 runs[-1] = [*runs[-1][0], axis], runs[-1][1] if size == 1 else stride
-            elif size > 1:
+            elif size != 1:
                 runs.append(([axis], stride))
         return runs or [([], 0)]
 
     def walk(self, layout: Layout, arguments: Arguments) -> Walk:
         """`layout` must have this space's shape."""
-        steady = layout.steady_up_to(self.varying)
         strides, sizes = [], []
         for group in self.groups:
             runs = self.runs(layout, group)
-            strides.append(tuple(arguments.number(step, step > steady) for _, step in runs))
-            inner = Space(self.shape, tuple(tuple(axes) for axes, _ in runs[1:]), self.varying)
+            strides.append(tuple(arguments.number(step) for _, step in runs))
+            inner = Space(self.shape, tuple(tuple(axes) for axes, _ in runs[1:]))
             sizes.append(inner.sizes(arguments))
         return Walk(tuple(strides), tuple(sizes))
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from rewrite.backend.codegen.instructions import Instructions
 from rewrite.backend.codegen.types import BOOL, I8, I32, I64, PTR, U8, Type
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.kernel import ENTRY, Arg, Param, Upcoming
+from rewrite.backend.kernel import ENTRY, Arg, Entropy, Param, Upcoming
 
 _ATTRIBUTES = (
     'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" '
@@ -69,7 +69,7 @@ class Builder(Instructions):
             self.lines.append("  ret i32 0")
 
     def _argument(self, slots: Value, number: int, arg: Arg) -> Value:
-        is_number = isinstance(arg, Param) or arg == Upcoming("bytes")
+        is_number = isinstance(arg, Param | Entropy) or arg == Upcoming("bytes")
         return self.load(I64 if is_number else PTR, slots, number)
 
     def fail_if(self, condition: Value, fault: int = 1) -> None:

@@ -19,6 +19,7 @@ from rewrite.backend.codegen.translate import (
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.kernel import ALIGNMENT, Packed, Read, Write
 from rewrite.backend.layout import Layout
+from rewrite.engine.graph.symbols import Size
 
 DIVISION_BY_ZERO = "integer division by zero"
 _TABLE_SIZE = 1 << 14
@@ -141,8 +142,11 @@ class Formulas:
             if (value, 0) in self._known and value not in self._body.operands:
                 raise Refusal("parameters along an axis are computed in the same body")
             type = element_type(value.dtype)
-            if value.constant is not None and value.size == max((1, *value.shape)) <= _TABLE_SIZE:
-                leaf = table(type, value.constant.reshape(value.shape + (1,) * trailing))
+            if (
+                value.constant is not None
+                and value.size == max((1, *value.constant.shape)) <= _TABLE_SIZE
+            ):
+                leaf = table(type, value.constant.reshape(value.constant.shape + (1,) * trailing))
             else:
                 leaf = Expr("load", type, data=(value, trailing))
             self._known[value, trailing] = leaf
@@ -152,7 +156,7 @@ class Formulas:
     def tensors(self) -> list[Value]:
         return [expr.data[0] for expr in self.order if expr.op == "load"]
 
-    def layouts(self, shape: Sequence[int], layouts: Mapping[Value, Layout]) -> list[Layout]:
+    def layouts(self, shape: Sequence[Size], layouts: Mapping[Value, Layout]) -> list[Layout]:
         """How each tensor that is read lies, broadcast to `shape`."""
         found = []
         for expr in self.order:
@@ -240,7 +244,7 @@ def _layout_of(value: Value, layouts: Mapping[Value, Layout]) -> Layout:
     return layouts.get(value) or Layout.dense(value.shape)
 
 
-def _spread(layout: Layout, trailing: int, shape: Sequence[int]) -> Layout:
+def _spread(layout: Layout, trailing: int, shape: Sequence[Size]) -> Layout:
     layout = Layout(layout.shape + (1,) * trailing, layout.strides + (0,) * trailing)
     sizes = zip(layout.shape[::-1], shape[::-1], strict=False)
     if len(layout.shape) > len(shape) or any(own not in (1, full) for own, full in sizes):
@@ -259,7 +263,7 @@ def _read(
     layout = _layout_of(value, layouts)
     spread = _spread(layout, trailing, space.shape)
     runs = space.runs(spread, space.groups[-1])
-    if len(runs) > 1 or (runs[0][1] > 1 and not gather):
+    if len(runs) > 1 or (runs[0][1] not in (0, 1) and not gather):
         missing = len(space.shape) - trailing - value.rank
         order = [axis - missing for axis in space.order if 0 <= axis - missing < value.rank]
         layout = Layout.dense(value.shape, order)

@@ -42,7 +42,7 @@ def plan_tail(
     `axes` has a group of the source's axes for each loop coordinate, the vector loop's last.
     """
     outputs = body.outputs if outputs is None else outputs
-    space = Space(source.shape, tuple(map(tuple, axes)), source.varying)
+    space = Space(source.shape, tuple(map(tuple, axes)))
     arguments = Arguments()
     try:
         formulas = Formulas(body, outputs, [source])

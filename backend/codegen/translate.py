@@ -13,7 +13,7 @@ from rewrite.backend.codegen.quantized import dequantize, quantize
 from rewrite.backend.codegen.types import BOOL, F32, F64, Type, type_of
 
 Attrs = Mapping[str, Any]
-_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))  # noqa: SIM905
+_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
 _FLOAT_FUNCTIONS = (
     "Exp Log Sqrt Sigmoid Tanh Erf Floor Ceil Sin Cos Tan "
     "Asin Acos Atan Sinh Cosh Asinh Acosh Atanh"

@@ -1,6 +1,5 @@
 """Recognise a body's convolution or matrix product, and choose how its operands are read."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -19,7 +18,9 @@ from rewrite.backend.contraction.tiles import MAX_COLUMNS, WAY_BYTES
 from rewrite.backend.contraction.transposed import goes_by_taps, tap_products
 from rewrite.backend.kernel import Unsupported
 from rewrite.backend.layout import Layout
+from rewrite.backend.sizes import is_fixed, typical
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import Size, product
 
 OPS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "MatMul", "MatMulInteger"})
 MAX_PLANAR_CHANNELS = 4  # up to here, an image is read as it comes, one plane a channel
@@ -38,6 +39,8 @@ def find_contraction(
         return Unsupported(f"no instruction sums {node.output.dtype}")
     if node.op.startswith("Conv") and node.output.rank not in (3, 4):
         return Unsupported("only 1-D and 2-D convolutions have kernels")
+    if node.op.startswith("Conv") and not is_fixed(*node.operand(1).shape):
+        return Unsupported("the weights of the convolution vary in size")
     if goes_by_taps(node):
         return tap_products(node)
     given = layouts.get(node.operand(0)) or Layout.dense(node.operand(0).shape)
@@ -73,14 +76,9 @@ def _convolution(
         layout, form = Layout.dense(data.shape), replace(form, column_stride=1, planar=True)
     elif pointwise and rows.stride == columns.stride == 1:
         pixels = (0, *range(2, data.rank))
-        count = data.size // channels
-        columns, batches, axes = Window(count, count), (), ((), pixels, (1,))
-        form = replace(form, rows=Window(), columns=columns, batch_axes=0)
-        if data.varying & {*pixels}:
-            unit = math.prod(data.shape[axis] for axis in pixels if axis not in data.varying)
-            form = replace(form, columns=Window(0, 0), unit=unit)
-    elif spatial == 1 and 2 in data.varying:
-        form = replace(form, columns=replace(columns, size=0, out=0))
+        count = product(data.shape[axis] for axis in pixels)
+        batches, axes = (), ((), pixels, (1,))
+        form = replace(form, rows=Window(), columns=Window(count, count), batch_axes=0)
     elif groups == columns.dilation == 1 and _is_image(given):
         layout, form = Layout.dense(data.shape), replace(form, column_stride=1, planar=True)
 
@@ -91,22 +89,22 @@ def _convolution(
 
     operands = data, weights, None, None, bias
     layouts = layout, Layout.channels_last(result.shape)
-    return Contraction(
-        label, body, result, *operands, form, columns, batches, *layouts, axes, arrange, True
-    )
+    return Contraction(label, body, result, *operands, form, batches, *layouts, axes, arrange, True)
 
 
 def _is_read_in_planes(data: Value, given: Layout, columns: Window, target: Target) -> bool:
     """Whether a pointwise convolution is better off without a transposition of its input."""
     # An instruction that sums several channels, as a user's may, needs them side by side.
-    if data.dtype.kind != "f" or target.intrinsics or data.varying - {0} or not given.is_row_major:
+    if data.dtype.kind != "f" or target.intrinsics or not given.is_row_major:
+        return False
+    if not is_fixed(*data.shape[1:]):
         return False
     spreads_over_cache = given.strides[1] * data.dtype.itemsize % (WAY_BYTES // 4) != 0
     return target.core.follows_planes and spreads_over_cache and columns.out >= MAX_COLUMNS
 
 
 def _is_image(layout: Layout) -> bool:
-    few_planes = layout.shape[1] <= MAX_PLANAR_CHANNELS and layout.is_row_major
+    few_planes = typical(layout.shape[1]) <= MAX_PLANAR_CHANNELS and layout.is_row_major
     return few_planes and not layout.same(Layout.channels_last(layout.shape))
 
 
@@ -114,8 +112,8 @@ def _product(body: Body, node: Node, given: Layout) -> Contraction:
     data, weights, result = node.operand(0), node.operand(1), node.output
     depth = data.shape[-1]
     # Integers may be converted on the way in, which reads their rows as one run.
-    crosswise = depth > 1 and given.strides[-1] != 1
-    if crosswise or data.dtype.kind != "f" or not _rows_are_steady(data, given):
+    crosswise = depth != 1 and given.strides[-1] != 1
+    if crosswise or data.dtype.kind != "f":
         given = Layout.dense(data.shape)
 
     def arrange(own: Layout) -> Layout:
@@ -132,44 +130,31 @@ def _product(body: Body, node: Node, given: Layout) -> Contraction:
     data_steps = steps.broadcast(leading).strides
 
     # The innermost axes become one run of rows, as far as they share weights and step evenly.
-    split, count, stride = len(leading), 1, depth
+    split, stride = len(leading), depth
+    count: Size = 1
     while split and not set_steps[split - 1]:
         size, step = leading[split - 1], data_steps[split - 1]
-        if size > 1 and count > 1 and step != count * stride:
+        if size != 1 and count != 1 and step != count * stride:
             break
-        stride = step if size > 1 and count == 1 else stride
+        stride = step if size != 1 and count == 1 else stride
         split, count = split - 1, count * size
     merged = tuple(range(split, len(leading)))
     batches = tuple(Batch(leading[a], data_steps[a], set_steps[a]) for a in range(split))
     columns = Window(count, count)
     form = Form(1, depth, outputs, Window(), columns, stride, batch_axes=split)
-    if result.varying & {*merged}:
-        unit = math.prod(leading[axis] for axis in merged if axis not in result.varying)
-        form = replace(form, columns=Window(0, 0), unit=unit)
-    if weights.constant is None:
-        form = replace(form, inputs_vary=data.rank - 1 in data.varying)
-        form = replace(form, outputs_vary=not result.varying.isdisjoint(channel_axes))
     axes = (*((axis,) for axis in range(split)), (), merged, channel_axes)
     operands = data, weights, None, None, None
     layouts = given, Layout.dense(result.shape)
-    return Contraction(
-        "matmul", body, result, *operands, form, columns, batches, *layouts, axes, arrange
-    )
-
-
-def _rows_are_steady(data: Value, given: Layout) -> bool:
-    """The step from row to row is compiled in, unless the rows lie end to end."""
-    steps = [given.strides[a] for a in range(data.rank - 1) if data.shape[a] > 1]
-    return not steps or steps[-1] <= given.steady_up_to(data.varying)
+    return Contraction("matmul", body, result, *operands, form, batches, *layouts, axes, arrange)
 
 
 def _with_integer_operands(found: Contraction, node: Node) -> Contraction | Unsupported:
     """Add the zero points, and take over an int32 bias as the accumulators' first value."""
     data_zero, weight_zero = (_unless_zero(node.input(index)) for index in (2, 3))
     channels = found.form.groups * found.form.outputs
-    if data_zero is not None and data_zero.size > 1:
+    if data_zero is not None and data_zero.size != 1:
         return Unsupported("the input has a zero point for each row")
-    if weight_zero is not None and weight_zero.size > 1:
+    if weight_zero is not None and weight_zero.size != 1:
         along_rows = node.op == "MatMulInteger" and weight_zero.shape[-1] != channels
         if weight_zero.size != channels or along_rows:
             return Unsupported("the weights have a zero point for each matrix")
@@ -185,7 +170,7 @@ def _with_integer_operands(found: Contraction, node: Node) -> Contraction | Unsu
     if bias.constant is None or add.output.shape != node.output.shape or not found.constant_weights:
         return found
     padded = (1,) * (node.output.rank - bias.rank) + bias.shape
-    if any(size > 1 and axis not in found.axes[-1] for axis, size in enumerate(padded)):
+    if any(size != 1 and axis not in found.axes[-1] for axis, size in enumerate(padded)):
         return found
     return replace(found, source=add.output, bias=bias)
 

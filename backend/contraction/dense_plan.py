@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Generic, Literal, NamedTuple, TypeVar
+from functools import lru_cache
+from typing import ClassVar, Literal, NamedTuple
 
-from rewrite.backend.codegen.values import Index
 from rewrite.backend.contraction.bands import band_size
 from rewrite.backend.contraction.form import Contraction, Form
+from rewrite.backend.contraction.narrow import Narrow, narrow_form
 from rewrite.backend.contraction.tiles import (
     LINE,
     SMALLEST,
@@ -17,8 +17,19 @@ from rewrite.backend.contraction.tiles import (
     choose_tile,
     resident_bytes,
 )
+from rewrite.backend.sizes import (
+    Extent,
+    ceil_div,
+    exceeds,
+    greatest,
+    is_fixed,
+    known_factor,
+    round_up,
+    typical,
+)
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.unify import Match
+from rewrite.engine.graph.symbols import Size
 
 MAX_SKIPPING_LOOPS = 9  # copies of the inner loop that leaving out padded taps may take
 MIN_SKIPPING_CHANNELS = 8
@@ -26,39 +37,31 @@ MIN_PIXELS_A_THREAD = 32
 
 # Known to be 0; a constant, whose effect is packed with the weights; or known at run time.
 DataZero = Literal["none", "constant", "varying"]
-Size = TypeVar("Size", bound=Index, covariant=True)
 Mask = list[tuple[int, int]]
 
 
 class Level(NamedTuple):
     """A summed loop, and the elements of data from one of its steps to the next."""
 
-    trips: int
-    stride: int
-
-
-class Sizes(NamedTuple, Generic[Size]):
-    """What follows from the numbers of inputs and outputs; see `Form.inputs_vary`."""
-
-    outputs: Size
-    blocks: Size
-    trips: Size  # of the innermost summed loop
-    column_stride: Size
-    block_bytes: Size
-    staged_bytes: Size
+    trips: Extent
+    stride: Extent
 
 
 @dataclass(frozen=True)
 class DensePlan:
     """A task is one block of output channels over one band of pixels, tile by tile."""
 
+    has_sizes: ClassVar = True
+
     form: Form
     match: Match
     data_zero: DataZero
     tile: Tile = SMALLEST
-    band_rows: int = 1
-    band_columns: int = 1
+    band_rows: Extent = 1
+    band_columns: Extent = 1
     skips: bool = False  # taps in the padding are left out; otherwise the padding is staged
+    flat: bool = False  # a band has whole rows, and tiles run on from one row to the next
+    narrow: Narrow | None = None  # how the weights are stored, if not as the instruction takes them
 
     @property
     def staged(self) -> bool:
@@ -71,27 +74,27 @@ class DensePlan:
         return self.form.groups // self.match.spread
 
     @property
-    def outputs(self) -> int:
+    def outputs(self) -> Extent:
         return self.form.outputs * self.match.spread
 
     @property
-    def vectors(self) -> int:
-        return math.ceil(self.outputs / self.match.lanes)
+    def vectors(self) -> Extent:
+        return ceil_div(self.outputs, self.match.lanes)
 
     @property
-    def blocks(self) -> int:
+    def blocks(self) -> Extent:
         """In each group."""
-        return math.ceil(self.vectors / self.tile.vectors)
+        return ceil_div(self.vectors, self.tile.vectors)
 
     @property
-    def row_stride(self) -> int:
+    def row_stride(self) -> Extent:
         """Of the data that tiles read, like the other strides here."""
         if not self.staged:
             return self.form.row_stride
         return self.form.columns.reach(self.band_columns) * self.form.column_stride
 
     @property
-    def channel_stride(self) -> int:
+    def channel_stride(self) -> Extent:
         if self.staged and self.form.planar:
             return self.form.rows.reach(self.band_rows) * self.row_stride
         return self.form.channel_stride
@@ -103,29 +106,29 @@ class DensePlan:
         return form.groups == form.columns.dilation == 1 and not self.skips and not form.planar
 
     @property
-    def run(self) -> int:
+    def run(self) -> Extent:
         """The elements that the innermost summed loop steps through."""
         form = self.form
         if form.planar:
             return form.columns.taps
         return form.inputs * (form.columns.taps if self.merges_taps else 1)
 
-    @cached_property
+    @property
     def levels(self) -> tuple[Level, Level, Level]:
         form, depth = self.form, self.match.depth
         rows = Level(form.rows.taps, form.rows.dilation * self.row_stride)
-        run = Level(math.ceil(self.run / depth), depth)
+        run = Level(ceil_div(self.run, depth), depth)
         if form.planar:
             return Level(form.inputs, self.channel_stride), rows, run
         taps = 1 if self.merges_taps else form.columns.taps
         return rows, Level(taps, form.columns.dilation * form.column_stride), run
 
     @property
-    def run_count(self) -> int:
+    def run_count(self) -> Extent:
         return self.form.products // self.run
 
     @property
-    def steps(self) -> int:
+    def steps(self) -> Extent:
         return math.prod(level.trips for level in self.levels)
 
     @property
@@ -139,10 +142,6 @@ class DensePlan:
         if self.tile.vectors == 1 and taps <= 7 and not self.form.planar:
             return [range(taps)]
         return [range(tap, tap + 1) for tap in range(taps)]
-
-    def at_present(self, found: Contraction) -> "DensePlan":
-        """With the real sizes for those that vary, which kernels take as arguments."""
-        return self if self.form == found.form else replace(self, form=found.form)
 
     def masks(self, width: int, taps: range) -> list[tuple[Mask, int]]:
         """The tiles of one width from left to right, in runs that meet the padding alike.
@@ -176,11 +175,18 @@ class DensePlan:
         return len(self.header_rows) * self.tile.vectors * self.match.intrinsic.vector_bytes
 
     @property
-    def block_bytes(self) -> int:
+    def block_bytes(self) -> Extent:
         return self.header_bytes + self.steps * self.tile.vectors * self.weight_bytes
 
     @property
-    def staged_bytes(self) -> int:
+    def stored_bytes(self) -> Extent:
+        """Of one block, as it lies in memory."""
+        if self.narrow is None:
+            return self.block_bytes
+        return self.header_bytes + self.tile.vectors * self.narrow.size(self.steps, self.match)
+
+    @property
+    def staged_bytes(self) -> Extent:
         """With room for whole vectors to be written and read past the end."""
         if not self.staged:
             return 0
@@ -189,14 +195,15 @@ class DensePlan:
         return (elements * self.match.data.target.itemsize // LINE + 3) * LINE
 
     @property
-    def sizes(self) -> Sizes[int]:
-        depth = self.levels[2].trips, self.form.column_stride, self.block_bytes, self.staged_bytes
-        return Sizes(self.outputs, self.blocks, *depth)
+    def widened_at(self) -> Extent:
+        """Where narrow weights are widened in scratch memory, after the data and its row sums."""
+        sums = self.band_rows * self.band_columns * self.match.intrinsic.vector_bytes
+        return self.staged_bytes + (round_up(sums, LINE) if self.match.row_sums else 0)
 
     @property
-    def scratch_bytes(self) -> int:
-        sums = self.band_rows * self.band_columns * self.match.intrinsic.vector_bytes
-        return self.staged_bytes + sums * self.match.row_sums
+    def scratch_bytes(self) -> Extent:
+        steps = self.narrow.padded(self.steps) if self.narrow else 0
+        return self.widened_at + steps * self.tile.vectors * self.weight_bytes
 
 
 def data_zero_of(found: Contraction, match: Match) -> DataZero:
@@ -219,11 +226,14 @@ def plan_dense(
     found: Contraction, match: Match, target: Target, allowed: tuple[int, ...] = VECTOR_COUNTS
 ) -> DensePlan:
     """Its tile has one of the `allowed` numbers of vectors."""
-    form = found.form.typical
+    form = found.form
     padded = form.rows.padded or form.columns.padded
-    skips = padded and zero_point_vanishes(found, match) and form.columns.out > 0
+    fixed = form.rows.is_fixed and form.columns.is_fixed
+    skips = padded and zero_point_vanishes(found, match) and fixed
     skips = skips and not form.planar and form.channels >= MIN_SKIPPING_CHANNELS
     plan = DensePlan(form, match, data_zero_of(found, match), skips=skips)
+    flat = not fixed and form.rows.out != 1
+    plan = replace(plan, flat=flat, narrow=narrow_form(found, match, target))
     result_size = max(value.dtype.itemsize for value in found.body.outputs)
     return _complete(plan, result_size, target, allowed)
 
@@ -234,11 +244,11 @@ def _complete(
 ) -> DensePlan:
     form, match = plan.form, plan.match
     work = TileWork(
-        form.columns.out,
-        form.unit,
-        plan.vectors,
-        plan.steps,
-        form.columns.stride * form.column_stride * match.data.target.itemsize,
+        out if isinstance(out := form.columns.out, int) and not plan.flat else 0,
+        0 if plan.flat else 1 if is_fixed(out) else known_factor(out),
+        typical(plan.vectors),
+        typical(plan.steps),
+        form.columns.stride * typical(form.column_stride) * match.data.target.itemsize,
         plan.weight_bytes,
         match.lanes * result_size,
         match.intrinsic.cost,
@@ -262,33 +272,24 @@ def _with_bands(plan: DensePlan, result_size: int, target: Target) -> DensePlan:
     rows, columns = form.rows, form.columns
     reads = math.prod(w.stride if plan.staged else min(w.stride, w.taps) for w in (rows, columns))
     pixel = form.channels * plan.match.data.target.itemsize * reads
-    if plan.groups * plan.blocks * plan.block_bytes <= resident_bytes(target):
+    weights = typical(plan.groups * plan.blocks * plan.block_bytes)
+    if weights <= resident_bytes(target) and plan.narrow is None:
         budget = target.l1 * rows.taps
         pixel += form.groups * form.outputs * result_size
     else:
         budget = target.l2 // 2
-    pixels = max(tile.width, budget // pixel)
+    pixels = greatest(tile.width, budget // greatest(pixel, 1))
     blocks = _shared_blocks(plan, rows.out * columns.out, target)
-    if rows.out > 1 and pixels * 4 >= columns.out:
-        height = band_size(rows.out, max(1, pixels // columns.out), blocks, target.threads)
+    if plan.flat or (rows.out != 1 and pixels * 4 >= columns.out):
+        height = band_size(rows.out, greatest(1, pixels // columns.out), blocks, target.threads)
         return replace(plan, band_rows=height, band_columns=columns.out)
-    tiles = pixels // tile.width
-    if columns.out:
-        across = math.ceil(columns.out / tile.width)
-        tiles = band_size(across, tiles, rows.out * blocks, target.threads)
+    across = ceil_div(columns.out, tile.width)
+    tiles = band_size(across, pixels // tile.width, rows.out * blocks, target.threads)
     return replace(plan, band_columns=tiles * tile.width)
 
 
-def band_at_run_time(plan: DensePlan, columns: int, target: Target) -> int:
-    """The columns of a band, at most `plan.band_columns`, once the length is known."""
-    if plan.form.columns.out:
-        return plan.band_columns
-    width, blocks = plan.tile.width, _shared_blocks(plan, columns, target)
-    tiles = math.ceil(columns / width)
-    return width * band_size(tiles, plan.band_columns // width, blocks, target.threads)
-
-
-def _shared_blocks(plan: DensePlan, pixels: int, target: Target) -> int:
+def _shared_blocks(plan: DensePlan, pixels: Size, target: Target) -> Extent:
     """Threads that have whole bands find their data in their own caches, layer after layer.
     Only with too few pixels to pay for reading all weights do they share out a band's blocks."""
-    return 1 if pixels >= MIN_PIXELS_A_THREAD * target.threads else plan.groups * plan.blocks
+    few = exceeds(MIN_PIXELS_A_THREAD * target.threads, pixels)
+    return 1 + few * (plan.groups * plan.blocks - 1)

@@ -5,29 +5,30 @@ input are interleaved in scratch memory, `depth` at a time, and neighbouring out
 them: four rows serve two output rows of a 3x3 kernel. Floats are read in place.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from rewrite.backend.body import Array
+from rewrite.backend.codegen.addressing import Parameters
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.depthwise_plan import DepthwisePlan
 from rewrite.backend.contraction.form import Contraction
-from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
+from rewrite.backend.contraction.narrow import padded_to
+from rewrite.backend.contraction.packing import converted, identity_of, sources_of
 from rewrite.backend.contraction.staging import (
     data_converter,
-    greatest,
     interleave,
-    least,
     optional_read,
     within,
 )
-from rewrite.backend.kernel import Kernel, Packed, Param, Read
+from rewrite.backend.kernel import Kernel, Packed, Read
+from rewrite.backend.sizes import ceil_div, greatest, is_fixed, least
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import product
 
 MAX_UNROLLED_TAPS = 9
 
@@ -56,23 +57,24 @@ def _packed(found: Contraction, plan: DepthwisePlan) -> Packed:
 
 def depthwise_kernel(found: Contraction, plan: DepthwisePlan, tail: Tail, target: Target) -> Kernel:
     match = plan.match
+    parameters = Parameters(plan)
     args = (
+        *parameters.args,
         Read(found.data, found.data_layout),
         _packed(found, plan),
         optional_read(found.data_zero),
-        Param(found.columns.size),
-        Param(found.columns.out),
         *tail.args,
     )
     has_zero = found.data_zero is not None
-    strips = math.ceil(plan.form.rows.out / plan.height)
-    strips *= math.ceil(found.columns.out / plan.band_columns)
-    strips *= math.prod(batch.size for batch in found.batches)
+    strips = ceil_div(plan.form.rows.out, plan.height)
+    strips *= ceil_div(plan.form.columns.out, plan.band_columns)
+    strips *= product(batch.size for batch in found.batches)
 
     def generate() -> str:
         b = Builder(target.isa)
         with b.kernel(args) as frame:
-            strip = _Strip(b, plan, tail, has_zero, frame.args, frame.scratch)
+            own, rest = parameters.bound(frame.args)
+            strip = _Strip(b, own, tail, has_zero, rest, frame.scratch)
             with b.loop(frame.first, frame.end) as task:
                 strip.emit(task.index)
         return b.module()
@@ -88,7 +90,7 @@ def depthwise_kernel(found: Contraction, plan: DepthwisePlan, tail: Tail, target
             f"    {tail}"
         )
 
-    key = "depthwise", plan, has_zero, tail.key
+    key = "depthwise", parameters.key, has_zero, tail.key
     return Kernel(found.name, key, generate, args, loops, strips, plan.scratch_bytes)
 
 
@@ -104,21 +106,21 @@ class _Strip:
     ) -> None:
         self.b, self.plan, self.form, self.match = b, plan, plan.form, plan.match
         self.data, self.weights, zero = args[:3]
-        self.in_columns: Index = self.form.columns.size or args[3]
-        self.out_columns: Index = self.form.columns.out or args[4]
-        self.out = tail.bind(b, args[5:])
+        self.in_columns: Index = self.form.columns.size
+        self.out_columns: Index = self.form.columns.out
+        self.out = tail.bind(b, args[3:])
         self.convert = convert = data_converter(b, self.match, zero if has_zero else None)
         self.padding, self.staged = scratch, b.offset(scratch, plan.padding_bytes)
         convert.fill_source(self.padding, plan.line_elements)
 
     def emit(self, task: Index) -> None:
         b, plan, form = self.b, self.plan, self.form
-        strips = math.ceil(form.rows.out / plan.height)
+        strips = ceil_div(form.rows.out, plan.height)
         bands = (self.out_columns + (plan.band_columns - 1)) // plan.band_columns
         image, strip, band = b.unravel(task, [1, strips, bands])
         self.batch = [image] * form.batch_axes
         self.top, self.left = strip * plan.height, band * plan.band_columns
-        self.right = least(b, self.left + plan.band_columns, self.out_columns)
+        self.right = least(self.left + plan.band_columns, self.out_columns)
         self.first_column = self.left * form.columns.stride - form.columns.before
         self.image = image
         if plan.staged:
@@ -142,9 +144,9 @@ class _Strip:
         b, plan, form, convert = self.b, self.plan, self.form, self.convert
         depth, channels = self.match.depth, form.groups
         count = (self.right - self.left - 1) * form.columns.stride + form.columns.reach(1)
-        start = least(b, greatest(b, -self.first_column, 0), count) * channels
-        stop = least(b, self.in_columns - self.first_column, count) * channels
-        stop = greatest(b, stop, start)
+        start = least(greatest(-self.first_column, 0), count) * channels
+        stop = least(self.in_columns - self.first_column, count) * channels
+        stop = greatest(stop, start)
         next_strip = plan.height * form.rows.stride * self.in_columns * channels
         for bundle in range(plan.bundles):
             target = b.offset(self.staged, bundle * plan.bundle_elements, convert.target)
@@ -162,7 +164,7 @@ class _Strip:
 
     def _sweep(self, channel: Index, channels: int) -> None:
         b, start, stop = self.b, self.left, self.right
-        with b.loop(0, least(b, self.plan.height, self.form.rows.out - self.top)) as row:
+        with b.loop(0, least(self.plan.height, self.form.rows.out - self.top)) as row:
             for width in self.plan.tile.widths:
                 with b.loop(start, stop - (width - 1), width) as column:
                     self._tile(row.index, column.index, width, channel, channels)
@@ -219,7 +221,7 @@ class _Strip:
         totals = list(totals)
         for place in sorted(uses):
             address = b.offset(line, place * self.form.groups * match.depth, element)
-            near_edge = (
+            near_edge = not is_fixed(columns.before, columns.after) or (
                 place < columns.before or place >= columns.reach(len(totals)) - columns.after
             )
             if near_edge and not plan.staged:

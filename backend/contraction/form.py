@@ -1,40 +1,47 @@
 """One shape for every contraction: a matrix product is a convolution with one tap and one row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from rewrite.backend.body import Array, Body, Node, Shape, Value
 from rewrite.backend.codegen.types import type_of
 from rewrite.backend.layout import Layout
+from rewrite.backend.sizes import Extent, is_fixed
 from rewrite.backend.tensorize.nest import Access, Loop, Nest
-
-TYPICAL_LENGTH = 192
+from rewrite.engine.graph.symbols import Size
 
 
 @dataclass(frozen=True)
 class Window:
-    """How a kernel slides along one axis. A length that is known only at run time is 0."""
+    """How a kernel slides along one axis."""
 
-    size: int = 1
-    out: int = 1
+    has_sizes: ClassVar = True
+
+    size: Extent = 1
+    out: Extent = 1
     taps: int = 1
     stride: int = 1
     dilation: int = 1
-    before: int = 0
-    after: int = 0
+    before: Extent = 0
+    after: Extent = 0
 
     @property
     def padded(self) -> bool:
-        return bool(self.before or self.after)
+        return (self.before, self.after) != (0, 0)
 
-    def reach(self, outputs: int) -> int:
+    @property
+    def is_fixed(self) -> bool:
+        return is_fixed(self.size, self.out, self.before, self.after)
+
+    def reach(self, outputs: Extent) -> Extent:
         """The inputs, padding included, that so many neighbouring outputs span."""
         return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
     def inside(self, output: int, tap: int) -> bool:
-        return 0 <= output * self.stride + tap * self.dilation - self.before < self.size
+        return bool(0 <= output * self.stride + tap * self.dilation - self.before < self.size)
 
 
 def windows_of(node: Node, covered: Shape, places: Shape) -> tuple[Window, Window]:
@@ -53,43 +60,33 @@ def window_axes(rank: int) -> tuple[tuple[int, ...], ...]:
 
 @dataclass(frozen=True)
 class Form:
-    """What is compiled in. The data is channels-last, or else `planar`: one plane a channel."""
+    """The data is channels-last, or else `planar`: one plane a channel."""
+
+    has_sizes: ClassVar = True
 
     groups: int
-    inputs: int  # channels of one group
-    outputs: int
+    inputs: Extent  # channels of one group
+    outputs: Extent
     rows: Window
     columns: Window
-    column_stride: int  # elements of the data
+    column_stride: Extent  # elements of the data
     planar: bool = False
     batch_axes: int = 0
-    unit: int = 1  # a number of columns that is known only at run time is a multiple of this
-    # These are not compiled in after all. With the inputs goes the column stride.
-    inputs_vary: bool = False
-    outputs_vary: bool = False
 
     @property
-    def typical(self) -> "Form":
-        """The same for all sizes that vary."""
-        form = replace(self, outputs=TYPICAL_LENGTH) if self.outputs_vary else self
-        if self.inputs_vary:
-            return replace(form, inputs=TYPICAL_LENGTH, column_stride=TYPICAL_LENGTH)
-        return form
-
-    @property
-    def channels(self) -> int:
+    def channels(self) -> Extent:
         return self.groups * self.inputs
 
     @property
-    def row_stride(self) -> int:
+    def row_stride(self) -> Extent:
         return self.columns.size * self.column_stride
 
     @property
-    def channel_stride(self) -> int:
+    def channel_stride(self) -> Extent:
         return self.rows.size * self.row_stride if self.planar else 1
 
     @property
-    def products(self) -> int:
+    def products(self) -> Extent:
         """For each element of the result."""
         return self.inputs * self.rows.taps * self.columns.taps
 
@@ -98,9 +95,9 @@ class Form:
 class Batch:
     """A loop around the whole contraction."""
 
-    size: int
-    data_stride: int  # elements
-    weight_stride: int = 0  # whole sets of weights
+    size: Size
+    data_stride: Size  # elements
+    weight_stride: Size = 0  # whole sets of weights
 
 
 @dataclass(frozen=True)
@@ -116,7 +113,6 @@ class Contraction:
     weight_zero: Value | None  # a scalar, or one for each output channel
     bias: Value | None  # a scalar, or one for each output channel
     form: Form
-    columns: Window  # with its present length
     batches: tuple[Batch, ...]
     data_layout: Layout
     result_layout: Layout
@@ -126,7 +122,7 @@ class Contraction:
     is_convolution: bool = False
 
     @property
-    def ops(self) -> int:
+    def ops(self) -> Extent:
         return 2 * self.source.size * self.form.products
 
     @property
@@ -136,20 +132,21 @@ class Contraction:
     @property
     def constant_weights(self) -> bool:
         packed = self.weights, self.weight_zero, self.bias
-        return all(value is None or value.constant is not None for value in packed)
+        return all(value is None or value.constant is not None or value.blocks for value in packed)
 
     def arranged_weights(self) -> Array:
         """Constant weights as [set, group, output channel, input channel, row tap, column tap]."""
         assert self.weights.constant is not None
         array, form = np.ascontiguousarray(self.weights.constant), self.form
         layout = self.arrange(Layout.dense(array.shape))
-        strides = [stride * array.itemsize for stride in layout.strides]
-        view = np.lib.stride_tricks.as_strided(array, layout.shape, strides, writeable=False)
-        return view.reshape(-1, form.groups, form.outputs, *layout.shape[-3:])
+        shape: Any = layout.shape
+        strides: Any = [stride * array.itemsize for stride in layout.strides]
+        view = np.lib.stride_tricks.as_strided(array, shape, strides, writeable=False)
+        return view.reshape(-1, form.groups, form.outputs, *shape[-3:])
 
     def nest(self) -> Nest:
         form = self.form
-        rows, columns, channels = form.rows, self.columns, form.groups * form.outputs
+        rows, columns, channels = form.rows, form.columns, form.groups * form.outputs
         row_stride = columns.size * form.column_stride
         # Each loop's extent, then its stride in the result and the data, or None.
         table = {
@@ -161,11 +158,11 @@ class Contraction:
             "column tap": (columns.taps, None, columns.dilation * form.column_stride),
             "input channel": (form.inputs, None, form.channel_stride),
         }
-        result = {name: row[1] for name, row in table.items() if row[1] is not None}
-        data = {name: row[2] for name, row in table.items() if row[2] is not None}
+        result = {name: _example(row[1]) for name, row in table.items() if row[1] is not None}
+        data = {name: _example(row[2]) for name, row in table.items() if row[2] is not None}
         weights = dict.fromkeys(list(table)[2:], 0)
         return Nest(
-            tuple(Loop(name, row[0]) for name, row in table.items()),
+            tuple(Loop(name, _example(row[0])) for name, row in table.items()),
             Access("the result", type_of(self.source.dtype), result),
             Access("the input", type_of(self.data.dtype), data),
             Access("the weights", type_of(self.weights.dtype), weights),
@@ -181,6 +178,11 @@ class Contraction:
             facts["range"] = int(array.min()), int(array.max())
         low, high = facts["range"]
         return low, high
+
+
+def _example(size: Size) -> int:
+    """For a size that varies, one that nothing divides."""
+    return size if isinstance(size, int) else 193
 
 
 def _uniform(value: Value) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from rewrite.backend.body import Body, Value
 from rewrite.backend.codegen.tail import plan_tail
@@ -10,14 +11,16 @@ from rewrite.backend.contraction.dense import dense_kernel
 from rewrite.backend.contraction.dense_plan import DensePlan, plan_dense
 from rewrite.backend.contraction.depthwise import depthwise_kernel
 from rewrite.backend.contraction.depthwise_plan import DepthwisePlan, plan_depthwise
+from rewrite.backend.contraction.few_rows import FEW_ROWS, few_rows_kernel
 from rewrite.backend.contraction.form import Contraction, window_axes
 from rewrite.backend.contraction.packing import packed_blocks
 from rewrite.backend.contraction.repacking import repacking_kernel
 from rewrite.backend.contraction.sparse_plan import plan_sparse, suited_to_skipping
 from rewrite.backend.contraction.transposed import goes_by_taps, overlap_kernel
+from rewrite.backend.contraction.unpacked import unpacked_kernel
 from rewrite.backend.contraction.winograd import winograd_kernel
 from rewrite.backend.contraction.winograd_plan import WinogradPlan, plan_winograd
-from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write
+from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write, variants
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.library import tensorize
@@ -68,24 +71,32 @@ def _contraction_kernels(
         return tail
     # Tiles go on reading the data after others have been stored, so the result can't replace it.
     tail = replace(tail, args=tuple(_sparing(found.data, arg) for arg in tail.args))
-    before = []
-    match plan := plan_contraction(found, target):
+    plan, before, few = plan_contraction(found, target), [], None
+    match plan:
         case None:
             return Unsupported("no instruction fits")
         case DepthwisePlan():
             kernel = depthwise_kernel(found, plan, tail, target)
         case WinogradPlan():
             kernel = winograd_kernel(found, plan, tail, target)
+        case DensePlan() if found.weights.blocks and plan.narrow is None:
+            return Unsupported("the instruction takes no quantized blocks")
         case DensePlan() if found.constant_weights:
-            kernel = dense_kernel(found, plan, packed_blocks(found, plan), tail, target)
+            packed = packed_blocks(found, plan)
+            kernel = dense_kernel(found, plan, packed, tail, target)
+            few = few_rows_kernel(found, plan, packed, tail, target)
         case DensePlan():
             given = layouts.get(found.weights) or Layout.dense(found.weights.shape)
             packer, weights = repacking_kernel(found, plan, given, target)
             before.append(packer)
             kernel = dense_kernel(found, plan, weights, tail, target)
+            few = unpacked_kernel(found, plan.match, given, tail, target)
     features = frozenset(plan.match.intrinsic.requires) - target.features
-    kernel = replace(kernel, ops=found.ops, integer=found.is_integer)
-    return [*before, replace(kernel, features=features, hoisted=True)]
+    details: Any = {"ops": found.ops, "integer": found.is_integer, "features": features}
+    many = [*before, replace(kernel, hoisted=True, **details)]
+    if few is None:
+        return many
+    return variants(found.form.columns.out, FEW_ROWS, [replace(few, hoisted=True, **details)], many)
 
 
 def _sparing(value: Value, arg: Arg) -> Arg:

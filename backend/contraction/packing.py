@@ -5,6 +5,7 @@ import numpy as np
 from rewrite.backend.body import Array, Value
 from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
+from rewrite.backend.contraction.narrow import padded_to
 from rewrite.backend.kernel import Packed
 from rewrite.backend.layout import Layout
 from rewrite.backend.tensorize.unify import Match
@@ -12,7 +13,9 @@ from rewrite.backend.tensorize.unify import Match
 
 def sources_of(found: Contraction) -> tuple[Value, ...]:
     values = found.weights, found.weight_zero, found.data_zero, found.bias
-    return tuple(value for value in values if value is not None and value.constant is not None)
+    return tuple(
+        value for value in values if value and (value.constant is not None or value.blocks)
+    )
 
 
 def identity_of(found: Contraction, match: Match) -> tuple[object, ...]:
@@ -54,34 +57,35 @@ def converted(found: Contraction, match: Match) -> tuple[Array, dict[str, Array]
     return weights, {"start": start, "sums": sums, "zero": zero}
 
 
-def padded_to(array: Array, axis: int, multiple: int) -> Array:
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = 0, -array.shape[axis] % multiple
-    return np.pad(array, widths) if widths[axis][1] else array
-
-
 def packed_blocks(found: Contraction, plan: DensePlan) -> Packed:
     """[set][group][block], each a header and then [step][channel][depth]."""
     match, width = plan.match, plan.tile.vectors * plan.match.lanes
 
     def make() -> Array:
+        if blocks := found.weights.blocks:
+            assert plan.narrow is not None
+            body = plan.narrow.packed_codes(blocks, width)
+            return _with_headers(plan, {"start": np.zeros(plan.outputs, np.float32)}, body)
         weights, header = converted(found, match)
         if not plan.form.planar:
             weights = weights.transpose(0, 1, 2, 4, 5, 3)
-        runs = np.ascontiguousarray(weights).reshape(-1, plan.outputs, plan.run_count, plan.run)
+        runs = weights.reshape(-1, plan.outputs, plan.run_count, plan.run)
         runs = padded_to(padded_to(runs, 3, match.depth), 1, width)
-        # One element for each lane's `depth` weights, which numpy moves much faster.
-        words = runs.view(f"u{match.depth * runs.itemsize}").reshape(-1, width, plan.steps)
-        blocks = np.empty((len(words), plan.block_bytes), np.uint8)
-        body = blocks[:, plan.header_bytes :].view(words.dtype)
-        body.reshape(-1, plan.steps, width)[...] = words.transpose(0, 2, 1)
-        rows = [padded_to(header[n].reshape(-1, plan.outputs), 1, width) for n in plan.header_rows]
-        joined = np.concatenate([row.reshape(-1, width) for row in rows], axis=1)
-        blocks[:, : plan.header_bytes] = np.ascontiguousarray(joined).view(np.uint8)
-        return blocks
+        if match.depth > 1:  # one element for each lane's weights, which numpy moves much faster
+            runs = np.ascontiguousarray(runs).view(f"u{match.depth * runs.itemsize}")
+        steps: Array = runs.reshape(len(runs), -1, width, plan.steps).transpose(0, 1, 3, 2)
+        steps = np.ascontiguousarray(steps).reshape(-1, plan.steps, width).view(weights.dtype)
+        return _with_headers(plan, header, plan.narrow.packed(steps) if plan.narrow else steps)
 
-    key = "blocks", *identity_of(found, match), width, plan.form.planar, plan.run, plan.header_rows
-    return Packed(key, sources_of(found), make)
+    shape = width, plan.form.planar, plan.run, plan.header_rows, plan.narrow
+    return Packed(("blocks", *identity_of(found, match), *shape), sources_of(found), make)
+
+
+def _with_headers(plan: DensePlan, header: dict[str, Array], body: Array) -> Array:
+    width = plan.tile.vectors * plan.match.lanes
+    rows = [padded_to(header[n].reshape(-1, plan.outputs), 1, width) for n in plan.header_rows]
+    parts = [*(row.reshape(-1, width) for row in rows), body.reshape(len(body), -1)]
+    return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts], axis=1)
 
 
 def packed_ones(plan: DensePlan) -> Packed:

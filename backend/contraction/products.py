@@ -1,14 +1,15 @@
 """The summed loops of one register tile."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
-from rewrite.backend.contraction.dense_plan import DensePlan, Mask, Sizes
+from rewrite.backend.contraction.dense_plan import DensePlan, Mask
 from rewrite.backend.contraction.tiles import LINE
+from rewrite.backend.sizes import is_fixed
 
 PLANE_LINES_AHEAD = 4
 UNROLLED_PRODUCTS = 100  # a summed loop that has no more than this is written out
@@ -21,27 +22,28 @@ class Products:
 
     `data` points at the first tap of the first column, even if that lies in the padding.
     Each step of the weights is `pitch` vectors. Every pass through an inner loop also prefetches,
-    `ahead` bytes further for each step.
+    `ahead` bytes further for each step. `offsets` are of columns that are not evenly spaced.
     """
 
     def __init__(
         self,
         b: Builder,
         plan: DensePlan,
-        sizes: Sizes[Index],
         data: Value,
         weights: Value,
         width: int,
         vectors: int,
         pitch: int,
         ahead: Index,
+        offsets: Sequence[Index] = (),
     ) -> None:
-        self.b, self.plan, self.sizes, self.data, self.weights = b, plan, sizes, data, weights
+        self.b, self.plan, self.data, self.weights = b, plan, data, weights
         self.width, self.vectors, self.pitch, self.ahead = width, vectors, pitch, ahead
+        self.levels, self.offsets = plan.levels, offsets
 
     def emit(self, state: State, row_taps: tuple[Index, Index], column: Index) -> State:
         """`row_taps` and `column` say where the tile is, for leaving out the padding."""
-        outer, middle, run = self.plan.levels
+        outer, middle, run = self.levels
 
         def outer_step(state: State, index: Index) -> State:
             if not self.plan.skips and len(self.plan.tap_sets) == middle.trips:
@@ -59,13 +61,13 @@ class Products:
         self,
         start: Index,
         stop: Index,
-        steps: int,
+        steps: Index,
         state: State,
         body: Callable[[State, Index], State],
     ) -> State:
         """A loop whose body takes so many steps."""
-        size = steps * self.width * self.vectors
-        most = UNROLLED_PRODUCTS // size
+        size = self.width * self.vectors
+        most = UNROLLED_PRODUCTS // (steps * size) if isinstance(steps, int) else 1
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= most:
             for index in range(start, stop):
                 state = body(state, index)
@@ -94,11 +96,11 @@ class Products:
         if not taps:
             return state
         body = partial(self._step, mask, outer, middle)
-        return self._repeat(0, self.sizes.trips, taps, state, body)
+        return self._repeat(0, self.levels[2].trips, taps, state, body)
 
     def _step(self, mask: Mask, outer: Index, middle: Index, state: State, index: Index) -> State:
         b, plan, match = self.b, self.plan, self.plan.match
-        (_, outer_stride), (tap_count, tap_stride), (count, depth) = plan.levels
+        (_, outer_stride), (tap_count, tap_stride), (count, depth) = self.levels
         *totals, upcoming = state
         vector = match.weights.target.x(match.lanes * depth)
         step = (outer * tap_count + middle) * count + index
@@ -115,11 +117,14 @@ class Products:
         }
         uses: dict[int, list[tuple[int, int]]] = {}
         column_stride = plan.form.columns.stride * plan.form.column_stride
-        for column, tap in mask:
-            uses.setdefault(column * column_stride + tap * tap_stride, []).append((column, tap))
+        shares = is_fixed(column_stride, tap_stride) and not self.offsets
+        for number, (column, tap) in enumerate(mask):
+            place = column * column_stride + tap * tap_stride if shares else number
+            uses.setdefault(place, []).append((column, tap))
         for place in sorted(uses):
             column, tap = uses[place][0]
-            offset = column * plan.form.columns.stride * self.sizes.column_stride + tap * tap_stride
+            offset = self.offsets[column] if self.offsets else column * column_stride
+            offset += tap * tap_stride
             value = self._data(data, offset)
             for column, tap in uses[place]:
                 for n in range(self.vectors):

@@ -1,6 +1,5 @@
 """Pack weights at run time, as `packing` does for constants."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,29 +13,30 @@ from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.staging import Converter, interleave, optional_read
 from rewrite.backend.kernel import Kernel, Param, Read, Write
 from rewrite.backend.layout import Layout
+from rewrite.backend.sizes import typical
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import Size, product
 
 
 def repacking_kernel(
     found: Contraction, plan: DensePlan, given: Layout, target: Target
 ) -> tuple[Kernel, Read]:
     """The kernel, and the argument through which the product reads what it wrote."""
-    present = plan.at_present(found)
     given, stride = _as_matrix(found, given)
     arranged = found.arrange(given)
     sets, set_strides = arranged.shape[:-4], arranged.strides[:-4]
-    tasks = math.prod(sets) * present.blocks
-    blocks = body.Value(np.dtype(np.uint8), (tasks, present.block_bytes))
+    tasks = product(sets) * plan.blocks
+    blocks = body.Value(np.dtype(np.uint8), (tasks, plan.block_bytes))
     zero, has_bias = found.weight_zero, found.bias is not None
     args = (
         Read(found.weights, given),
         Write(blocks, Layout.dense(blocks.shape)),
         optional_read(zero),
         optional_read(found.bias),
-        *map(Param, (found.form.products, present.outputs, present.blocks, present.block_bytes)),
+        *map(Param, (found.form.products, plan.outputs, plan.blocks, plan.block_bytes)),
         *map(Param, (stride, *sets, *set_strides)),
     )
-    zeros = 0 if zero is None else min(zero.size, 2)  # none, one, or one a channel
+    zeros = 0 if zero is None else min(typical(zero.size), 2)  # none, one, or one a channel
 
     def generate() -> str:
         b = Builder(target.isa)
@@ -45,23 +45,21 @@ def repacking_kernel(
         return b.module()
 
     def loops() -> str:
-        return (
-            f"parallel for block in {tasks}:\n  pack {present.steps} x {plan.tile.vectors} vectors"
-        )
+        return f"parallel for block in {tasks}:\n  pack {plan.steps} x {plan.tile.vectors} vectors"
 
     key = "repack", plan.match, plan.header_rows, plan.tile.vectors, len(sets), zeros, has_bias
     kernel = Kernel("pack", key, generate, args, loops, tasks)
     return kernel, Read(blocks, Layout.dense(blocks.shape))
 
 
-def _as_matrix(found: Contraction, given: Layout) -> tuple[Layout, int]:
+def _as_matrix(found: Contraction, given: Layout) -> tuple[Layout, Size]:
     """A layout with one row of output channels for each product, and the stride of its rows."""
     shape = found.weights.shape
     later = range(2, len(shape))
     if found.is_convolution:
         order = (1, *later, 0) if found.form.planar else (*later, 1, 0)
         return Layout.dense(shape, order), found.form.outputs
-    if found.form.outputs > 1 and found.arrange(given).strides[-4] != 1:
+    if found.form.outputs != 1 and found.arrange(given).strides[-4] != 1:
         dense = Layout.dense(shape), Layout.dense(shape, (1, 0, *later))
         given = next(each for each in dense if found.arrange(each).strides[-4] == 1)
     return given, found.arrange(given).strides[-3]

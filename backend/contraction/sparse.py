@@ -38,9 +38,9 @@ class SparseTasks:
         # A word of zero points. Flipping these bits also converts a word for the instruction.
         self.blank = 0x80808080 if self.match.data.kind == "shift" else 0
         self.data, self.weights = operands
-        self.pixels, self.band, self.tasks, columns, out_columns, self.stride, self.size = params
-        self.in_columns: Index = self.form.columns.size or columns
-        self.out_columns: Index = self.form.columns.out or out_columns
+        self.pixels, self.band, self.tasks, self.stride, self.size = params
+        self.in_columns: Index = self.form.columns.size
+        self.out_columns: Index = self.form.columns.out
         self.sums, self.origins = scratch, b.offset(scratch, plan.sums_bytes)
         self.masks = b.offset(self.origins, plan.band, I64)
 

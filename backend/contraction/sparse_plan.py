@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from rewrite.backend.contraction.dense_plan import DensePlan, plan_dense, zero_p
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.tiles import VECTOR_COUNTS
 from rewrite.backend.kernel import Param
+from rewrite.backend.sizes import ceil_div, is_fixed, known_factor
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import product
 
 WORD = U32  # of data, for one use of the instruction: a float, or four bytes
 CHUNK = I64.bits  # words that meet one panel; each has a bit in a mask
@@ -25,6 +28,8 @@ VECTORS = 8  # accumulators, enough to hide the instruction's latency
 class SparsePlan:
     """A task is `blocks` of the dense kernel's blocks of weights, over one band of pixels."""
 
+    has_sizes: ClassVar = True
+
     dense: DensePlan
     blocks: int
     band: int  # pixels, at most
@@ -37,7 +42,7 @@ class SparsePlan:
     @property
     def words(self) -> int:
         """Of one pixel of the data."""
-        return self.dense.form.inputs // self.dense.match.depth
+        return int(self.dense.form.inputs // self.dense.match.depth)
 
     @property
     def taps(self) -> int:
@@ -46,7 +51,7 @@ class SparsePlan:
     @property
     def chunks(self) -> int:
         """Of one tap."""
-        return math.ceil(self.words / CHUNK)
+        return -(-self.words // CHUNK)
 
     @property
     def panels(self) -> int:
@@ -87,7 +92,7 @@ def plan_sparse(found: Contraction, dense: DensePlan, target: Target) -> SparseP
 
 def suited_to_skipping(found: Contraction, dense: DensePlan, target: Target) -> DensePlan:
     """With another tile, if only its own keeps the zeros from being skipped."""
-    if _gathered(dense.vectors, dense.tile.vectors) or not _may_pay(found):
+    if not _may_pay(found) or _gathered(dense.vectors, dense.tile.vectors):
         return dense
     allowed = tuple(n for n in VECTOR_COUNTS if n <= dense.vectors and _gathered(dense.vectors, n))
     other = plan_dense(found, dense.match, target, allowed) if allowed else dense
@@ -97,14 +102,16 @@ def suited_to_skipping(found: Contraction, dense: DensePlan, target: Target) -> 
 def _gathered(vectors: int, a_block: int) -> int:
     """The blocks in a task, if they can be shared out evenly with enough accumulators; or 0."""
     counts = range(math.ceil(VECTORS / 2 / a_block), VECTORS // a_block + 1)
-    return max((n for n in counts if math.ceil(vectors / a_block) % n == 0), default=0)
+    return max((n for n in counts if ceil_div(vectors, a_block) % n == 0), default=0)
 
 
 def _may_pay(found: Contraction) -> bool:
     """Whether it is worth compiling. Bytes are skipped only where four neighbours are zero,
     which is common only in a network's deepest layers."""
     form = found.form
-    pixels = form.rows.out * (form.columns.out or max(form.unit, MAX_PIXELS))
+    if not is_fixed(form.inputs, form.outputs, form.rows.out, form.columns.before):
+        return False
+    pixels = form.rows.out * known_factor(form.columns.out)
     if pixels < MIN_PIXELS or pixels * form.products * form.outputs < MIN_WORK:
         return False
     return not found.is_integer or form.products >= MIN_INTEGER_PRODUCTS
@@ -121,6 +128,7 @@ def _can_skip(found: Contraction, dense: DensePlan) -> bool:
         and match.data.kind != "widen"
         and zero_point_vanishes(found, match)
         and not match.row_sums
+        and not (dense.narrow or dense.flat)
         and found.data_layout.is_dense
         and len(found.batches) <= 1
         and not any(batch.weight_stride for batch in found.batches)
@@ -139,10 +147,10 @@ def _is_finite(found: Contraction) -> bool:
 
 
 def sparse_params(found: Contraction, plan: SparsePlan, target: Target) -> list[Param]:
-    columns, images = found.columns, math.prod(batch.size for batch in found.batches)
+    columns, images = found.form.columns, product(batch.size for batch in found.batches)
     pixels, blocks = images * found.form.rows.out * columns.out, plan.dense.blocks // plan.blocks
     band = band_size(pixels, plan.band, blocks, target.threads)
-    tasks = math.ceil(pixels / band) * blocks
+    tasks = ceil_div(pixels, band) * blocks
     sizes = sum(batch.data_stride for batch in found.batches), found.data.size
     words = (size // plan.dense.match.depth for size in sizes)
-    return [*map(Param, (pixels, band, tasks, columns.size, columns.out, *words))]
+    return [*map(Param, (pixels, band, tasks, *words))]

@@ -11,14 +11,6 @@ from rewrite.backend.layout import Layout
 from rewrite.backend.tensorize.unify import Conversion, Match
 
 
-def least(b: Builder, x: Index, y: Index) -> Index:
-    return min(x, y) if isinstance(x, int) and isinstance(y, int) else b.minimum(x, y)
-
-
-def greatest(b: Builder, x: Index, y: Index) -> Index:
-    return max(x, y) if isinstance(x, int) and isinstance(y, int) else b.maximum(x, y)
-
-
 def within(b: Builder, x: Index, size: Index) -> Value:
     return (b.index(x) >= 0) & (b.index(x) < size)
 

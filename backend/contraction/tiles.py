@@ -15,6 +15,7 @@ L2_BYTES_PER_CYCLE = 32
 L3_BYTES_PER_CYCLE = 16
 WAY_BYTES = 4096  # addresses this far apart share a set of the first-level cache
 MAX_COLUMNS = 14
+MAX_LOOSE_COLUMNS = 7  # where each has an address of its own, in a register
 VECTOR_COUNTS = tuple(range(1, 9))
 
 
@@ -51,7 +52,7 @@ class TileWork:
     """What the choice of a tile depends on."""
 
     columns: int  # 0 if known only at run time
-    unit: int  # of which `columns` is then a multiple
+    unit: int  # of which `columns` is then a multiple; 0 if tiles may overhang, so that any will do
     vectors: int  # of output channels
     steps: int  # uses of the instruction for each accumulator
     column_bytes: int  # from one column's data to the next
@@ -63,11 +64,11 @@ class TileWork:
 
 @lru_cache(maxsize=4096)
 def choose_tile(work: TileWork, target: Target, allowed: tuple[int, ...] = VECTOR_COUNTS) -> Tile:
-    options = []
+    options, widest = [], MAX_COLUMNS if work.unit else MAX_LOOSE_COLUMNS
     for vectors in (count for count in allowed if count <= work.vectors):
         # Each vector of weights has a register, and so has one broadcast; a lone column needs none.
         free = target.registers - work.temporaries - 1
-        most = max(1, min(MAX_COLUMNS, work.columns or MAX_COLUMNS, free // vectors - 1))
+        most = max(1, min(MAX_COLUMNS, work.columns or widest, free // vectors - 1))
         options += [Tile(_widths(work, width), vectors) for width in range(1, most + 1)]
     return min(options, key=lambda tile: _total_cycles(work, tile, target))
 
@@ -81,7 +82,7 @@ def _widths(work: TileWork, width: int) -> tuple[int, ...]:
 
 
 def _total_cycles(work: TileWork, tile: Tile, target: Target) -> float:
-    columns = work.columns or (work.unit if work.unit > MAX_COLUMNS else 128 * work.unit)
+    columns = work.columns or (work.unit if work.unit > MAX_COLUMNS else 128 * work.unit or 420)
     counts, left = {}, columns
     for width in tile.widths:
         counts[width], left = divmod(left, width)

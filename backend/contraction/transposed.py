@@ -17,7 +17,9 @@ from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction, Form, Window, windows_of
 from rewrite.backend.kernel import Kernel, Param, Read, Unsupported
 from rewrite.backend.layout import Layout
+from rewrite.backend.sizes import ceil_div, is_fixed, typical
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import product
 
 BAND_COLUMNS = 256
 VECTORS = 4  # of channels, summed at once
@@ -28,7 +30,7 @@ def goes_by_taps(node: body.Node) -> bool:
     if node.op != "Conv":
         return node.op == "ConvTranspose"
     weights = node.operand(1)
-    outputs, inputs, *taps = weights.shape
+    outputs, inputs, *taps = map(typical, weights.shape)
     plain = node.attrs["group"] == max(node.attrs["strides"]) == 1 and weights.constant is not None
     narrows = outputs <= FEW_OUTPUTS and inputs >= MANY_INPUTS
     return plain and narrows and 1 < math.prod(taps) <= inputs
@@ -37,14 +39,17 @@ def goes_by_taps(node: body.Node) -> bool:
 def tap_products(node: body.Node) -> Contraction | Unsupported:
     """Its result is [input pixel, (group, tap, output channel)]."""
     data, weights = node.operand(0), node.operand(1)
-    if weights.constant is None:
-        return Unsupported("the weights of the convolution are not constant")
+    if weights.constant is None or not is_fixed(*node.attrs["pads"]):
+        return Unsupported("the weights or the pads of the convolution are not constant")
     groups, channels = node.attrs["group"], data.shape[1]
-    inputs, outputs, pixels = channels // groups, weights.size // channels, data.size // channels
-    varying = frozenset({0} if data.varying - {1} else ())
-    products = body.Value(data.dtype, (pixels, groups * outputs), None, varying)
+    inputs, outputs, pixels = (
+        channels // groups,
+        weights.size // channels,
+        product([data.shape[0], *data.shape[2:]]),
+    )
+    products = body.Value(data.dtype, (pixels, groups * outputs))
     columns = Window(pixels, pixels)
-    form = Form(groups, inputs, outputs, Window(), Window(0, 0) if varying else columns, channels)
+    form = Form(groups, inputs, outputs, Window(), columns, channels)
 
     def arrange(own: Layout) -> Layout:
         own = own.transposed((1, 0, *range(2, data.rank))) if node.op == "Conv" else own
@@ -56,9 +61,7 @@ def tap_products(node: body.Node) -> Contraction | Unsupported:
     operands = data, weights, None, None, None
     layouts = Layout.channels_last(data.shape), Layout.dense(products.shape)
     axes = (), (0,), (1,)
-    return Contraction(
-        "taps", alone, products, *operands, form, columns, (), *layouts, axes, arrange
-    )
+    return Contraction("taps", alone, products, *operands, form, (), *layouts, axes, arrange)
 
 
 @dataclass(frozen=True)
@@ -85,14 +88,16 @@ def overlap_kernel(node: body.Node, products: body.Value, tail: Tail, target: Ta
         rows, columns = (replace(w, before=w.reach(1) - 1 - w.before) for w in (rows, columns))
     down, across = (replace(window, size=0, out=0) for window in (rows, columns))
     groups, bias = node.attrs["group"], node.input(2)
-    plan = Overlap(groups, node.output.shape[1] // groups, down, across, bias is not None, mirrored)
+    plan = Overlap(
+        groups, typical(node.output.shape[1]) // groups, down, across, bias is not None, mirrored
+    )
     args = (
         Read(products, Layout.dense(products.shape)),
         Param(0) if bias is None else Read(bias, Layout.dense(bias.shape)),
         *map(Param, (rows.out, columns.out, rows.size, columns.size)),
         *tail.args,
     )
-    tasks = node.output.shape[0] * rows.size * math.ceil(columns.size / BAND_COLUMNS)
+    tasks = node.output.shape[0] * rows.size * ceil_div(columns.size, BAND_COLUMNS)
 
     def generate() -> str:
         b = Builder(target.isa)

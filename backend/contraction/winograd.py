@@ -11,15 +11,18 @@ from functools import partial
 import numpy as np
 
 from rewrite.backend.body import Array
+from rewrite.backend.codegen.addressing import Parameters
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
-from rewrite.backend.contraction.packing import converted, identity_of, padded_to, sources_of
+from rewrite.backend.contraction.narrow import padded_to
+from rewrite.backend.contraction.packing import converted, identity_of, sources_of
 from rewrite.backend.contraction.products import Products
-from rewrite.backend.contraction.staging import data_converter, least, optional_read, within
+from rewrite.backend.contraction.staging import data_converter, optional_read, within
 from rewrite.backend.contraction.winograd_plan import WinogradPlan
 from rewrite.backend.kernel import Kernel, Packed, Read
+from rewrite.backend.sizes import ceil_div, least, round_up
 from rewrite.backend.target import Target
 
 PREFETCH_DISTANCE = 16 << 10
@@ -46,7 +49,9 @@ def _packed(found: Contraction, plan: WinogradPlan) -> Packed:
 
 
 def winograd_kernel(found: Contraction, plan: WinogradPlan, tail: Tail, target: Target) -> Kernel:
+    parameters = Parameters(plan)
     args = (
+        *parameters.args,
         Read(found.data, found.data_layout),
         _packed(found, plan),
         optional_read(found.data_zero),
@@ -58,7 +63,8 @@ def winograd_kernel(found: Contraction, plan: WinogradPlan, tail: Tail, target: 
     def generate() -> str:
         b = Builder(target.isa)
         with b.kernel(args) as frame:
-            band = _Band(b, plan, tail, has_zero, frame.args, frame.scratch)
+            own, rest = parameters.bound(frame.args)
+            band = _Band(b, own, tail, has_zero, rest, frame.scratch)
             with b.loop(frame.first, frame.end) as task:
                 band.emit(task.index, frame.first)
         return b.module()
@@ -66,7 +72,7 @@ def winograd_kernel(found: Contraction, plan: WinogradPlan, tail: Tail, target: 
     def loops() -> str:
         side = plan.filter.outputs
         return (
-            f"parallel for band in {bands}:  # {plan.band} patches of {side} x {side} pixels\n"
+            f"parallel for band in {bands}:  # {plan.used} patches of {side} x {side} pixels\n"
             f"  transform the input: Winograd F({side}, 3)\n"
             f"  parallel for block in {product.blocks}:\n"
             f"    for point in {plan.points}, tile in band:  # {product.tile.width} patches x "
@@ -76,7 +82,7 @@ def winograd_kernel(found: Contraction, plan: WinogradPlan, tail: Tail, target: 
             f"    for patch in band:\n      transform the sums, {tail}"
         )
 
-    key = "winograd", plan, has_zero, tail.key
+    key = "winograd", parameters.key, has_zero, tail.key
     tasks = bands * product.blocks
     return Kernel(f"{found.name} winograd", key, generate, args, loops, tasks, plan.scratch_bytes)
 
@@ -104,17 +110,18 @@ class _Band:
     def emit(self, task: Index, first_task: Value) -> None:
         b, plan, product = self.b, self.plan, self.plan.product
         self.image, band, block = b.unravel(task, [1, plan.bands, product.blocks])
-        self.first = band * plan.band
-        self.count = least(b, plan.count - self.first, plan.band)
+        self.first = band * plan.used
+        self.count = least(plan.count - self.first, plan.used)
+        self.filled = round_up(self.count, product.tile.width) if plan.overhangs else self.count
         is_new = b.compare("==", task, first_task) | b.compare("==", block, 0)
-        with b.when(is_new), b.loop(0, self.count, nonempty=True) as patch:
+        with b.when(is_new), b.loop(0, self.filled, nonempty=True) as patch:
             self._transform_data(patch.index)
         weights = b.offset(self.weights, block * plan.block_bytes)
         width = product.tile.vectors * self.match.lanes
         last = self.form.outputs - (product.blocks - 1) * width
 
         def work(channels: int) -> None:
-            vectors = math.ceil(channels / self.match.lanes)
+            vectors = ceil_div(channels, self.match.lanes)
             with b.loop(0, plan.points) as point:
                 self._multiply(b.offset(weights, plan.row_bytes), point.index, vectors)
             with b.loop(0, self.count, nonempty=True) as patch:
@@ -162,18 +169,17 @@ class _Band:
         weights = b.offset(weights, point * plan.panel_bytes)
         data = b.offset(self.transformed, point * plan.point_bytes)
         sums = b.offset(self.sums, point * plan.row_bytes)
-        tiles = math.ceil(plan.band / product.tile.width)
-        ahead = math.ceil(plan.panel_bytes / product.steps / tiles)
+        tiles = ceil_div(plan.band, product.tile.width)
+        ahead = ceil_div(plan.panel_bytes, product.steps * tiles)
         carried = [b.offset(weights, max(plan.panel_bytes, PREFETCH_DISTANCE))]
         zero = b.const(self.match.intrinsic.vector, 0)
         start: Index = 0
         for width in product.tile.widths:
-            with b.loop(start, self.count - (width - 1), width, carried) as patch:
+            with b.loop(start, self.filled - (width - 1), width, carried) as patch:
                 own = b.offset(data, patch.index * product.form.column_stride, self.convert.target)
                 products = Products(
                     b,
                     product,
-                    product.sizes,
                     own,
                     weights,
                     width,
@@ -210,9 +216,9 @@ class _Band:
         b, form, side = self.b, self.form, self.plan.filter.outputs
         type = self.match.intrinsic.vector
         top, left = self._corner(patch)
-        together = math.gcd(side, form.columns.out)
+        together = math.gcd(side, form.columns.out) if form.columns.is_fixed else 1
         height, width = (
-            side if window.out % side == 0 else least(b, window.out - start, side)
+            side if window.is_fixed and window.out % side == 0 else least(window.out - start, side)
             for window, start in ((form.rows, top), (form.columns, left))
         )
         with (

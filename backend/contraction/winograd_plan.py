@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction, Form, Window
 from rewrite.backend.contraction.tiles import LINE, MULTIPLIERS, TileWork, choose_tile
 from rewrite.backend.contraction.winograd_transforms import F2, F4, WinogradFilter
+from rewrite.backend.sizes import Extent, ceil_div, is_fixed, typical
 from rewrite.backend.target import Core, Target
 from rewrite.backend.tensorize.unify import Match
 
@@ -25,9 +27,13 @@ PATCHES_A_VECTOR = 2  # of output channels, for a thread to have bands of its ow
 class WinogradPlan:
     """A task is one block of output channels over one band of patches."""
 
+    has_sizes: ClassVar = True
+
     form: Form
     filter: WinogradFilter
     product: DensePlan  # of one point; its columns are the patches
+    used: Extent  # of the patches that a band has room for
+    overhangs: bool = False  # a band's last tile is filled up with patches of padding
 
     @property
     def match(self) -> Match:
@@ -38,20 +44,20 @@ class WinogradPlan:
         return self.filter.points**2
 
     @property
-    def across(self) -> int:
-        return math.ceil(self.form.columns.out / self.filter.outputs)
+    def across(self) -> Extent:
+        return ceil_div(self.form.columns.out, self.filter.outputs)
 
     @property
-    def count(self) -> int:
+    def count(self) -> Extent:
         return self.product.form.columns.out
 
     @property
-    def band(self) -> int:
+    def band(self) -> Extent:
         return self.product.band_columns
 
     @property
-    def bands(self) -> int:
-        return math.ceil(self.count / self.band)
+    def bands(self) -> Extent:
+        return ceil_div(self.count, self.used)
 
     @cached_property
     def point_bytes(self) -> int:
@@ -72,7 +78,7 @@ class WinogradPlan:
     @property
     def panel_bytes(self) -> int:
         """Of the weights of one block at one point."""
-        return self.product.block_bytes - self.product.header_bytes
+        return int(self.product.block_bytes - self.product.header_bytes)
 
     @property
     def block_bytes(self) -> int:
@@ -83,7 +89,7 @@ class WinogradPlan:
         return _odd_lines(self.form.inputs * self.match.data.source.itemsize + LINE)
 
     @property
-    def scratch_bytes(self) -> int:
+    def scratch_bytes(self) -> Extent:
         return self.padding_bytes + self.points * self.point_bytes + self.band * self.patch_bytes
 
     def cycles(self, core: Core) -> float:
@@ -92,14 +98,14 @@ class WinogradPlan:
         inputs = product.form.column_stride * match.data.target.itemsize
         vectors = product.vectors + inputs / match.intrinsic.vector_bytes
         multiplying = product.steps * product.vectors * match.intrinsic.cost / MULTIPLIERS
-        work = self.count * self.points * (multiplying + TRANSFORM_CYCLES * vectors)
+        work = typical(self.count) * self.points * (multiplying + TRANSFORM_CYCLES * vectors)
         fetching = product.blocks * self.block_bytes / core.memory_bytes
-        return max(work, fetching) + 0.1 * min(work, fetching)
+        return float(max(work, fetching) + 0.1 * min(work, fetching))
 
 
 def _odd_lines(size: int) -> int:
     """Strides of an odd number of lines spread over all of a cache's sets."""
-    return (math.ceil(size / LINE) | 1) * LINE
+    return (-(-size // LINE) | 1) * LINE
 
 
 def plan_winograd(
@@ -120,7 +126,12 @@ def plan_winograd(
     filters = [each for each in (F2, F4) if _is_exact(found, each)] if found.is_integer else [F2]
     plans = [_plan(form, each, match, target) for each in filters]
     taps = math.prod(
-        sum(not direct.skips or w.inside(at, tap) for at in range(w.out) for tap in range(3)) / 3
+        sum(
+            not direct.skips or w.inside(at, tap)
+            for at in range(typical(w.out))
+            for tap in range(3)
+        )
+        / 3
         for w in (form.rows, form.columns)
     )
     cycles = taps * direct.steps * direct.vectors * direct.match.intrinsic.cost / MULTIPLIERS
@@ -146,7 +157,7 @@ def _is_exact(found: Contraction, filter: WinogradFilter) -> bool:
 
 @lru_cache(maxsize=1024)
 def _plan(form: Form, filter: WinogradFilter, match: Match, target: Target) -> WinogradPlan:
-    count = math.prod(math.ceil(w.out / filter.outputs) for w in (form.rows, form.columns))
+    count = math.prod(ceil_div(w.out, filter.outputs) for w in (form.rows, form.columns))
     size = match.data.target.itemsize
     pitch = math.ceil(form.inputs * size / target.vector_bytes) * target.vector_bytes // size
     flat = Form(1, form.inputs, form.outputs, Window(), Window(count, count), pitch)
@@ -154,16 +165,26 @@ def _plan(form: Form, filter: WinogradFilter, match: Match, target: Target) -> W
     sizes = pitch * size, bare.weight_bytes, intrinsic.vector_bytes
     weights = filter.points**2 * bare.steps * bare.vectors * bare.weight_bytes
     # Threads that share a band each transform it. Those that do not each read all the weights.
-    apart = count >= target.threads * bare.vectors * PATCHES_A_VECTOR
-    own = math.ceil(count / target.threads) if apart else count
-    work = TileWork(own, 1, bare.vectors, bare.steps, *sizes, intrinsic.cost, intrinsic.temporaries)
+    fixed = is_fixed(count)
+    apart = typical(count) >= target.threads * bare.vectors * PATCHES_A_VECTOR
+    own = ceil_div(count, target.threads) if apart else count
+    work = TileWork(
+        own if fixed else 0,
+        int(fixed),
+        bare.vectors,
+        bare.steps,
+        *sizes,
+        intrinsic.cost,
+        intrinsic.temporaries,
+    )
     tile = choose_tile(work, target)
-    rest = count % tile.width
+    rest = count % tile.width if fixed else 0
     tile = replace(tile, widths=(tile.width, rest) if rest else (tile.width,))
     patch = filter.points**2 * (pitch * size + tile.vectors * intrinsic.vector_bytes)
     budget = target.l2 // 4 if weights <= target.l2 * 2 // 3 else target.l2 * 3 // 4
-    blocks = 1 if apart else math.ceil(bare.vectors / tile.vectors)
+    blocks = 1 if apart else ceil_div(bare.vectors, tile.vectors)
     most = max(1, round(budget / patch / tile.width))
-    tiles = band_size(math.ceil(count / tile.width), most, blocks, target.threads)
-    band = min(count, tiles * tile.width)
-    return WinogradPlan(form, filter, DensePlan(flat, match, "none", tile, 1, band))
+    tiles = band_size(ceil_div(count, tile.width), most, blocks, target.threads)
+    band = min(count, tiles * tile.width) if fixed else most * tile.width
+    product = DensePlan(flat, match, "none", tile, 1, band)
+    return WinogradPlan(form, filter, product, band if fixed else tiles * tile.width, not fixed)

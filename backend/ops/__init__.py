@@ -12,34 +12,39 @@ from rewrite.backend.ops import (
     depth_to_space,
     dynamic_quantization,
     gather,
+    generators,
     normalization,
     pooling,
     reduction,
     remap,
     resize,
     scan,
+    scatter,
 )
 from rewrite.backend.ops.elementwise import copy, lower_elementwise
+from rewrite.backend.ops.scatter import COUNT
 from rewrite.backend.ops.tasks import Layouts
 from rewrite.backend.target import Target
+from rewrite.engine.ops.call import Undecided
 
-__all__ = ["OPS", "copy", "lower"]
+__all__ = ["COUNT", "OPS", "TAKE_EMPTY", "copy", "lower", "lower_elementwise"]
 
 _ANCHORS: dict[str, Callable[[Body, Node, Layouts, Target], list[Kernel]]] = {
-    **dict.fromkeys(reduction.OPS, reduction.lower_reduction),
-    **dict.fromkeys(("Softmax", "LogSoftmax"), normalization.lower_softmax),
-    **dict.fromkeys(normalization.NORMALIZATIONS, normalization.lower_normalization),
-    **dict.fromkeys(("MaxPool", "AveragePool"), pooling.lower_pool),
-    **dict.fromkeys(("Gather", "GatherElements", "GatherND"), gather.lower_gather),
-    **dict.fromkeys(remap.OPS, remap.lower_remap),
-    **dict.fromkeys(("ArgMax", "ArgMin"), scan.lower_search),
-    **dict.fromkeys(depth_to_space.OPS, depth_to_space.lower_block_move),
-    "Attention": attention.lower_attention,
-    "Concat": concat.lower_concat,
-    "Resize": resize.lower_resize,
-    "CumSum": scan.lower_cumulative_sum,
-    "DynamicQuantizeLinear": dynamic_quantization.lower_dynamic_quantization,
+    **attention.KERNELS,
+    **concat.KERNELS,
+    **depth_to_space.KERNELS,
+    **dynamic_quantization.KERNELS,
+    **gather.KERNELS,
+    **generators.KERNELS,
+    **normalization.KERNELS,
+    **pooling.KERNELS,
+    **reduction.KERNELS,
+    **remap.KERNELS,
+    **resize.KERNELS,
+    **scan.KERNELS,
+    **scatter.KERNELS,
 }
+TAKE_EMPTY = frozenset([*concat.KERNELS, *scatter.KERNELS])  # inputs without elements
 OPS = ELEMENTWISE | frozenset(_ANCHORS)
 
 
@@ -54,4 +59,6 @@ def lower(body: Body, layouts: Layouts, target: Target) -> Sequence[Kernel] | Un
                 return _ANCHORS[anchor.op](body, anchor, layouts, target)
     except Refusal as refusal:
         return Unsupported(str(refusal))
+    except Undecided:
+        return Unsupported("only the run can tell what steers it")
     return Unsupported(f"no one kernel does {' and '.join(node.op for node in anchors)}")

@@ -14,7 +14,9 @@ from rewrite.backend.codegen.program import Formulas, Program
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.layout import Layout
 from rewrite.backend.ops.tasks import Layouts, Recipe, Share, make_kernel, task_count
+from rewrite.backend.sizes import typical
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import Size, product
 
 
 class AnchorPlanner:
@@ -68,7 +70,7 @@ class AnchorPlanner:
         return space_of(value, *groups).sizes(self.arguments)
 
     def kernel(
-        self, name: str, units: int, cost: int, recipe: Callable[[Share], Recipe], **details: Any
+        self, name: str, units: Size, cost: Size, recipe: Callable[[Share], Recipe], **details: Any
     ) -> list[Kernel]:
         tasks = task_count(units, cost, self.target)
         made = recipe(Share.of(self.arguments, units, tasks))
@@ -76,11 +78,11 @@ class AnchorPlanner:
 
 
 def space_of(value: graph.Value, *groups: Iterable[int]) -> Space:
-    return Space(value.shape, tuple(map(tuple, groups)), value.varying)
+    return Space(value.shape, tuple(map(tuple, groups)))
 
 
-def extent(value: graph.Value, axes: Iterable[int]) -> int:
-    return math.prod(value.shape[axis] for axis in axes)
+def extent(value: graph.Value, axes: Iterable[int]) -> Size:
+    return product(value.shape[axis] for axis in axes)
 
 
 def require_float(node: graph.Node, *values: graph.Value) -> None:
@@ -97,25 +99,25 @@ def _safe(program: Program) -> Program:
 
 def order_to_keep(layout: Layout) -> list[int]:
     """The order of axes to keep from `layout`. Axes of size 1 go where row-major has them."""
-    moving = iter(axis for axis in layout.order if layout.shape[axis] > 1 and layout.strides[axis])
+    moving = iter(axis for axis in layout.order if layout.shape[axis] != 1 and layout.strides[axis])
     return [
-        next(moving) if size > 1 and stride else axis
+        next(moving) if size != 1 and stride else axis
         for axis, (size, stride) in enumerate(zip(layout.shape, layout.strides, strict=True))
     ]
 
 
-def order_of(shape: Sequence[int], operands: Sequence[Layout]) -> list[int]:
+def order_of(shape: Sequence[Size], operands: Sequence[Layout]) -> list[int]:
     """The axis order of the operand, broadcast to `shape`, that has the most elements."""
 
     def elements(layout: Layout) -> int:
-        return math.prod(n for n, step in zip(shape, layout.strides, strict=True) if step)
+        return math.prod(typical(n) for n, step in zip(shape, layout.strides, strict=True) if step)
 
     return order_to_keep(max(operands, key=elements)) if operands else list(range(len(shape)))
 
 
 def like(value: graph.Value, dtype: DTypeLike | None = None) -> graph.Value:
     """A new value of the same shape, for a step that is not a node of the body."""
-    return graph.Value(np.dtype(dtype or value.dtype), value.shape, None, value.varying)
+    return graph.Value(np.dtype(dtype or value.dtype), value.shape)
 
 
 def replacing(body: graph.Body, node: graph.Node, *nodes: graph.Node) -> graph.Body:

@@ -13,7 +13,9 @@ from rewrite.backend.layout import Layout
 from rewrite.backend.ops.anchor_planner import AnchorPlanner, replacing
 from rewrite.backend.ops.elementwise import Map, flat_space
 from rewrite.backend.ops.tasks import Layouts, make_kernel, task_count
+from rewrite.backend.sizes import typical
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import Size
 
 _MOST_INPUTS = 128
 
@@ -40,12 +42,15 @@ def lower_concat(body: Body, node: Node, layouts: Layouts, target: Target) -> li
         raise Refusal("Concat with several results, or broadcast")
     if len(inputs) > _MOST_INPUTS:
         raise Refusal(f"Concat of more than {_MOST_INPUTS} inputs")
-    order = AnchorPlanner(body, layouts, target).order(max(inputs, key=lambda value: value.size))
+    order = AnchorPlanner(body, layouts, target).order(
+        max(inputs, key=lambda value: typical(value.size))
+    )
     layout = Layout.dense(result.shape, order)
     tasks = task_count(result.size, result.size, target)
-    arguments, parts, start = Arguments(), [], 0
-    for value in inputs:
-        part = graph.Value(result.dtype, value.shape, None, result.varying)
+    arguments, parts = Arguments(), []
+    start: Size = 0
+    for value in (each for each in inputs if each.size != 0):
+        part = graph.Value(result.dtype, value.shape)
         nodes = replacing(body, node, Node("Identity", (value,), node.outputs)).nodes
         formulas = Formulas(Body((*nodes, Node("Identity", (result,), (part,))), (part,)), [part])
         window = Layout(part.shape, layout.strides)
@@ -59,3 +64,6 @@ def lower_concat(body: Body, node: Node, layouts: Layouts, target: Target) -> li
         start += value.shape[axis]
     recipe = Concatenation(tuple(parts), arguments.add(Write(result, layout)))
     return [make_kernel("concat", recipe, arguments, target, tasks=tasks)]
+
+
+KERNELS = {"Concat": lower_concat}

@@ -11,28 +11,22 @@ from rewrite.backend.ops.elementwise import copy
 from rewrite.backend.ops.tasks import Layouts
 from rewrite.backend.target import Target
 
-OPS = ("DepthToSpace", "SpaceToDepth")
-
 
 def lower_block_move(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
-    x, y, side, mode = node.operand(0), node.output, node.attrs["blocksize"], node.attrs["mode"]
-    if len(body.nodes) > 1 or x.size != y.size or mode not in ("DCR", "CRD"):
-        raise Refusal(f"{node.op} with other work, or with blocks that do not fit")
+    x, y = node.operand(0), node.output
+    if len(body.nodes) > 1:
+        raise Refusal(f"{node.op} with other work")
+    six, order = node.call.arrangement()
     given = layouts.get(x) or Layout.dense(x.shape)
+    if given.reshaped(six) is None:
+        given = Layout.dense(x.shape)
     made = Layout.dense(y.shape, order_to_keep(given))
-    deep, wide = (given, made) if node.op == "DepthToSpace" else (made, given)
-
-    # Both as [batch, channel, row, row in the block, column, column in the block].
-    (batch, _, rows, columns), channels = deep.shape, wide.shape[1]
-    shape = batch, channels, rows, side, columns, side
-    image, plane, down, across = wide.strides
-    spread = Layout(shape, (image, plane, side * down, down, side * across, across))
-    image, plane, down, across = deep.strides
-    channel, within = (plane, channels * plane) if mode == "DCR" else (side * side * plane, plane)
-    stacked = Layout(shape, (image, channel, down, side * within, across, within))
-
-    value = Value(x.dtype, shape, None, frozenset((0, 1, 2, 4)[axis] for axis in x.varying))
-    old, new = (stacked, spread) if node.op == "DepthToSpace" else (spread, stacked)
-    kernel = copy(Read(value, old), Write(value, new), target)
+    old, new = given.reshaped(six), made.reshaped([six[axis] for axis in order])
+    assert old is not None and new is not None
+    value = Value(x.dtype, new.shape)
+    kernel = copy(Read(value, old.transposed(order)), Write(value, new), target)
     real: dict[type, Arg] = {Read: Read(x, given), Write: Write(y, made)}
     return [replace(kernel, args=tuple(real.get(type(arg), arg) for arg in kernel.args))]
+
+
+KERNELS = dict.fromkeys(("DepthToSpace", "SpaceToDepth"), lower_block_move)

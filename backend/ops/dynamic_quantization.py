@@ -1,6 +1,5 @@
 """DynamicQuantizeLinear: one pass finds the range, and a second quantizes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -23,7 +22,9 @@ from rewrite.backend.ops.anchor_planner import AnchorPlanner, replacing
 from rewrite.backend.ops.elementwise import PIECE, Map, flat_space
 from rewrite.backend.ops.loops import padded, sweep, values_at
 from rewrite.backend.ops.tasks import Layouts, Share, make_kernel, task_count
+from rewrite.backend.sizes import ceil_div
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import product
 
 _UNROLL = 4
 _LINE = 16  # floats between two tasks' ranges, so that no cache line is shared
@@ -112,7 +113,7 @@ def lower_dynamic_quantization(
     formulas = Formulas(body, stored, scalars, exact=True, ranges={scalars[0]: USUAL_SCALES})
     space = flat_space(x, order, [layout, *formulas.layouts(x.shape, layouts)])
     *outer, width = space.extents
-    units = math.prod(outer) * -(-width // PIECE)
+    units = product(outer) * ceil_div(width, PIECE)
     tasks = task_count(units, x.size, target)
     ranges = graph.Value(np.dtype(np.float32), (tasks * _LINE,))
 
@@ -134,3 +135,6 @@ def lower_dynamic_quantization(
         make_kernel("range", extremes, first, target, tasks=tasks, ops=2 * x.size),
         make_kernel("quantize", quantization, second, target, tasks=tasks, faults=program.faults),
     ]
+
+
+KERNELS = {"DynamicQuantizeLinear": lower_dynamic_quantization}

@@ -1,6 +1,5 @@
 """Bodies with no anchor, and copies between layouts."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +18,9 @@ from rewrite.backend.ops.anchor_planner import order_of
 from rewrite.backend.ops.loops import sweep
 from rewrite.backend.ops.tasks import Layouts, Share, lanes_for, make_kernel, task_count, unroll_for
 from rewrite.backend.ops.transpose import transposing
+from rewrite.backend.sizes import ceil_div, typical
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import Size, product
 
 PIECE = 4096  # elements of a long row in one unit of work
 _IMAGE_CHANNELS = 4
@@ -36,10 +37,10 @@ class Map:
 
     @staticmethod
     def plan(
-        program: Program, space: Space, arguments: Arguments, tasks: int, target: Target
+        program: Program, space: Space, arguments: Arguments, tasks: Size, target: Target
     ) -> "Map":
         *outer, width = space.extents
-        share = Share.of(arguments, math.prod(outer) * -(-width // PIECE), tasks)
+        share = Share.of(arguments, product(outer) * ceil_div(width, PIECE), tasks)
         return Map(program, Map.sizes_of(space, arguments), lanes_for(target, program), share)
 
     @staticmethod
@@ -67,7 +68,7 @@ class Map:
 
 def flat_space(value: Value, order: list[int], layouts: list[Layout]) -> Space:
     """The fewest loops that go through `value`'s shape in `order`."""
-    return Space(value.shape, merged_axes(order, layouts) or ((),), value.varying)
+    return Space(value.shape, merged_axes(order, layouts) or ((),))
 
 
 def lower_elementwise(body: Body, layouts: Layouts, target: Target) -> list[Kernel]:
@@ -90,7 +91,8 @@ def _quantizes_image(body: Body, layout: Layout) -> bool:
     result, *others = body.outputs
     if others or result.rank != 4 or body.nodes[-1].op != "QuantizeLinear":
         return False
-    return layout.is_row_major and 1 < result.shape[1] <= _IMAGE_CHANNELS < min(result.shape[2:])
+    _, channels, *sides = map(typical, result.shape)
+    return layout.is_row_major and 1 < channels <= _IMAGE_CHANNELS < min(sides)
 
 
 def _mapping(
@@ -111,21 +113,23 @@ def _mapping(
     stored = dict.fromkeys(body.outputs, layout)
     program = formulas.plan(space, layouts, arguments, stored, not is_copy, gather=is_copy)
     cost = result.size * max(1, len(program.steps) // 3)
-    tasks = task_count(-(-result.size // min(PIECE, space.extents[-1])), cost, target)
+    tasks = task_count(
+        product(space.extents[:-1]) * ceil_div(space.extents[-1], PIECE), cost, target
+    )
     recipe = Map.plan(program, space, arguments, tasks, target)
     ops = 0 if is_copy else result.size * len(body.nodes)
     return make_kernel(name, recipe, arguments, target, tasks=tasks, ops=ops, faults=program.faults)
 
 
 def _crosswise(layout: Layout, order: list[int]) -> bool:
-    steps = [layout.strides[axis] for axis in order if layout.shape[axis] > 1]
-    return bool(steps) and all(steps) and steps[-1] > 1
+    steps = [layout.strides[axis] for axis in order if layout.shape[axis] != 1]
+    return bool(steps) and all(steps) and steps[-1] != 1
 
 
 def copy(source: Read, destination: Write, target: Target) -> Kernel:
     """A kernel that copies a tensor of any dtype from one layout to another."""
     bits = np.dtype(f"u{source.value.dtype.itemsize}")
-    old, new = (Value(bits, source.layout.shape, None, source.value.varying) for _ in "on")
+    old, new = (Value(bits, source.layout.shape) for _ in "on")
     body = Body((Node("Identity", (old,), (new,)),), (new,))
     formulas, layouts, layout = Formulas(body, [new]), {old: source.layout}, destination.layout
     kernel = transposing(formulas, new, layouts, layout, target, "transpose") or _mapping(

@@ -8,7 +8,6 @@ from rewrite.backend.body import Body, Node
 from rewrite.backend.codegen.addressing import Number, resolve
 from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
-from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import I64, U64
 from rewrite.backend.codegen.values import Index, Value
@@ -16,7 +15,9 @@ from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
 from rewrite.backend.ops.tasks import Layouts, Share, lanes_for, unroll_for
+from rewrite.backend.sizes import ceil_div, is_fixed
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import product
 
 _INDICES = 1024  # in one unit of work, where each gives one element
 
@@ -67,38 +68,36 @@ class Gathering:
 
     def _index(self, b: Builder, frame: Frame, at: Sequence[Index], number: int) -> Value:
         (found,) = values_at(Emitter(b, self.indices, frame.args), [Spot((*at, 0), 1)])
-        index, limit = b.convert(found, I64), resolve(frame.args, self.limits[number])
-        index = b.select(index < 0, index + limit, index)
-        b.fail_if(b.convert(index, U64) >= b.convert(b.index(limit), U64))
-        return index
+        return checked_index(b, found, resolve(frame.args, self.limits[number]))
 
     def __str__(self) -> str:
         steps = f"  check it: {self.indices}\n  along its row: {self.data}, {self.tail}"
         return f"for each index, in parallel:\n{steps}"
 
 
+def checked_index(b: Builder, given: Value, limit: Index) -> Value:
+    """Counted from the front. The kernel fails if it is out of range."""
+    index = b.convert(given, I64)
+    index = b.select(index < 0, index + limit, index)
+    b.fail_if(b.convert(index, U64) >= b.convert(b.index(limit), U64))
+    return index
+
+
 def lower_gather(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
     data, indices, y = node.operand(0), node.operand(1), node.output
     axis = node.attrs.get("axis", node.attrs.get("batch_dims"))
-    if not 0 <= axis < data.rank:
-        raise Refusal(f"{node.op} along an axis that does not exist")
     grid: list[Sequence[int]]
     if node.op == "GatherElements":
-        sizes = enumerate(zip(indices.shape, data.shape, strict=False))
-        if indices.rank != data.rank or any(n != axis and own > full for n, (own, full) in sizes):
-            raise Refusal("GatherElements with indices of another rank, or larger than the data")
         indexed, grid = [axis], [[each] for each in range(y.rank)]
         data_groups = index_groups = grid
         data_row = row = range(0)
     else:
-        indexed = list(range(axis, axis + (indices.shape[-1] if node.op == "GatherND" else 1)))
+        indexed = list(range(axis, axis + len(node.call.indexed())))
         data_row = range(indexed[-1] + 1, data.rank)
         row = range(y.rank - len(data_row), y.rank)
         grid = [range(axis), range(axis, row.start)]
         data_groups = [range(axis), *([each] for each in indexed)]
         index_groups = [*grid, [row.start]] if node.op == "GatherND" else [range(indices.rank)]
-        if node.op == "GatherND" and indices.shape[:axis] != data.shape[:axis]:
-            raise Refusal("GatherND with batch sizes that differ")
 
     planner = AnchorPlanner(body, layouts, target)
     read = planner.prologue(data, *data_groups, data_row)
@@ -110,14 +109,17 @@ def lower_gather(body: Body, node: Node, layouts: Layouts, target: Target) -> li
         (planner.arguments.number(extent(y, grid[0]), True), *planner.sizes(y, *grid[1:])),
         tuple(planner.arguments.number(data.shape[each], True) for each in indexed),
         planner.sizes(y, row)[0],
-        lanes_for(target, read, tail) if extent(y, row) > 1 else 1,
+        lanes_for(target, read, tail) if extent(y, row) != 1 else 1,
         planner.prologue(indices, *index_groups, ()),
         read,
         tail,
     )
-    ranges = " x ".join(f"[{-data.shape[each]}, {data.shape[each] - 1}]" for each in indexed)
-    fault = f"an index of {node.op} is out of range: it must be in {ranges}"
-    units, line = y.size // extent(y, row), extent(y, grid[-1])
-    if extent(y, row) == 1:
-        units = units // line * -(-line // _INDICES)
+    fault = f"an index of {node.op} is out of range"
+    if is_fixed(*node.call.indexed()):
+        fault += ": it must be in " + " x ".join(f"[{-n}, {n - 1}]" for n in node.call.indexed())
+    *outer, line = (extent(y, group) for group in grid)
+    units = product(outer) * (ceil_div(line, _INDICES) if extent(y, row) == 1 else line)
     return planner.kernel(node.op, units, y.size, recipe, faults=(fault,))
+
+
+KERNELS = dict.fromkeys(("Gather", "GatherElements", "GatherND"), lower_gather)

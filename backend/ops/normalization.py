@@ -32,7 +32,7 @@ from rewrite.backend.ops.loops import padded, position, store_at, sweep, values_
 from rewrite.backend.ops.tasks import Layouts, Share, unroll_for
 from rewrite.backend.target import Target
 
-NORMALIZATIONS = (
+_NORMALIZATIONS = (
     "LayerNormalization",
     "RMSNormalization",
     "InstanceNormalization",
@@ -160,21 +160,19 @@ def lower_normalization(body: Body, node: Node, layouts: Layouts, target: Target
     only_first_output(body, node)
     x = node.operand(0)
     if node.op == "LpNormalization":
-        if node.attrs["p"] not in (1, 2):
-            raise Refusal("LpNormalization with p other than 1 or 2")
         norm: Kind = "l1" if node.attrs["p"] == 1 else "l2"
         return _lower(
             AnchorPlanner(body, layouts, target), node, node.output, norm, [node.attrs["axis"]]
         )
     require_float(node, *filter(None, node.inputs))
     first = node.attrs.get("axis", 2)
-    if node.attrs.get("stash_type", 1) != 1 or not 0 <= first < x.rank:
-        raise Refusal(f"{node.op} with this stash_type or axis")
+    if node.attrs.get("stash_type", 1) != 1:
+        raise Refusal(f"{node.op} with this stash_type")
 
     # The scale and the bias become part of the tail.
     plain, scaled, scale, bias = like(x), like(x), node.operand(1), node.input(2)
     if node.op == "InstanceNormalization":
-        zero, one = (graph.Value.of(np.full(scale.shape, n, np.float32)) for n in (0, 1))
+        zero, one = (graph.Value.of(np.full(1, n, np.float32)) for n in (0, 1))
         inputs = (plain, scale, bias, zero, one)
         affine = [Node("BatchNormalization", inputs, (node.output,), {"epsilon": 0.0})]
     else:
@@ -190,8 +188,6 @@ def _lower(
 ) -> list[Kernel]:
     x = node.operand(0)
     require_float(node, x)
-    if not all(0 <= axis < x.rank for axis in axes):
-        raise Refusal(f"{node.op} along an axis that does not exist")
     outer = [axis for axis in planner.order(x) if axis not in axes]
     prologue = planner.prologue(x, outer, axes)
     spent = [value for value in planner.formulas(x).tensors if value.shape == x.shape]
@@ -202,3 +198,9 @@ def _lower(
     return planner.kernel(
         kind, extent(x, outer), 4 * x.size, recipe, scratch=scratch, ops=5 * x.size
     )
+
+
+KERNELS = {
+    **dict.fromkeys(("Softmax", "LogSoftmax"), lower_softmax),
+    **dict.fromkeys(_NORMALIZATIONS, lower_normalization),
+}

@@ -4,13 +4,12 @@ import math
 import operator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Literal
+from typing import Any, Literal
 
 from rewrite.backend.body import Body, Node
 from rewrite.backend.codegen.addressing import Number, resolve
 from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
-from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.primitives import combine
 from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.translate import element_type
@@ -20,7 +19,9 @@ from rewrite.backend.kernel import Kernel
 from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent, only_first_output
 from rewrite.backend.ops.loops import store_at, sweep, values_at
 from rewrite.backend.ops.tasks import Layouts, Share, lanes_for
+from rewrite.backend.sizes import Extent, is_fixed, typical
 from rewrite.backend.target import Target
+from rewrite.engine.ops.windows import Slide
 
 _UNROLLED_TAPS = 9
 
@@ -31,31 +32,36 @@ Kind = Literal["max", "mean", "mean with padding"]
 class Window:
     """One spatial axis."""
 
-    size: Number
-    results: Number
+    size: Extent
+    results: Extent
     taps: int
     stride: int
     dilation: int
-    before: int
-    after: int
+    before: Extent
+    after: Extent
 
-    def span(self, b: Builder, frame: Frame, at: Index) -> tuple[Value, Value, Value]:
+    def bound(self, frame: Frame) -> "Window":
+        names = "size", "results", "before", "after"
+        numbers: dict[str, Any] = {name: resolve(frame.args, getattr(self, name)) for name in names}
+        return replace(self, **numbers)
+
+    def span(self, b: Builder, at: Index) -> tuple[Value, Value, Value]:
         """For result `at`: the first position in the input, their end, and the window's end."""
         start = b.index(at * self.stride - self.before)
         end = start + (self.taps - 1) * self.dilation + 1
         skipped = (b.maximum(-start, 0) + self.dilation - 1) // self.dilation
-        return start + skipped * self.dilation, b.minimum(end, resolve(frame.args, self.size)), end
+        return start + skipped * self.dilation, b.minimum(end, self.size), end
 
-    def count(self, b: Builder, frame: Frame, at: Index, with_padding: bool) -> Value:
-        first, last, end = self.span(b, frame, at)
+    def count(self, b: Builder, at: Index, with_padding: bool) -> Value:
+        first, last, end = self.span(b, at)
         if with_padding:
             first = b.index(at * self.stride - self.before)
-            last = b.minimum(end, resolve(frame.args, self.size) + self.after)
+            last = b.minimum(end, self.size + self.after)
         return (last - first + self.dilation - 1) // self.dilation
 
-    def clear_of_padding(self, b: Builder, frame: Frame) -> tuple[Value, Value]:
+    def clear_of_padding(self, b: Builder) -> tuple[Value, Value]:
         """At stride 1, the first result whose window lies inside the input, and how many do."""
-        count = b.index(resolve(frame.args, self.size) - (self.taps - 1) * self.dilation)
+        count = b.index(self.size - (self.taps - 1) * self.dilation)
         return b.index(self.before), b.maximum(count, 0)
 
 
@@ -72,7 +78,8 @@ class Pool:
     share: Share
 
     def emit(self, b: Builder, frame: Frame) -> None:
-        *outer, width = (resolve(frame.args, window.results) for window in self.windows)
+        self = replace(self, windows=tuple(window.bound(frame) for window in self.windows))
+        *outer, width = (window.results for window in self.windows)
         channels = resolve(frame.args, self.channels)
 
         def visit(spots: list[Spot], _: object) -> None:
@@ -82,7 +89,7 @@ class Pool:
             with self.share.each(b, frame, [0, *outer]) as row, b.loop(0, width) as loop:
                 sweep(b, (*row, loop.index, 0), channels, self.lanes, 4, visit)
             return
-        start, inner = self.windows[-1].clear_of_padding(b, frame)
+        start, inner = self.windows[-1].clear_of_padding(b)
         with self.share.each(b, frame, [0, channels, *outer]) as row:
             sweep(b, (*row, start), inner, self.lanes, 4, visit)
             with b.loop(0, width - inner) as edge:
@@ -94,7 +101,7 @@ class Pool:
         prologue, tail = Emitter(b, self.prologue, frame.args), Emitter(b, self.tail, frame.args)
         origin, lead = spots[0].coordinates, 1 + self.planar
         axes = list(zip(self.windows, origin[lead:], strict=False))
-        spans = [window.span(b, frame, at)[:2] for window, at in axes]
+        spans = [window.span(b, at)[:2] for window, at in axes]
         unrolled = self.kind == "max" and all(window.dilation == 1 for window in self.windows)
         unrolled &= math.prod(window.taps for window in self.windows) <= _UNROLLED_TAPS
         join = partial(combine, "max" if self.kind == "max" else "add")
@@ -115,7 +122,7 @@ class Pool:
 
         totals = fold([], [b.const(self.type.x(spot.lanes), self._neutral) for spot in spots])
         if "mean" in self.kind:
-            counts = (window.count(b, frame, at, self.kind != "mean") for window, at in axes)
+            counts = (window.count(b, at, self.kind != "mean") for window, at in axes)
             count = b.convert(reduce(operator.mul, counts), self.type)
             totals = [total / count for total in totals]
         store_at(tail, spots, totals)
@@ -139,8 +146,8 @@ def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list
     only_first_output(body, node)
     x, y, planner = node.operand(0), node.output, AnchorPlanner(body, layouts, target)
     axes = range(2, x.rank)
-    windows = tuple(_window(planner, node, axis) for axis in axes)
-    planar = _suits_columns(windows[-1], y.shape[-1], x.shape[1], target)
+    windows = tuple(_window(planner, slide) for slide in node.call.slides())
+    planar = _suits_columns(windows[-1], typical(y.shape[-1]), typical(x.shape[1]), target)
     groups = [[axis] for axis in (range(x.rank) if planar else (0, *axes, 1))]
     kind: Kind = "max"
     if node.op != "MaxPool":
@@ -167,18 +174,17 @@ def lower_pool(body: Body, node: Node, layouts: Layouts, target: Target) -> list
 def _suits_columns(window: Window, width: int, channels: int, target: Target) -> bool:
     """Whether channels would leave most lanes idle, and few enough columns meet the padding."""
     lanes = target.vector_bytes // 4
-    steps = channels * (width / lanes + window.before + window.after)
+    steps = channels * (
+        width / lanes
+        + (window.before + window.after if is_fixed(window.before, window.after) else 2)
+    )
     return window.stride == 1 and channels <= lanes // 2 and steps < width / 2
 
 
-def _window(planner: AnchorPlanner, node: Node, axis: int) -> Window:
-    x, y, attrs, number = node.operand(0), node.output, node.attrs, axis - 2
-    taps, stride, dilation = (
-        attrs[name][number] for name in ("kernel_shape", "strides", "dilations")
-    )
-    before, after = attrs["pads"][number :: len(attrs["strides"])]
-    last_start = (y.shape[axis] - 1) * stride - before
-    if max(before, after) >= taps or last_start >= x.shape[axis] or dilation > x.shape[axis]:
-        raise Refusal(f"{node.op} with a window that may hold only padding")
-    (size,), (results,) = planner.sizes(x, [axis]), planner.sizes(y, [axis])
-    return Window(size, results, taps, stride, dilation, before, after)
+def _window(planner: AnchorPlanner, slide: Slide) -> Window:
+    numbers = slide.size, slide.results, slide.before, slide.after
+    size, results, before, after = map(planner.arguments.number, numbers)
+    return Window(size, results, slide.kernel, slide.stride, slide.dilation, before, after)
+
+
+KERNELS = dict.fromkeys(("MaxPool", "AveragePool"), lower_pool)

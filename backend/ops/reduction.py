@@ -24,6 +24,7 @@ from rewrite.backend.layout import Layout
 from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent, like, replacing
 from rewrite.backend.ops.loops import moved, padded, store_at, sweep, values_at
 from rewrite.backend.ops.tasks import Layouts, Share
+from rewrite.backend.sizes import ceil_div
 from rewrite.backend.target import Target
 
 # Each op's primitive, and whether it then divides by the number of terms.
@@ -36,7 +37,6 @@ _KINDS = {
     "GlobalAveragePool": ("add", True),
     "GlobalMaxPool": ("max", False),
 }
-OPS = tuple(_KINDS)
 _UNROLL = 4
 _COLUMNS = 256  # kept elements in one unit of work
 _BLOCK = 256  # terms of a lane that are summed apart, which keeps a long sum's error small
@@ -155,9 +155,9 @@ def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) ->
     if mean:
         body, node = _before_dequantizing(body, node)
     x, planner = node.operand(0), AnchorPlanner(body, layouts, target)
-    type, axes = element_type(x.dtype), _reduced_axes(node)
+    type, axes = element_type(x.dtype), node.call.reduced_axes()
 
-    order = [axis for axis in planner.order(x) if x.shape[axis] > 1]
+    order = [axis for axis in planner.order(x) if x.shape[axis] != 1]
     groups = merged_axes(order, [Layout.dense(x.shape, planner.order(x)), *planner.operands(x)])
     across = bool(order) and order[-1] not in axes
     inner = list(
@@ -172,26 +172,26 @@ def lower_reduction(body: Body, node: Node, layouts: Layouts, target: Target) ->
     tail = planner.tail(node.output, *outputs, exact=selects or not type.is_float)
     sizes = planner.sizes(x, reduced, inner)
     recipe = partial(Reduction, *_KINDS[node.op], type, across, sizes, prologue, tail)
-    units = extent(x, kept) * (-(-extent(x, inner) // _COLUMNS) if across else 1)
+    units = extent(x, kept) * (ceil_div(extent(x, inner), _COLUMNS) if across else 1)
     return planner.kernel(name, units, x.size, recipe, ops=x.size)
 
 
 def _before_dequantizing(body: Body, node: Node) -> tuple[Body, Node]:
     """The mean of bytes on one grid is taken from their sum as integers."""
-    producer, axes = body.producer(node.operand(0)), _reduced_axes(node)
+    producer, axes = body.producer(node.operand(0)), node.call.reduced_axes()
     if producer is None or producer.op != "DequantizeLinear":
         return body, node
     q, scale, y = producer.operand(0), producer.operand(1), node.output
     zero, count = constant_ints(producer.input(2) or graph.Value.of(np.array(0))), extent(q, axes)
-    if q.dtype.itemsize > 1 or scale.shape or y.dtype != np.float32 or not zero or count >= 1 << 23:
+    if q.dtype.itemsize > 1 or scale.shape or y.dtype != np.float32 or not zero:
+        return body, node
+    if not isinstance(count, int) or count >= 1 << 23:
         return body, node
     wide, total, steps = like(q, np.int32), like(y, np.int32), like(y, np.int32)
     real, scaled = like(y), like(y)
-    listed, shift, divisor = (
-        graph.Value.of(np.array(numbers, dtype))
-        for numbers, dtype in ((axes, np.int64), (count * zero[0], np.int32), (count, np.float32))
-    )
-    anchor = Node("ReduceSum", (wide, listed), (total,), {"noop_with_empty_axes": 1})
+    shift = graph.Value.of(np.array(count * zero[0], np.int32))
+    divisor = graph.Value.of(np.array(count, np.float32))
+    anchor = Node("ReduceSum", (wide,), (total,), call=node.call)
     nodes = (
         Node("Cast", (q,), (wide,)),
         anchor,
@@ -203,13 +203,4 @@ def _before_dequantizing(body: Body, node: Node) -> tuple[Body, Node]:
     return replacing(body, node, *nodes), anchor
 
 
-def _reduced_axes(node: Node) -> list[int]:
-    rank = node.operand(0).rank
-    if node.op.startswith("Global"):
-        return list(range(2, rank))
-    listed = constant_ints(node.input(1))
-    if node.input(1) is not None and listed is None:
-        raise Refusal(f"{node.op} along axes that are known only at run time")
-    if not listed:
-        return [] if node.attrs["noop_with_empty_axes"] else list(range(rank))
-    return sorted({axis % rank for axis in listed})
+KERNELS = dict.fromkeys(_KINDS, lower_reduction)

@@ -1,12 +1,10 @@
-"""Pad, Tile, a reversing Slice and nearest Resize: copies through a map of each index."""
+"""Pad, Tile, a reversing Slice and resizing to the nearest: copies through a map of each index."""
 
 import operator
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from rewrite.backend import body as graph
-from rewrite.backend.body import Body, Node, constant_ints
+from rewrite.backend.body import Body, Node
 from rewrite.backend.codegen.addressing import Arguments, Number, resolve
 from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
@@ -19,6 +17,7 @@ from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent
 from rewrite.backend.ops.loops import store_at, sweep, values_at
 from rewrite.backend.ops.tasks import Layouts, Share, lanes_for, unroll_for
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import nonnegative, product
 from rewrite.engine.ops.resize import TIE
 
 _PADS = ("constant", "edge", "reflect", "wrap")
@@ -30,7 +29,7 @@ class Mapping:
 
     kind: str  # one of _PADS, "slice", or the coordinate transformation of a resize
     start: Number = 0
-    step: Number = 1  # for a resize, the bits of its float32 scale
+    step: Number = 1  # for a resize, the bits of its float32 scale, or 0 if its sizes give that
     rounding: str = ""
 
     def source(self, b: Builder, frame: Frame, index: Index, size: Index, results: Index) -> Value:
@@ -60,6 +59,8 @@ class Mapping:
         """Where a resize reads, as a float."""
         x, scale = b.convert(b.index(index), F32), b.index(resolve(frame.args, self.step))
         scale = b.bitcast(b.convert(scale, I32), F32)
+        if self.step == 0:
+            scale = b.convert(b.index(results), F32) / b.convert(b.index(size), F32)
         if self.kind == "align_corners":
             x = x * b.convert(b.index(size - 1), F32) / b.convert(b.index(results - 1), F32)
         else:
@@ -137,49 +138,31 @@ class Remapping:
         return f"for each row, in parallel:\n  indices: {kinds}\n  {self.data}, {self.tail}"
 
 
-def _constants(node: Node, index: int, default: Sequence[int] = ()) -> Sequence[int]:
-    listed = constant_ints(node.input(index))
-    if listed is None and node.input(index) is not None:
-        raise Refusal(f"{node.op} by amounts that are known only at run time")
-    return default if listed is None else listed
-
-
 def _pad(node: Node, arguments: Arguments) -> dict[int, Mapping]:
-    x, mode, pads = node.operand(0), node.attrs["mode"], _constants(node, 1)
-    axes = [axis % x.rank for axis in _constants(node, 3, range(x.rank))]
-    found = {}
-    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
-        if mode not in _PADS or (mode != "constant" and min(before, after) < 0):
+    mode, found = node.attrs["mode"], {}
+    for axis, (before, after) in enumerate(node.call.margins()):
+        if mode != "constant" and not (nonnegative(before) and nonnegative(after)):
             raise Refusal(f"Pad in mode {mode} that crops")
-        if mode == "reflect" and max(before, after) >= x.shape[axis]:
-            raise Refusal("Pad that reflects more than once")
         if before or after:
             found[axis] = Mapping(mode, arguments.number(-before, True))
     return found
 
 
 def _tile(node: Node, _: Arguments) -> dict[int, Mapping]:
-    return {axis: Mapping("wrap") for axis, times in enumerate(_constants(node, 1)) if times > 1}
+    return {axis: Mapping("wrap") for axis, times in enumerate(node.call.partial(1)) if times != 1}
 
 
 def _slice(node: Node, arguments: Arguments) -> dict[int, Mapping]:
-    x, starts = node.operand(0), _constants(node, 1)
-    axes, steps = _constants(node, 3, range(len(starts))), _constants(node, 4, [1] * len(starts))
     found = {}
-    for axis, start, step in zip(axes, starts, steps, strict=True):
-        size, results = x.shape[axis], node.output.shape[axis]
-        start = min(max(start + size * (start < 0), 0), size - 1)
-        step = step if results > 1 else 1
-        if not 0 <= start + (results - 1) * step < size:
-            raise Refusal("Slice past the end")
-        kind = "edge" if step == 1 else "slice"
-        first, stride = (arguments.number(n, True) for n in (start, step))
-        found[axis % x.rank] = Mapping(kind, first, stride)
+    for axis, (first, step, length) in enumerate(node.call.cuts()):
+        if (first, step, length) != (0, 1, node.operand(0).shape[axis]):
+            step = 1 if length == 1 else step
+            start, stride = (arguments.number(n, True) for n in (first, step))
+            found[axis] = Mapping("edge" if step == 1 else "slice", start, stride)
     return found
 
 
 _MAPPERS = {"Pad": _pad, "Tile": _tile, "Slice": _slice}
-OPS = tuple(_MAPPERS)
 
 
 def lower_remap(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
@@ -190,12 +173,8 @@ def lower_remap(body: Body, node: Node, layouts: Layouts, target: Target) -> lis
 def remapping(planner: AnchorPlanner, node: Node, mappings: dict[int, Mapping]) -> list[Kernel]:
     x, y = node.operand(0), node.output
     order = planner.order(x)
-    groups = [[axis] for axis in order if axis in mappings or x.shape[axis] > 1] or [[]]
+    groups = [[axis] for axis in order if axis in mappings or x.shape[axis] != 1] or [[]]
     fill = node.input(2) if node.op == "Pad" and node.attrs["mode"] == "constant" else None
-    if fill is not None and fill.dtype != x.dtype and fill.constant is not None:
-        fill = graph.Value.of(fill.constant.astype(x.dtype))  # once an attribute, always float32
-    if fill is not None and fill.size != 1:
-        raise Refusal("Pad with more than one value")
     data, tail = planner.prologue(x, *groups), planner.tail(y, *groups, exact=True)
     recipe = partial(
         Remapping,
@@ -207,4 +186,9 @@ def remapping(planner: AnchorPlanner, node: Node, mappings: dict[int, Mapping]) 
         planner.prologue(fill, ()) if fill else None,
         tail,
     )
-    return planner.kernel(node.op, y.size // extent(y, groups[-1]), y.size, recipe)
+    return planner.kernel(
+        node.op, product(extent(y, group) for group in groups[:-1]), y.size, recipe
+    )
+
+
+KERNELS = dict.fromkeys(_MAPPERS, lower_remap)

@@ -20,6 +20,7 @@ from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent, require_fl
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
 from rewrite.backend.ops.remap import Mapping, remapping
 from rewrite.backend.ops.tasks import Layouts, Share, unroll_for
+from rewrite.backend.sizes import is_fixed
 from rewrite.backend.target import Target
 
 Tap = tuple[Index, Value]  # an index and its weight
@@ -90,21 +91,25 @@ def lower_resize(body: Body, node: Node, layouts: Layouts, target: Target) -> li
         planner.prologue(x, [0], *spatial, [1]),
         planner.tail(y, [0], *spatial, [1]),
     )
-    ops = y.size << len(mappings) + 1
+    ops = y.size * (2 << len(mappings))
     return planner.kernel(node.op, extent(y, [0, *range(2, y.rank - 1)]), ops, recipe, ops=ops)
 
 
 def _mappings(node: Node, arguments: Arguments) -> dict[int, Mapping]:
-    x, y, attrs, given = node.operand(0), node.output, node.attrs, node.input(2)
+    x, y, attrs = node.operand(0), node.output, node.attrs
     kind, rounding = attrs["coordinate_transformation_mode"], attrs["nearest_mode"]
     if attrs["mode"] == "cubic" or attrs["antialias"]:
         raise Refusal("a cubic or antialiased Resize")
-    sizes = np.array(x.shape, np.float32)
-    scales = np.array(y.shape, np.float32) / sizes
-    if given is not None and given.size:
-        scales[list(attrs.get("axes", range(x.rank)))] = given.constant
-    return {
-        axis: Mapping(kind, 0, arguments.number(int(scale.view(np.int32)), True), rounding)
-        for axis, scale in enumerate(scales)
-        if scale != 1 and x.shape != y.shape
-    }
+    scales, found = node.call.wanted()[0], {}
+    for axis, (size, results) in enumerate(zip(x.shape, y.shape, strict=True)):
+        scale = scales.get(axis)
+        if x.shape == y.shape or (scale == 1 if scale else size == results):
+            continue
+        if scale and 1 < scale < 2 and not is_fixed(size):  # to the same size, it would only copy
+            raise Refusal("a slight enlargement of a size that varies")
+        bits = arguments.number(int(np.float32(scale).view(np.int32)), True) if scale else 0
+        found[axis] = Mapping(kind, 0, bits, rounding)
+    return found
+
+
+KERNELS = {"Resize": lower_resize}

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from rewrite.backend.body import Body, Node, constant_ints
+from rewrite.backend.body import Body, Node
 from rewrite.backend.codegen.addressing import Number, resolve
 from rewrite.backend.codegen.builder import Builder, Frame
 from rewrite.backend.codegen.emitter import Emitter, Spot
-from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.types import I64
 from rewrite.backend.codegen.values import Index
@@ -17,6 +16,7 @@ from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent
 from rewrite.backend.ops.loops import moved, store_at, sweep, values_at
 from rewrite.backend.ops.reduction import result_axes
 from rewrite.backend.ops.tasks import Layouts, Share
+from rewrite.backend.sizes import ceil_div
 from rewrite.backend.target import Target
 
 _COLUMNS = 64  # in one unit of work
@@ -75,16 +75,14 @@ def lower_search(body: Body, node: Node, layouts: Layouts, target: Target) -> li
 
 
 def lower_cumulative_sum(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
-    axis, rank = constant_ints(node.input(1)), node.operand(0).rank
-    if axis is None or len(axis) != 1 or not -rank <= axis[0] < rank:
-        raise Refusal("CumSum along an axis that is not one valid constant")
-    return _lower(AnchorPlanner(body, layouts, target), node, axis[0] % rank, "")
+    (axis,) = node.call.axes(node.call.numbers(1))
+    return _lower(AnchorPlanner(body, layouts, target), node, axis, "")
 
 
 def _lower(planner: AnchorPlanner, node: Node, axis: int, comparison: str) -> list[Kernel]:
     x = node.operand(0)
     order = planner.order(x)
-    others = [each for each in order if each != axis and x.shape[each] > 1]
+    others = [each for each in order if each != axis and x.shape[each] != 1]
     # A sum stores at every step, so it has vectors only where they lie across the axis.
     has_lanes = others and (comparison or order.index(others[-1]) > order.index(axis))
     outer, inner = (others[:-1], others[-1:]) if has_lanes else (others, [])
@@ -103,5 +101,8 @@ def _lower(planner: AnchorPlanner, node: Node, axis: int, comparison: str) -> li
         bool(node.attrs.get("exclusive")),
         bool(node.attrs.get("reverse")),
     )
-    units = extent(x, outer) * -(-extent(x, inner) // _COLUMNS)
+    units = extent(x, outer) * ceil_div(extent(x, inner), _COLUMNS)
     return planner.kernel(node.op, units, 2 * x.size, recipe, ops=x.size)
+
+
+KERNELS = {"ArgMax": lower_search, "ArgMin": lower_search, "CumSum": lower_cumulative_sum}

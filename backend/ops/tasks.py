@@ -12,7 +12,9 @@ from rewrite.backend.codegen.program import Program
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel, Param
 from rewrite.backend.layout import Layout
+from rewrite.backend.sizes import exceeds
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import Size, maximum, minimum
 
 Layouts = Mapping[graph.Value, Layout]
 
@@ -36,7 +38,7 @@ class Share:
     tasks: Slot
 
     @staticmethod
-    def of(arguments: Arguments, units: int, tasks: int) -> "Share":
+    def of(arguments: Arguments, units: Size, tasks: Size) -> "Share":
         return Share(arguments.add(Param(units)), arguments.add(Param(tasks)))
 
     def bounds(self, frame: Frame) -> tuple[Value, Value]:
@@ -68,11 +70,12 @@ class Share:
                 visit((*row, start), b.minimum(b.index(width - start), length))
 
 
-def task_count(units: int, cost: int, target: Target) -> int:
+def task_count(units: Size, cost: Size, target: Target) -> Size:
     """`cost` counts operations on elements."""
-    if target.threads == 1 or cost < _LEAST_SHARED:
+    if target.threads == 1:
         return 1
-    return min(units, _TASKS_A_THREAD * target.threads)
+    most = 1 + exceeds(cost, _LEAST_SHARED - 1) * (_TASKS_A_THREAD * target.threads - 1)
+    return minimum(maximum(units, 1), most)
 
 
 def make_kernel(

@@ -1,6 +1,5 @@
 """Elementwise work whose result lies in another order than its operands, done in square tiles."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,7 +21,9 @@ from rewrite.backend.kernel import ALIGNMENT, Kernel, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.ops.anchor_planner import order_of
 from rewrite.backend.ops.tasks import Layouts, Share, make_kernel, task_count
+from rewrite.backend.sizes import ceil_div, greatest, least
 from rewrite.backend.target import Target
+from rewrite.engine.graph.symbols import product
 
 _INTERLEAVED = 4  # up to so many rows are woven together by one shuffle
 _STRIP = 8  # tiles along the rows in one unit of work
@@ -44,7 +45,7 @@ class Transposition:
     """The last coordinate runs along the operands' rows, the one before along the result's."""
 
     program: Program
-    sizes: tuple[Number, ...]  # compiled in where less than `lanes`
+    sizes: tuple[Number, ...]
     lanes: int
     result: Slot
     walk: Walk
@@ -61,11 +62,11 @@ class Transposition:
                 left, columns = self._inside(b, loop.index, width)
                 self._tile(b, frame, at, top, rows, left, columns)
 
-    def _inside(self, b: Builder, start: Index, size: Index) -> tuple[Index, int]:
-        """A tile's start and extent. The last overlaps the one before it, and so needs no mask."""
+    def _inside(self, b: Builder, start: Index, size: Index) -> tuple[Index, Index]:
+        """A tile's start and extent. The last overlaps the one before it, where there is one."""
         if isinstance(size, int) and size <= self.lanes:
             return 0, size
-        return b.minimum(b.index(start), size - self.lanes), self.lanes
+        return greatest(b.minimum(b.index(start), size - self.lanes), 0), least(size, self.lanes)
 
     def _tile(
         self,
@@ -73,23 +74,31 @@ class Transposition:
         frame: Frame,
         at: Sequence[Index],
         top: Index,
-        rows: int,
+        rows: Index,
         left: Index,
-        columns: int,
+        columns: Index,
     ) -> None:
         lanes, pointer = self.lanes, frame.args[self.result.index]
-        spots = [Spot((*at, top + row, left), lanes, columns) for row in range(rows)]
+
+        def places(count: Index) -> list[Index]:
+            """Where only the run tells how many there are, the last is repeated."""
+            if isinstance(count, int):
+                return list(range(count))
+            return [least(n, count - 1) for n in range(lanes)]
+
+        spots = [Spot((*at, top + row, left), lanes, columns) for row in places(rows)]
         vectors = [vector for (vector,) in Emitter(b, self.program, frame.args).run(spots)]
-        if rows <= _INTERLEAVED and self.walk.step == rows:
-            picks = [row * lanes + column for column in range(columns) for row in range(rows)]
+        if isinstance(rows, int) and rows <= _INTERLEAVED and self.walk.step == rows:
+            picks = [row * lanes + n for n in range(len(places(columns))) for row in range(rows)]
             offset = self.walk.offset(b, frame.args, (*at, top, left))
-            b.store(b.shuffle(b.concat(vectors), None, picks), pointer, offset)
+            b.store(b.shuffle(b.concat(vectors), None, picks), pointer, offset, columns * rows)
             return
-        vectors += vectors[:1] * (lanes - rows)
-        for column, vector in enumerate(transpose_square(b, vectors)[:columns]):
+        vectors += vectors[:1] * (lanes - len(vectors))
+        turned = list(zip(places(columns), transpose_square(b, vectors), strict=False))
+        for column, vector in turned if isinstance(columns, int) else reversed(turned):
             offset = self.walk.offset(b, frame.args, (*at, top, left + column))
             b.store(vector, pointer, offset, rows)
-            if rows == lanes:  # the result's rows are more streams than the hardware follows
+            if len(spots) == lanes:  # the result's rows are more streams than the hardware follows
                 b.prefetch(b.offset(pointer, offset, vector.type), ALIGNMENT, level=2)
 
     def __str__(self) -> str:
@@ -109,10 +118,10 @@ def transposing(
     operands = formulas.layouts(result.shape, layouts)
     groups = merged_axes(order_of(result.shape, operands), [layout, *operands])
     down = next((group for group in groups[:-1] if layout.strides[group[-1]] == 1), None)
-    if down is None or any(each.strides[groups[-1][-1]] > 1 for each in operands):
+    if down is None or any(each.strides[groups[-1][-1]] not in (0, 1) for each in operands):
         return None
     outer = (group for group in groups[:-1] if group != down)
-    space = Space(result.shape, (*outer, down, groups[-1]), result.varying)
+    space = Space(result.shape, (*outer, down, groups[-1]))
     arguments = Arguments()
     program = formulas.plan(space, layouts, arguments, {})
     if program.faults:
@@ -120,12 +129,9 @@ def transposing(
     lanes = min(16, target.vector_bytes // result.dtype.itemsize)
     if len(program.steps) > 1:
         lanes = target.vector_bytes // 4
-    sizes = tuple(
-        arguments.number(extent, extent > lanes and space.varies(group))
-        for extent, group in zip(space.extents, space.groups, strict=True)
-    )
+    sizes = space.sizes(arguments)
     *rest, height, width = space.extents
-    units = math.prod(rest) * -(-height // lanes) * -(-width // (lanes * _STRIP))
+    units = product(rest) * ceil_div(height, lanes) * ceil_div(width, lanes * _STRIP)
     tasks = task_count(units, result.size, target)
     walk, slot = space.walk(layout, arguments), arguments.add(Write(result, layout))
     recipe = Transposition(program, sizes, lanes, slot, walk, Share.of(arguments, units, tasks))

@@ -1,1 +1,1 @@
-"""Plans a model for its input shapes and runs it, natively and on the host."""
+"""Runs a planned program, natively and on the host."""

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -39,10 +40,10 @@ def allocate(size: int) -> Array:
     return block[start : start + size]
 
 
-def uninitialised(like: Array) -> Array:
+def uninitialised(size: int) -> Array:
     """From the C library, which hands back warm pages that an earlier result has freed."""
-    block = np.empty(like.nbytes + SLACK + ALIGNMENT, np.uint8)
-    return np.ndarray(like.shape, like.dtype, block, -address(block) % ALIGNMENT)
+    block = np.empty(size + SLACK + ALIGNMENT, np.uint8)
+    return block[-address(block) % ALIGNMENT :][:size]
 
 
 def return_freed_memory() -> None:
@@ -53,5 +54,6 @@ def return_freed_memory() -> None:
 
 def window(memory: Array, offset: int, dtype: np.dtype[np.generic], layout: Layout) -> Array:
     """The tensor that lies `offset` bytes into `memory`."""
-    strides = [step * dtype.itemsize for step in layout.strides]
-    return np.ndarray(layout.shape, dtype, memory.data, offset, strides)
+    shape: Any = layout.shape
+    strides: Any = [step * dtype.itemsize for step in layout.strides]
+    return np.ndarray(shape, dtype, memory.data, offset, strides)

@@ -1,4 +1,4 @@
-"""The process's worker threads, and the call into the native dispatch loop."""
+"""The process's worker threads, and the call into the machine."""
 
 import ctypes
 import os
@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from rewrite.backend import jit
-from rewrite.backend.runtime import loop
+from rewrite.backend.runtime import machine
 from rewrite.backend.runtime.memory import address, allocate
 from rewrite.backend.target import target_for
 from rewrite.engine.resources import allowed_cpus, usable_cores
@@ -24,15 +24,16 @@ class _Team:
     def __init__(self, threads: int, cpus: frozenset[int]) -> None:
         self.cpus = cpus
         self.busy = threading.Lock()
-        block = allocate(loop.CLAIMS + threads * loop.LINE)
+        block = allocate(machine.CLAIMS + threads * machine.LINE)
         self._words = block.view(np.int64)
-        self._words[loop.THREADS // 8] = threads
+        self._words[machine.THREADS // 8] = threads
         self.address = address(block)
-        self._mutex, self._wake = (_POINTER(self.address + at) for at in (loop.MUTEX, loop.WAKE))
+        self._mutex, self._wake = (
+            _POINTER(self.address + at) for at in (machine.MUTEX, machine.WAKE)
+        )
         _libc.pthread_mutex_init(self._mutex, None)
         _libc.pthread_cond_init(self._wake, None)
-        code = jit.load(loop.WORKER_LOOP, target_for("generic"))
-        self._loop = ctypes.CFUNCTYPE(None, _POINTER, _I64)(code)
+        self._loop = jit.load(machine.WORKER_LOOP, target_for("generic"), None, _POINTER, _I64)
         for number in range(1, threads):  # each inherits the caller's affinity
             name = f"rewrite-worker-{number}"
             threading.Thread(target=self._work, args=(number,), name=name, daemon=True).start()
@@ -43,7 +44,7 @@ class _Team:
     def dismiss(self) -> None:
         """A run that is under way still ends: its caller takes the shares that nobody claims."""
         _libc.pthread_mutex_lock(self._mutex)
-        self._words[loop.STOP // 8] = 1
+        self._words[machine.STOP // 8] = 1
         _libc.pthread_mutex_unlock(self._mutex)
         _libc.pthread_cond_broadcast(self._wake)
 
@@ -57,18 +58,18 @@ def cores_used(threads: int) -> int:
     return min(threads, usable_cores())
 
 
-def run_launches(
-    launches: int, count: int, scratch: int, scratch_step: int, threads: int, times: int | None
+def run_machine(
+    program: tuple[int, int, int, int], start: int, threads: int, times: int | None
 ) -> int:
-    """Run `count` launches with no Python between them; see `loop` for the result.
+    """`program` has the addresses of the code, the arguments, the kernels and the registers.
 
     While another caller has the team, this one works alone rather than wait or crowd the cores.
     """
     team = _team(threads) if threads > 1 else None
     if team is None or not team.busy.acquire(blocking=False):
-        return _dispatch_loop()(launches, count, scratch, scratch_step, None, times)
+        return _machine()(*program, start, None, times)
     try:
-        return _dispatch_loop()(launches, count, scratch, scratch_step, team.address, times)
+        return _machine()(*program, start, team.address, times)
     finally:
         team.busy.release()
 
@@ -87,6 +88,7 @@ def _team(wanted: int) -> _Team | None:
 
 
 @cache
-def _dispatch_loop() -> Callable[..., int]:
-    code = jit.load(loop.DISPATCH_LOOP, target_for("generic"))
-    return ctypes.CFUNCTYPE(_I64, _POINTER, _I64, _POINTER, _I64, _POINTER, _POINTER)(code)
+def _machine() -> Callable[..., int]:
+    types = *[_POINTER] * 4, _I64, _POINTER, _POINTER
+    function: Callable[..., int] = jit.load(machine.MACHINE, target_for("generic"), _I64, *types)
+    return function

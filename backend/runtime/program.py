@@ -1,228 +1,110 @@
-"""A lowered model as a flat list of operations, with all that does not depend on input shapes."""
+"""An executable that is linked into this process. Several threads may run it at once."""
 
-import itertools
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import onnx
-import onnx_ir as ir
 
-from rewrite.backend.body import Value
-from rewrite.backend.runtime.shapes import NATIVE_DTYPES, Form
-from rewrite.engine.graph.constants import tensor_of
-from rewrite.engine.graph.sizes import shape_of
-from rewrite.engine.ops.call import Trait
-from rewrite.engine.ops.schemas import at_opset
-
-_NATIVE_TYPES = frozenset(map(ir.DataType.from_numpy, NATIVE_DTYPES))
-
-
-@dataclass(eq=False)
-class Slot:
-    """A named value of the model."""
-
-    name: str
-    type: ir.TypeProtocol | None = None
-    sizes: tuple[int | None, ...] | None = None  # those that are the same in every run
-    constant: Value | None = None
-    tensor: onnx.TensorProto | None = None  # a constant of a dtype that only the host has
-    made_at: int = -1  # positions in `Program.operations`
-    last_use: int = -1
-    shaping: bool = False  # its contents may decide a shape
-
-    def varying(self, rank: int) -> frozenset[int]:
-        sizes = self.sizes if self.sizes is not None else (None,) * rank
-        return frozenset(axis for axis, size in enumerate(sizes) if size is None)
-
-    @property
-    def is_constant(self) -> bool:
-        return self.constant is not None or self.tensor is not None
+from rewrite.backend import jit
+from rewrite.backend.body import Array
+from rewrite.backend.runtime.executable import Executable, HostPart
+from rewrite.backend.runtime.host import HostSession
+from rewrite.backend.runtime.machine import ENTROPY
+from rewrite.backend.runtime.memory import address
+from rewrite.backend.runtime.pool import run_machine
+from rewrite.backend.runtime.workspace import Workspace
+from rewrite.grammar.errors import RewriteError
 
 
-@dataclass(frozen=True, eq=False)
-class Operation:
-    proto: onnx.NodeProto  # shared by the calls of a function, so its names mean nothing
-    opset: int
-    form: Form | None  # None: only the host understands it
-    inputs: tuple[Slot | None, ...]
-    outputs: tuple[Slot | None, ...]
-    captures: tuple[Slot, ...]  # what its subgraphs read
-    call: "Call"
+class Unexpected(Exception):
+    """The plan has taken for granted what does not hold for these sizes."""
 
-    @property
-    def reads(self) -> list[Slot]:
-        return [slot for slot in (*self.inputs, *self.captures) if slot is not None]
-
-    @property
-    def writes(self) -> list[Slot]:
-        return [slot for slot in self.outputs if slot is not None]
+    def __init__(self, place: str, sizes: Mapping[str, int]) -> None:
+        super().__init__(place, sizes)
+        self.place, self.sizes = place, sizes
 
 
-@dataclass(frozen=True, eq=False)
-class Call:
-    """A node of the main graph: one op, or a call of a fused function."""
+class LinkedProgram:
+    def __init__(self, executable: Executable, threads: int) -> None:
+        self.executable, self._threads = executable, threads
+        self._library = jit.Library(executable.kernels, executable.objects)
+        self._kernels = np.array(self._library.addresses, np.int64)
+        tables = executable.instructions, executable.arguments, self._kernels
+        self._tables = tuple(map(address, tables))
+        self._end = len(executable.instructions) - 1
+        self._hosts = {
+            at: HostSession(part.model.tobytes, part.nodes, threads)
+            for at, part in executable.hosts.items()
+        }
+        self._idle: list[Workspace] = []
+        self.registers = executable.registers  # as the last run left them
 
-    name: str
-    op_type: str
-    on_host: bool  # by the placement
+    def run(self, values: dict[str, Any], seconds: Array | None = None) -> dict[str, Any]:
+        """Adds what it makes to the inputs. `seconds` gets the time of each instruction.
 
+        Raises Unexpected or OtherRank before any kernel has met such sizes.
+        """
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self.executable, self._threads)
+        try:
+            self._run(workspace, values, seconds)
+            self.registers = workspace.registers
+            return values | workspace.outputs()
+        finally:
+            self._idle.append(workspace)
 
-@dataclass
-class Program:
-    operations: list[Operation] = field(default_factory=list)
-    inputs: dict[str, Slot] = field(default_factory=dict)
-    outputs: dict[str, Slot] = field(default_factory=dict)
-    header: onnx.ModelProto = field(default_factory=onnx.ModelProto)  # opsets and functions
+    def _run(self, workspace: Workspace, values: dict[str, Any], seconds: Array | None) -> None:
+        executable, registers, at = self.executable, workspace.registers, 0
+        workspace.receive(executable.inputs, values)
+        workspace.offer_outputs()
+        if executable.is_random:
+            registers[ENTROPY] = secrets.randbits(62)
+        stamps = None if seconds is None else np.zeros((self._end + 1, 2), np.int64)
+        tables: Any = (*self._tables, workspace.address)
+        while True:
+            status, stop = divmod(
+                run_machine(tables, at, self._threads, None if stamps is None else address(stamps)),
+                1 << 32,
+            )
+            if seconds is not None and stamps is not None:
+                seconds[at:stop] = np.diff(stamps[at : stop + 1], axis=0) @ np.array([1, 1e-9])
+            if stop == self._end:
+                return
+            if need := executable.needs.get(at := stop):
+                workspace.grow(need.block, int(registers[need.size]))
+            elif part := executable.hosts.get(stop):
+                began = time.perf_counter()
+                self._on_host(self._hosts[stop], part, workspace, values)
+                if seconds is not None:
+                    seconds[stop] = time.perf_counter() - began
+                at += 1
+            elif guard := executable.guards.get(stop):
+                raise Unexpected(
+                    guard.place, {k: int(registers[n]) for k, n in guard.sizes.items()}
+                )
+            elif call := executable.calls.get(stop):
+                name = executable.dispatches[call.dispatch][0]
+                raise RewriteError(f"node '{name}': {call.faults[status - 1]}")
+            else:
+                raise MemoryError("the products of these sizes overflow 64 bits")
 
-
-def is_native_type(kind: ir.TypeProtocol | None) -> bool:
-    return isinstance(kind, ir.TensorType) and kind.dtype in _NATIVE_TYPES
-
-
-def read_program(model: ir.Model, hosted: Collection[ir.Node] = ()) -> Program:
-    """`hosted` are the nodes that the placement puts on the host."""
-    reader = Reader(model)
-    program = Program()
-    program.inputs = {value.name or "": reader.slot(value) for value in model.graph.inputs}
-    for node in model.graph:
-        program.operations += reader.operations(node, node in hosted)
-    program.outputs = {value.name or "": reader.slot(value) for value in model.graph.outputs}
-    program.header.ir_version = max(model.ir_version, 4)
-    for domain, version in reader.opsets.items():
-        program.header.opset_import.add(domain=domain, version=version)
-    if any(operation.form is None for operation in program.operations):
-        program.header.functions.extend(map(ir.serde.serialize_function, model.functions.values()))
-    _note_lifetimes(program)
-    return program
-
-
-class Reader:
-    """Turns nodes into operations, and opens up the calls of functions."""
-
-    def __init__(self, model: ir.Model, contents: bool = True) -> None:
-        """Without `contents`, constants are marked as such but not read."""
-        self.model = model
-        self._contents = contents
-        self.opsets = dict(model.opset_imports)
-        self._slots: dict[ir.Value, Slot] = {}
-        self._protos: dict[ir.Node, tuple[onnx.NodeProto, Form | None]] = {}
-        self._forms: dict[bytes, Form | None] = {}
-        self._serial = itertools.count()
-
-    def slot(self, value: ir.Value) -> Slot:
-        if value not in self._slots:
-            slot = self._slots[value] = Slot(value.name or "", value.type)
-            if (sizes := shape_of(value)) is not None:
-                slot.sizes = tuple(size if isinstance(size, int) else None for size in sizes)
-            fixed = value.is_initializer() and not value.is_graph_input()
-            if fixed and value.const_value is not None:
-                self._set_constant(slot, value.const_value)
-        return self._slots[value]
-
-    def operations(self, node: ir.Node, on_host: bool = False) -> list[Operation]:
-        call = Call(node.name or node.op_type, node.op_type, on_host)
-        inputs = [None if value is None else self.slot(value) for value in node.inputs]
-        outputs = [self.slot(value) if value.name else None for value in node.outputs]
-        function = self.model.functions.get(node.op_identifier())
-        if function is None or not self._opens(node, function):
-            return self._operation(node, inputs, outputs, call)
-        for domain, version in function.opset_imports.items():
-            self.opsets.setdefault(domain, version)
-        scope = dict(itertools.zip_longest(function.inputs, inputs))
-        scope.update(zip(function.outputs, outputs, strict=False))
-        operations = []
-        for inner in function:
-            for value in inner.outputs:
-                if scope.get(value) is None and value.name:
-                    scope[value] = Slot(f"rewrite::{next(self._serial)}")
-            reads = [None if value is None else scope[value] for value in inner.inputs]
-            writes = [scope.get(value) for value in inner.outputs]
-            operations += self._operation(inner, reads, writes, call)
-        return operations
-
-    def _opens(self, node: ir.Node, function: ir.Function) -> bool:
-        """Whether a call is nothing but its body's ops, on values that numpy can hold."""
-        results = list(function.outputs)
-        if len(set(results)) < len(results) or any(v.producer() is None for v in results):
-            return False
-        for inner in function:
-            if inner.op_identifier() in self.model.functions or any(_subgraphs(inner)):
-                return False
-            if any(attribute.is_ref() for attribute in inner.attributes.values()):
-                return False
-            if inner.op_type == "Cast" and inner.attributes["to"].value not in _NATIVE_TYPES:
-                return False
-        edge = (value for value in (*node.inputs, *node.outputs) if value is not None)
-        return all(value.type is None or is_native_type(value.type) for value in edge)
-
-    def _operation(
-        self, node: ir.Node, inputs: list[Slot | None], outputs: list[Slot | None], call: Call
-    ) -> list[Operation]:
-        if node.op_type == "Constant" and not node.domain and outputs[0] is not None:
-            tensor = tensor_of(node.outputs[0])
-            if tensor is not None:
-                self._set_constant(outputs[0], tensor)
-                return []
-        opset = self.opsets.get("", onnx.defs.onnx_opset_version())
-        proto, form = self._described(node, opset)
-        while outputs and outputs[-1] is None:
-            outputs.pop()
-        inner = ir.traversal.RecursiveGraphIterator
-        read = [v for graph in _subgraphs(node) for n in inner(graph) for v in n.inputs]
-        read += [value for graph in _subgraphs(node) for value in graph.outputs]
-        outer = (v for v in dict.fromkeys(read) if v is not None and v.graph is self.model.graph)
-        captures = tuple(map(self.slot, outer))
-        return [Operation(proto, opset, form, tuple(inputs), tuple(outputs), captures, call)]
-
-    def _described(self, node: ir.Node, opset: int) -> tuple[onnx.NodeProto, Form | None]:
-        if node not in self._protos:
-            proto = ir.serde.serialize_node(node)
-            for unwanted in ("name", "doc_string", "metadata_props"):
-                proto.ClearField(unwanted)
-            proto.input[:] = ["x"] * len(proto.input)
-            proto.output[:] = ["y"] * len(proto.output)
-            form = None
-            standard = not node.domain and at_opset(("", node.op_type), opset)
-            if standard and not any(_subgraphs(node)):
-                text = proto.SerializeToString()
-                if text not in self._forms:
-                    self._forms[text] = Form(node.op_type, opset, tuple(proto.attribute))
-                form = self._forms[text]
-            self._protos[node] = proto, form
-        return self._protos[node]
-
-    def _set_constant(self, slot: Slot, tensor: ir.TensorProtocol) -> None:
-        slot.type = ir.TensorType(tensor.dtype)
-        if not self._contents:
-            slot.tensor = onnx.TensorProto()
-        # ONNX Runtime takes float16 from numpy too, and only an array can be fed past 2 GB.
-        elif tensor.dtype in _NATIVE_TYPES or tensor.dtype == ir.DataType.FLOAT16:
-            slot.constant = Value.of(np.asarray(tensor.numpy()), slot.name)
-        else:
-            slot.tensor = ir.serde.serialize_tensor(tensor)
-
-
-def _subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            yield from attribute.as_graphs()
-
-
-def _note_lifetimes(program: Program) -> None:
-    for position, operation in enumerate(program.operations):
-        for slot in operation.reads:
-            slot.last_use = position
-        for slot in operation.writes:
-            slot.made_at = position
-    for slot in program.outputs.values():
-        slot.last_use = len(program.operations)
-    for operation in reversed(program.operations):
-        if operation.form is None or Trait.MEASURES in operation.form.entry.traits:
-            continue
-        passes_on = any(slot.shaping for slot in operation.writes)
-        for position, source in enumerate(operation.inputs):
-            if source is not None and (passes_on or position in operation.form.entry.steering):
-                source.shaping = True
+    def _on_host(
+        self, session: HostSession, part: HostPart, workspace: Workspace, values: dict[str, Any]
+    ) -> None:
+        for name in part.done:
+            values.pop(name, None)
+        lent = {outlet.name: workspace.lent(outlet) for outlet in part.given}
+        feeds = {name: lent[name] if name in lent else values[name] for name in part.inputs}
+        if part.outputs:
+            values.update(
+                zip(
+                    part.outputs,
+                    session.run(part.outputs, {**feeds, **part.constants}),
+                    strict=True,
+                )
+            )
+        workspace.receive(part.results, values)

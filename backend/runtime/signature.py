@@ -1,13 +1,14 @@
 """A model's inputs and outputs, and the checks on what a caller gives for them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
-from rewrite.engine.graph.sizes import Size, shape_of
+from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.io.kept import type_name, type_proto
 from rewrite.engine.ort import ort
 from rewrite.grammar.errors import RewriteError, did_you_mean
@@ -29,23 +30,49 @@ def describe(value: ir.Value) -> NodeArg:
     return NodeArg(value.name or "", kind, shape)
 
 
+def for_a_caller(constant: NDArray[Any]) -> NDArray[Any]:
+    """A copy, with text in place of bytes."""
+    array = np.array(constant)
+    if array.dtype.kind in "OS":
+        texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in array.flat]
+        return np.array(texts, object).reshape(array.shape)
+    return array
+
+
+@dataclass
 class Parameter:
     """What one input accepts."""
 
-    def __init__(self, value: ir.Value) -> None:
-        self.arg = describe(value)
-        self.dtype = value.type.dtype.numpy() if isinstance(value.type, ir.TensorType) else None
-        self.sizes = shape_of(value)
-        self.default = None if value.const_value is None else np.array(value.const_value.numpy())
-        self.required = self.default is None and not isinstance(value.type, ir.OptionalType)
-        if self.default is not None and self.default.dtype == object:
-            self.default.flat[:] = [item.decode(errors="replace") for item in self.default.flat]
+    arg: NodeArg
+    dtype_name: str | None  # None for a sequence, a map or an optional, which the host checks
+    sizes: Sequence[int | str] | None  # those of one name must be equal
+    default: NDArray[Any] | None
+    required: bool
+
+    def __post_init__(self) -> None:
+        self.dtype = ir.DataType[self.dtype_name].numpy() if self.dtype_name else None
         fixed = self.sizes is not None and all(isinstance(size, int) for size in self.sizes)
         self.fixed_shape = tuple(self.sizes or ()) if fixed else None
 
-    def checked(self, given: Any, named: dict[Size, tuple[int, str]]) -> Any:
+    @staticmethod
+    def of(value: ir.Value) -> "Parameter":
+        dtype = value.type.dtype.name if isinstance(value.type, ir.TensorType) else None
+        shape = shape_of(value)
+        sizes = (
+            None
+            if shape is None
+            else [
+                size if isinstance(size, int) else size.name or f"size {axis} of '{value.name}'"
+                for axis, size in enumerate(shape)
+            ]
+        )
+        default = None if value.const_value is None else for_a_caller(value.const_value.numpy())
+        required = default is None and not isinstance(value.type, ir.OptionalType)
+        return Parameter(describe(value), dtype, sizes, default, required)
+
+    def checked(self, given: Any, named: dict[int | str, tuple[int, str]]) -> Any:
         """`given` as an array. `named` gathers the sizes that the inputs so far have settled."""
-        if self.dtype is None:  # a sequence, a map or an optional, which the host checks
+        if self.dtype is None:
             return given
         array = given if type(given) is np.ndarray else self._array(given)
         if array.dtype != self.dtype and not (self.dtype.kind == "O" and array.dtype.kind in "SU"):
@@ -79,11 +106,18 @@ class Parameter:
         return RewriteError(f"input '{self.arg.name}' {text}")
 
 
+@dataclass
 class Signature:
-    def __init__(self, graph: ir.Graph) -> None:
-        self.inputs = {value.name or "": Parameter(value) for value in graph.inputs}
-        self.outputs = [describe(value) for value in graph.outputs]
+    inputs: dict[str, Parameter] = field(default_factory=dict)
+    outputs: list[NodeArg] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
         self._output_names = [output.name for output in self.outputs]
+
+    @staticmethod
+    def of(graph: ir.Graph) -> "Signature":
+        inputs = {value.name or "": Parameter.of(value) for value in graph.inputs}
+        return Signature(inputs, list(map(describe, graph.outputs)))
 
     def arguments(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """A checked value for every input."""
@@ -92,7 +126,7 @@ class Signature:
         for name in feeds:
             if name not in self.inputs:
                 raise _unknown("input", name, list(self.inputs))
-        named: dict[Size, tuple[int, str]] = {}
+        named: dict[int | str, tuple[int, str]] = {}
         arguments = {}
         for name, parameter in self.inputs.items():
             if name in feeds:

@@ -1,106 +1,127 @@
-"""The memory that one caller's run works in. Every plan of a session shares it."""
+"""The registers and the memory that one caller's run works in."""
 
+import math
 import mmap
-from typing import Any
-from weakref import WeakKeyDictionary
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rewrite.backend import jit
 from rewrite.backend.body import Array
-from rewrite.backend.kernel import SLACK
-from rewrite.backend.runtime.memory import address, allocate, uninitialised, window
-from rewrite.backend.runtime.plan import ARENA, Plan, Port
-from rewrite.backend.runtime.pool import run_launches
-from rewrite.backend.runtime.program import Slot
-from rewrite.grammar.errors import RewriteError
+from rewrite.backend.kernel import ALIGNMENT, SLACK
+from rewrite.backend.runtime.executable import Executable, Inlet, Outlet
+from rewrite.backend.runtime.machine import THREADS_USED
+from rewrite.backend.runtime.memory import address, allocate, uninitialised
 
-_COPY_BELOW = 64 << 10  # bytes; a smaller tensor is copied sooner than it is pointed at
+MAX_BYTES = 1 << 46  # of one block: far beyond any memory
+_KEPT = (
+    2  # blocks for each output, since a caller often holds one result while it asks for the next
+)
 
 
-class _Binding:
-    """A plan's tables, with the addresses of one arena filled in."""
+class _Block(NamedTuple):
+    memory: Array
+    address: int
+    skip: int = 0  # bytes of `memory` before the address
 
-    def __init__(self, plan: Plan, memory: Array) -> None:
-        self.base = address(memory)
-        bases = np.array([*map(address, plan.constants), 0, 0], np.int64)
-        bases[ARENA] = self.base
-        self.arguments = plan.arguments + bases[plan.bases]
-        self.launches = np.empty((len(plan.kernels), 3), np.int64)  # as `loop` reads them
-        self.launches[:, 0] = [jit.address_of(kernel) for kernel in plan.kernels]
-        self.launches[:, 1] = address(self.arguments) + 8 * plan.launches[:, 0]
-        self.launches[:, 2] = plan.launches[:, 1]
-        self.first_launch = address(self.launches)
-        self.inputs = [(p, window(memory, p.offset, p.dtype, p.layout)) for p in plan.inputs]
-        self.outputs = [(p, window(memory, p.offset, p.dtype, p.layout)) for p in plan.outputs]
 
-    def point(self, plan: Plan, port: Port, array: Array) -> None:
-        """Have the kernels use `array`, and not the port's place in the arena."""
-        shift = address(array) - port.offset
-        self.arguments[port.pointers] = plan.arguments[port.pointers] + shift
+class OtherRank(Exception):
+    """Its arguments are the tensor's name and its rank."""
 
 
 class Workspace:
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self._memory = allocate(0)
-        self._bindings: WeakKeyDictionary[Plan, _Binding] = WeakKeyDictionary()
-
-    def run(self, plan: Plan, values: dict[Slot, Any], times: Array | None = None) -> None:
-        """`times`, if given, gets a timespec before each launch and one after the last."""
-        binding = self._bindings.get(plan) or self._bind(plan)
-        for port, place in binding.inputs:
-            array = values[port.slot]
-            if port.pointers is None or array.nbytes < _COPY_BELOW:
-                place[...] = array
-                continue
-            if not _readable_in_place(array):
-                place[...] = array
-                array = place
-            binding.point(plan, port, array)
-        results = {}
-        for port, place in binding.outputs:
-            if port.pointers is not None and place.nbytes >= _COPY_BELOW:
-                results[port.slot] = uninitialised(place)
-                binding.point(plan, port, results[port.slot])
-        status = run_launches(
-            binding.first_launch,
-            len(binding.launches),
-            binding.base + plan.arena_bytes,
-            plan.scratch_bytes,
-            self._threads,
-            None if times is None else address(times),
+    def __init__(self, executable: Executable, threads: int) -> None:
+        self._executable = executable
+        self.registers = registers = executable.registers.copy()
+        self.address = address(registers)
+        registers[THREADS_USED] = threads
+        registers[executable.slabs] = list(map(address, executable.weights))
+        self._blocks = [_Block(allocate(0), 0)] * len(executable.blocks)
+        self._spare: dict[int, list[_Block]] = {each.block: [] for each in executable.outputs}
+        self._output_places = [
+            executable.blocks[block] + n for block in self._spare for n in (0, 1)
+        ]
+        self._output_sizes = np.array(
+            [size for each in executable.outputs for size in each.sizes], int
         )
-        if status:
-            launch, fault = divmod(status, 1 << 32)
-            name = plan.steps[plan.step_of_launch[launch]].dispatch.name
-            raise RewriteError(f"node '{name}': {plan.faults[launch][fault - 1]}")
-        for port, place in binding.outputs:
-            values[port.slot] = results[port.slot] if port.slot in results else place.copy()
-        for slot, array in plan.known.items():
-            values[slot] = array.copy()
+        self._output_dtypes = [np.dtype(each.dtype) for each in executable.outputs]
 
-    def _bind(self, plan: Plan) -> _Binding:
-        size = plan.arena_bytes + self._threads * plan.scratch_bytes
-        if size > self._memory.size:
-            self._bindings.clear()
-            self._memory = allocate(0)  # let go of the old block first
-            self._memory = allocate(size)
-        binding = self._bindings[plan] = _Binding(plan, self._memory)
-        return binding
+    def receive(self, inlets: Sequence[Inlet], values: dict[str, Any]) -> None:
+        """`values` gets the copies that have to be made, and keeps them alive."""
+        words: list[int] = []
+        for name, _, rank, _, is_read in inlets:
+            array = values[name]
+            if array.ndim != rank:
+                raise OtherRank(name, array.ndim)
+            start = array.ctypes.data if is_read else 0
+            # Kernels may read a little past the end, which is safe within the last element's page.
+            room = -(start + array.nbytes) % mmap.PAGESIZE
+            if is_read and not (
+                room >= SLACK and (flags := array.flags).c_contiguous and flags.aligned
+            ):
+                values[name] = uninitialised(array.nbytes).view(array.dtype).reshape(array.shape)
+                values[name][...] = array
+                start = values[name].ctypes.data
+            words.append(start)
+            words += array.shape
+        if inlets:
+            self.registers[inlets[0].first : inlets[0].first + len(words)] = words
 
+    def offer_outputs(self) -> None:
+        """A block serves again once the caller has let go of every array in it, so that its pages
+        need not be mapped and cleared anew.
+        """
+        words: list[int] = []
+        for number, spare in self._spare.items():
+            for block in spare:
+                if sys.getrefcount(block.memory) == 2:
+                    break
+            else:
+                block = self._new_output(number, spare[-1].memory.size if spare else 0)
+            self._blocks[number] = block
+            words += block.address, block.memory.size - SLACK - ALIGNMENT
+        self.registers[self._output_places] = words
 
-def _readable_in_place(array: Array) -> bool:
-    """Kernels may read a little past the end, which is safe within the last element's page."""
-    room = -(address(array) + array.nbytes) % mmap.PAGESIZE
-    return bool(array.flags.c_contiguous and array.flags.aligned and room >= SLACK)
+    def _new_output(self, number: int, size: int) -> _Block:
+        memory, spare = np.empty(max(size, SLACK + ALIGNMENT), np.uint8), self._spare[number]
+        start = address(memory)
+        spare[:] = [
+            *spare[1 - _KEPT :],
+            _Block(memory, start + -start % ALIGNMENT, -start % ALIGNMENT),
+        ]
+        return spare[-1]
 
+    def grow(self, number: int, size: int) -> None:
+        """With room to spare where it has grown before. What it held is lost."""
+        if size > MAX_BYTES:
+            raise MemoryError(f"these sizes need {size:,} bytes")
+        first = self._executable.blocks[number]
+        size += size // 8 if self.registers[first + 1] else 0
+        self.registers[first + 1] = 0
+        if number in self._spare:
+            self._spare[number][:] = [
+                each for each in self._spare[number] if each is not self._blocks[number]
+            ]
+            block = self._new_output(number, size + SLACK + ALIGNMENT)
+        else:
+            self._blocks[number] = _Block(allocate(0), 0)  # let go of the old memory first
+            block = _Block(memory := allocate(size), address(memory))
+        self._blocks[number] = block
+        self.registers[first : first + 2] = block.address, size
 
-def new_times(plan: Plan) -> Array:
-    return np.zeros((len(plan.launches) + 1, 2), np.int64)
+    def lent(self, outlet: Outlet) -> Array:
+        """Valid until the machine goes on."""
+        block, shape = self._blocks[outlet.block], self.registers[outlet.sizes].tolist()
+        start = block.skip + int(self.registers[outlet.offset])
+        return np.ndarray(shape, outlet.dtype, block.memory.data, start if math.prod(shape) else 0)
 
-
-def step_seconds(plan: Plan, times: Array) -> list[float]:
-    elapsed = np.diff(times, axis=0) @ np.array([1, 1e-9])
-    steps = np.array(plan.step_of_launch, int)
-    return list(map(float, np.bincount(steps, elapsed, len(plan.steps))))
+    def outputs(self) -> dict[str, Any]:
+        sizes, found = iter(self.registers[self._output_sizes].tolist()), {}
+        for outlet, dtype in zip(self._executable.outputs, self._output_dtypes, strict=True):
+            memory, _, skip = self._blocks[outlet.block]
+            shape = [next(sizes) for _ in outlet.sizes]
+            array = np.ndarray(shape, dtype, memory, skip)
+            # A small result must not keep a large block from serving again.
+            found[outlet.name] = array if array.nbytes * 4 + 1024 > memory.size else array.copy()
+        return found

@@ -5,9 +5,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from rewrite import rules
+from rewrite.backend.codegen.types import F32
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.intrinsic import Intrinsic
-from rewrite.backend.tensorize.nest import Nest
+from rewrite.backend.tensorize.nest import Access, Loop, Nest
 from rewrite.backend.tensorize.probe import fuzz_intrinsic
 from rewrite.backend.tensorize.reader import read_intrinsic
 from rewrite.backend.tensorize.unify import Match, Mismatch, unify
@@ -80,3 +81,19 @@ def tensorize(nest: Nest, target: Target) -> Iterator[Match]:
         if not (own and builtin) and isinstance(match := unify(intrinsic, nest), Match):
             own = not builtin
             yield match
+
+
+def float_products(target: Target) -> Match:
+    """The instruction for a product of float matrices, with one term in each lane."""
+    loops = Loop("row", 2), Loop("column", target.vector_bytes), Loop("term", 2)
+    nest = Nest(
+        loops,
+        Access("the result", F32, {"row": target.vector_bytes, "column": 1}),
+        Access("the input", F32, {"row": 2, "term": 1}),
+        Access("the weights", F32, {"column": 0, "term": 0}),
+        0,
+        lambda: (0, 0),
+    )
+    found = (unify(intrinsic, nest) for intrinsic in available(target))
+    fitting = (each for each in found if isinstance(each, Match) and each.depth == 1)
+    return next(each for each in fitting if each.intrinsic.vector_bytes == target.vector_bytes)

@@ -22,9 +22,7 @@ from rewrite.grammar.errors import RewriteError, did_you_mean
 
 TRIAL_SECONDS = 60
 _TRIAL = Path(__file__).with_name("trial_compile.py")
-_KERNEL = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
-)
+_SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ def _draw(random: np.random.Generator, type: Type, shape: tuple[int, ...]) -> Ar
 def _run(intrinsic: Intrinsic, total: Array, first: Array, second: Array) -> Array:
     result = total.copy()
     table = np.array([array.ctypes.data for array in (result, first, second)], np.int64)
-    function = _KERNEL(jit.load(lone_kernel(intrinsic), target_for("generic")))
+    function = jit.load(lone_kernel(intrinsic), target_for("generic"), *_SIGNATURE)
     function(table.ctypes.data, 0, len(total), None)
     return result
 

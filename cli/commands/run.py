@@ -12,8 +12,7 @@ from rewrite.cli.output import print_table, say
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 if TYPE_CHECKING:
-    from rewrite.backend.runtime.plan import CountedDispatch
-    from rewrite.backend.runtime.runner import Runner
+    from rewrite.backend.runtime.runner import CountedDispatch, Runner
 
 
 class Listing(StrEnum):
@@ -58,7 +57,7 @@ def command(
         isa,
         placement,
         rules or (),
-        inspect=bool(listings),
+        inspect=profile or bool(listings),
         **options.for_rules(params, functions),
     )
     names = [arg.name for arg in runner.signature.outputs]

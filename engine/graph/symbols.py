@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
-import math
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache, reduce
+from numbers import Integral
 from typing import TypeAlias
 
-# An expression of more atoms than this becomes a new unknown, so that long chains stay cheap.
+# An expression of more atoms than this becomes one atom, so that long chains stay cheap.
 MAX_ATOMS = 48
+MAX_SOURCES = 4096  # past this many unknowns behind it, a size is a new unknown
 
 _serials = itertools.count()
 
 
 @dataclass(frozen=True, order=True)
-class _Atom:
+class Atom:
     """A factor that polynomial arithmetic cannot take apart. Its key identifies it."""
 
     key: str
@@ -25,9 +27,11 @@ class _Atom:
     function: str = field(default="", compare=False)
     operands: tuple[Size, ...] = field(default=(), compare=False)
     weight: int = field(default=1, compare=False)
+    # The atoms without operands that it is computed from; none if it is one itself.
+    sources: frozenset[Atom] = field(default=frozenset(), compare=False)
 
 
-_Monomial: TypeAlias = tuple[_Atom, ...]
+_Monomial: TypeAlias = tuple[Atom, ...]
 
 
 class Symbol:
@@ -43,14 +47,14 @@ class Symbol:
         )
 
     @staticmethod
-    def named(name: str) -> Symbol:
+    def named(name: str, nonnegative: bool = True) -> Symbol:
         """The size that a model's inputs call `name`."""
-        return Symbol({(_Atom(repr(name), name, True, "named"),): 1})
+        return Symbol({(Atom(repr(name), name, nonnegative, "named"),): 1})
 
     @staticmethod
     def fresh(nonnegative: bool = True) -> Symbol:
         """An unknown that equals no other."""
-        return Symbol({(_Atom(f"?{next(_serials)}", "?", nonnegative),): 1})
+        return Symbol({(Atom(f"?{next(_serials)}", "?", nonnegative),): 1})
 
     @property
     def name(self) -> str | None:
@@ -74,11 +78,12 @@ class Symbol:
         return text[2:] if text[0] == "+" else "-" + text[2:]
 
     def __add__(self, other: Size) -> Size:
-        return _sum([*self._terms.items(), *_terms(other).items()])
+        return _add(self, other) if isinstance(other, int | Symbol | Integral) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        pairs = itertools.product(self._terms.items(), _terms(other).items())
-        return _sum((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
+        return (
+            _multiply(self, other) if isinstance(other, int | Symbol | Integral) else NotImplemented
+        )
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -110,6 +115,18 @@ class Symbol:
 Size: TypeAlias = int | Symbol
 
 
+# Layers repeat, and with them their arithmetic.
+@lru_cache(maxsize=1 << 14)
+def _add(a: Symbol, b: Size) -> Size:
+    return _sum([*a._terms.items(), *terms(b).items()])
+
+
+@lru_cache(maxsize=1 << 14)
+def _multiply(a: Symbol, b: Size) -> Size:
+    pairs = itertools.product(a._terms.items(), terms(b).items())
+    return _sum((tuple(sorted(m + n)), x * y) for (m, x), (n, y) in pairs)
+
+
 def nonnegative(size: Size) -> bool:
     """Whether `size` is provably at least 0."""
     if not isinstance(size, Symbol):
@@ -128,48 +145,55 @@ def same(a: Size, b: Size) -> bool | None:
     return False if nonnegative(difference - 1) or nonnegative(-difference - 1) else None
 
 
-def unknowns(size: Size) -> set[Symbol]:
+def terms(size: Size) -> Mapping[_Monomial, int]:
+    """The factor of each product of atoms."""
+    return size._terms if isinstance(size, Symbol) else {(): int(size)}
+
+
+def unknowns(size: Size) -> frozenset[Atom]:
     """The named and nameless sizes that `size` is computed from."""
-    found: set[Symbol] = set()
-    for atom in (atom for monomial in _terms(size) for atom in monomial):
-        found.update(*map(unknowns, atom.operands), () if atom.operands else [Symbol({(atom,): 1})])
-    return found
+    atoms = (atom for monomial in terms(size) for atom in monomial)
+    return frozenset().union(*(atom.sources or [atom] for atom in atoms))
 
 
-def value_of(size: Size, named: Mapping[str, int]) -> int:
-    """`size`, once the named sizes are known. Raises KeyError if it depends on others."""
+def substituted(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
+    """`size`, computed anew from what `replace` gives for its atoms, at any depth."""
 
-    def atom_value(atom: _Atom) -> int:
-        if atom.function == "named":
-            return named[atom.text]
-        return _FUNCTIONS[atom.function](*(value_of(each, named) for each in atom.operands))
+    def factor(atom: Atom) -> Size:
+        if (new := replace(atom)) is not None:
+            return new
+        if not atom.operands:
+            return atom_size(atom)
+        return _FUNCTIONS[atom.function](*(substituted(each, replace) for each in atom.operands))
 
-    return sum(factor * math.prod(map(atom_value, m)) for m, factor in _terms(size).items())
-
-
-_FUNCTIONS: dict[str, Callable[..., int]] = {
-    "floordiv": operator.floordiv,
-    "mod": operator.mod,
-    "min": min,
-    "max": max,
-    "first_nonzero": lambda a, b: a or b,
-    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
-}
+    if not isinstance(size, Symbol):
+        return size
+    return sum(number * product(map(factor, atoms)) for atoms, number in size._terms.items())
 
 
+def whole(size: Size) -> Size:
+    """The same size as one atom, which arithmetic does not look into."""
+    return _apply("", (size,), nonnegative(size)) if isinstance(size, Symbol) else size
+
+
+def atom_size(atom: Atom) -> Symbol:
+    return Symbol({(atom,): 1})
+
+
+@lru_cache(maxsize=1 << 14)
 def exact_quotient(a: Size, b: Size) -> Size | None:
     """`a / b` if `b` provably divides `a`."""
     if b == 0:
         return None
-    divisor, factor = max(_terms(b).items(), key=lambda term: (len(term[0]), term[0]))
-    terms = []
-    for monomial, coefficient in _terms(a).items():
+    divisor, factor = max(terms(b).items(), key=lambda term: (len(term[0]), term[0]))
+    parts = []
+    for monomial, coefficient in terms(a).items():
         rest = list(monomial)
         if coefficient % factor == 0 and all(rest.count(x) >= divisor.count(x) for x in divisor):
             for atom in divisor:
                 rest.remove(atom)
-            terms.append((tuple(rest), coefficient // factor))
-    quotient = _sum(terms)
+            parts.append((tuple(rest), coefficient // factor))
+    quotient = _sum(parts)
     return quotient if quotient * b == a else None
 
 
@@ -209,9 +233,9 @@ def _vanishes_with(size: Size, cause: Size) -> bool:
     """Whether `size` is provably 0 wherever `cause` is."""
     if any(_vanishes_with(each, cause) for each in _operands(size, "broadcast")):
         return True
-    match list(_terms(cause)):
+    match list(terms(cause)):
         case [atoms]:
-            return all(atom in monomial for atom in atoms for monomial in _terms(size))
+            return all(atom in monomial for atom in atoms for monomial in terms(size))
     return exact_quotient(size, cause) is not None
 
 
@@ -229,9 +253,14 @@ def broadcast(a: Size, b: Size) -> Size:
         match _operands(size, "min"):
             case (int(limit), other) if limit > 1 and other in sizes:
                 sizes.remove(size)
+        # Nor does `n or k`: where the two differ, n is 0, and so is the result if there is one.
+        for first in _operands(size, "first_nonzero")[:1]:
+            if sizes.issuperset(_operands(first, "broadcast") or [first]):
+                sizes.remove(size)
     return sizes.pop() if len(sizes) == 1 else _apply("broadcast", _ordered(sizes), True)
 
 
+@lru_cache(maxsize=1 << 14)
 def _floor_divide(a: Size, b: Size) -> Size:
     if b == 0:
         raise ZeroDivisionError("integer division by zero")
@@ -240,8 +269,12 @@ def _floor_divide(a: Size, b: Size) -> Size:
         return quotient
     if isinstance(b, Symbol) or b < 0:
         return _apply("floordiv", (a, b), nonnegative(a) and nonnegative(b))
+    offset = terms(a).get((), 0)
+    match _operands(a - offset, "floordiv"):
+        case (inner, int(divisor)) if divisor > 0:
+            return (inner + offset * divisor) // (divisor * b)
     # (b*q + r) // b is q + r // b.
-    whole = _sum((m, c // b) for m, c in _terms(a).items() if not m or c % b == 0)
+    whole = _sum((m, c // b) for m, c in terms(a).items() if not m or c % b == 0)
     rest = a - whole * b
     return (
         whole if isinstance(rest, int) else whole + _apply("floordiv", (rest, b), nonnegative(rest))
@@ -249,31 +282,30 @@ def _floor_divide(a: Size, b: Size) -> Size:
 
 
 def _apply(function: str, operands: tuple[Size, ...], at_least_zero: bool) -> Size:
-    weight = 1 + sum(_weight(_terms(operand)) for operand in operands)
-    if weight > MAX_ATOMS:
-        return Symbol.fresh(at_least_zero)
+    weight = 1 + sum(_weight(terms(operand)) for operand in operands)
     key = f"{function}({','.join(map(_key, operands))})"
     text = f"{function}({', '.join(map(str, operands))})"
-    return Symbol({(_Atom(key, text, at_least_zero, function, operands, weight),): 1})
+    if weight > MAX_ATOMS:
+        key, text, weight = "#" + hashlib.sha256(key.encode()).hexdigest()[:32], "?", 1
+    sources = frozenset().union(*map(unknowns, operands))
+    if len(sources) > MAX_SOURCES:
+        return Symbol.fresh(at_least_zero)
+    return atom_size(Atom(key, text, at_least_zero, function, operands, weight, sources))
 
 
-def _sum(terms: Iterable[tuple[_Monomial, int]]) -> Size:
+def _sum(parts: Iterable[tuple[_Monomial, int]]) -> Size:
     total: dict[_Monomial, int] = {}
-    for monomial, factor in terms:
+    for monomial, factor in parts:
         total[monomial] = total.get(monomial, 0) + factor
     total = {monomial: factor for monomial, factor in total.items() if factor}
     if not any(total):
         return total.get((), 0)
     symbol = Symbol(total)
-    return symbol if _weight(total) <= MAX_ATOMS else Symbol.fresh(nonnegative(symbol))
+    return symbol if _weight(total) <= MAX_ATOMS else _apply("", (symbol,), nonnegative(symbol))
 
 
-def _terms(size: Size) -> Mapping[_Monomial, int]:
-    return size._terms if isinstance(size, Symbol) else {(): int(size)}
-
-
-def _weight(terms: Iterable[_Monomial]) -> int:
-    return sum(atom.weight for monomial in terms for atom in monomial)
+def _weight(monomials: Iterable[_Monomial]) -> int:
+    return sum(atom.weight for monomial in monomials for atom in monomial)
 
 
 def _key(size: Size) -> str:
@@ -284,8 +316,8 @@ def _ordered(sizes: Iterable[Size]) -> tuple[Size, ...]:
     return tuple(sorted(sizes, key=lambda size: (isinstance(size, Symbol), _key(size))))
 
 
-def _lone_atom(size: Size) -> _Atom | None:
-    match list(_terms(size).items()):
+def _lone_atom(size: Size) -> Atom | None:
+    match list(terms(size).items()):
         case [((atom,), 1)]:
             return atom
     return None
@@ -294,3 +326,14 @@ def _lone_atom(size: Size) -> _Atom | None:
 def _operands(size: Size, function: str) -> tuple[Size, ...]:
     atom = _lone_atom(size)
     return atom.operands if atom and atom.function == function else ()
+
+
+_FUNCTIONS: dict[str, Callable[..., Size]] = {
+    "": lambda size: size,
+    "floordiv": lambda a, b: a // b if b != 0 else 0,
+    "mod": lambda a, b: a % b if b != 0 else 0,
+    "min": minimum,
+    "max": maximum,
+    "first_nonzero": first_nonzero,
+    "broadcast": lambda *sizes: reduce(broadcast, sizes),
+}

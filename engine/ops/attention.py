@@ -87,7 +87,7 @@ class Attention(Call, ops="Attention"):
                 self.matches(mask[-2:], [q.length, keys])
                 self.fits(mask[:-2], q[:2])
                 if len(mask) == 4 and isinstance(mask[0], int):  # some opsets stretch a batch of 1
-                    q = q._replace(batch=self.stretched(q.batch, mask[0]))
+                    q = q._replace(batch=self.sizing.stretched(q.batch, mask[0]))
         joined = [q.batch, q.length, q.heads * v.width]
         y = q._replace(width=v.width) if self.rank() == 4 else joined
         return [y, k._replace(length=keys), v._replace(length=keys), q._replace(width=keys)]

@@ -28,7 +28,7 @@ from onnx.defs import OpSchema
 
 from rewrite.engine.graph.constants import Array, tensor_from
 from rewrite.engine.graph.sizes import Dims, Fact, tensor_fact
-from rewrite.engine.graph.symbols import Size, Symbol, broadcast, nonnegative, same
+from rewrite.engine.graph.symbols import Size, Symbol, broadcast, first_nonzero, nonnegative, same
 from rewrite.engine.ops import schemas
 from rewrite.engine.ops.schemas import Op
 
@@ -75,6 +75,36 @@ class Trait(Flag):
     PICKS = _PICKS | MOVES  # reads only the elements that it gives
 
 
+class Sizing:
+    """What may be taken for granted about sizes that are not known. A graph takes only that a node
+    does not fail; a plan takes more, and checks it at run time.
+    """
+
+    def equal(self, a: Size, b: Size) -> Size:
+        """The size that both are, or else the node fails."""
+        if same(a, b) is False:
+            raise Opaque("its inputs do not fit together")
+        return b if isinstance(b, int) else a
+
+    def at_least(self, a: Size, b: Size) -> None:
+        """The node fails unless a >= b."""
+        if nonnegative(b - a - 1):
+            raise Opaque("a size is out of range")
+
+    def holds(self, a: Size, b: Size) -> bool:
+        """Whether a >= b can be relied on. Where it does not hold, the node does something else."""
+        return nonnegative(a - b)
+
+    def stretched(self, a: Size, b: Size) -> Size:
+        """The size that two broadcast to."""
+        if 1 not in (a, b) and Symbol not in (type(a), type(b)):
+            self.equal(a, b)
+        return broadcast(a, b)
+
+    def unless_zero(self, size: Size, otherwise: Size) -> Size:
+        return first_nonzero(size, otherwise)
+
+
 class Call:
     """The base is the entry of every op that has none: nothing is known of it."""
 
@@ -87,6 +117,7 @@ class Call:
     upgrades: ClassVar[Mapping[int, Callable[[Upgrade], None]]] = {}  # other changes, by opset
 
     steering: ClassVar[Collection[int]] = ()  # inputs that say what to do, such as axes or pads
+    steered_by_negatives: ClassVar[bool] = False  # whether it is usual for those to be below 0
     indices: ClassVar[int | None] = None  # the input that picks elements of the first
     weights: ClassVar[int | None] = None  # the input that a product multiplies by
     roles: ClassVar[Mapping[int, str]] = {}  # what inputs hold; see `fuzz.values.Numbers.array`
@@ -99,6 +130,8 @@ class Call:
     input_counts: ClassVar[tuple[int, ...]] = ()  # if the schema allows counts that never run
     drawn_since: ClassVar[int] = 1
     common: ClassVar[bool] = False  # a rule on any op is most likely to get these wrong
+
+    sizing = Sizing()
 
     def __init_subclass__(cls, ops: str = "") -> None:
         ENTRIES.update(dict.fromkeys(map(schemas.split_op, ops.split()), cls))
@@ -210,6 +243,12 @@ class Call:
                 )
         return ""
 
+    def like(self, name: str, inputs: Sequence[Fact | None]) -> Call:
+        """A call of a standard op with the same attributes."""
+        other = ENTRIES["", name](("", name), schemas.NEWEST, inputs, self.stated)
+        other.sizing = self.sizing
+        return other
+
     def fault(self) -> str:
         """What makes the attributes invalid, beyond what the schema checks."""
         return ""
@@ -252,6 +291,11 @@ class Call:
                 return [None] * length
         raise Undecided
 
+    def array(self, index: int) -> Array:
+        """`partial`, in the input's shape."""
+        sizes: Any = self.dims(index)
+        return np.array(self.partial(index), object).reshape(sizes)
+
     def numbers(self, index: int) -> list[Any] | None:
         """The elements of a constant; None if the input is absent."""
         if not self.has(index):
@@ -267,28 +311,15 @@ class Call:
             raise Opaque(problem)
 
     def equal(self, a: Size, b: Size) -> Size:
-        """The size that both are, or else the node fails."""
-        self.require(same(a, b) is not False)
-        return b if isinstance(b, int) else a
+        return self.sizing.equal(a, b)
 
     def at_least(self, a: Size, b: Size) -> None:
-        """The node fails unless a >= b."""
-        self.require(not nonnegative(b - a - 1))
-
-    def holds(self, a: Size, b: Size) -> bool:
-        """Whether a >= b can be relied on. If it does not hold, the node does something else."""
-        self.at_least(a, b)
-        return nonnegative(a - b)
-
-    def stretched(self, a: Size, b: Size) -> Size:
-        """The size that two broadcast to."""
-        self.require(1 in (a, b) or a == b or Symbol in (type(a), type(b)))
-        return broadcast(a, b)
+        self.sizing.at_least(a, b)
 
     def broadcast(self, *shapes: Partial) -> list[Size | None]:
         def join(a: Size | None, b: Size | None) -> Size | None:
             if a is not None and b is not None:
-                return self.stretched(a, b)
+                return self.sizing.stretched(a, b)
             other = b if a is None else a
             return other if isinstance(other, int) and other != 1 else None
 
@@ -303,7 +334,7 @@ class Call:
         """`shape` broadcasts to `whole` and leaves it as it is."""
         self.require(len(shape) <= len(whole))
         for own, size in zip(reversed(shape), reversed(whole), strict=False):
-            self.equal(self.stretched(size, own), size)
+            self.equal(self.sizing.stretched(size, own), size)
 
     def single(self, *indices: int) -> None:
         """These inputs are scalars, or vectors of one."""
@@ -378,9 +409,9 @@ class Call:
             raise Undecided
 
         def array(at: int) -> Array:
-            decides = at in self.steering or at == self.indices
-            items = np.array(self.numbers(at)) if decides else np.array(self.partial(at), object)
-            return items if self.rank(at) else items.reshape(())
+            if at in self.steering or at == self.indices:
+                return np.array(self.numbers(at), int).reshape(self.array(at).shape)
+            return self.array(at)
 
         try:
             result = self.values(

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 from onnx_ir import DataType
 
 from rewrite.engine.fuzz.solver import check
-from rewrite.engine.ops.call import ENTRIES, PRODUCT, Call, Partial, Trait
+from rewrite.engine.graph.constants import Array
+from rewrite.engine.graph.symbols import product
+from rewrite.engine.ops.call import ENTRIES, PRODUCT, Call, Partial, Trait, count
 from rewrite.engine.ops.drawing import FLAG, broadcast_values, fits_into
-from rewrite.engine.ops.joins import Concat, concatenated
+from rewrite.engine.ops.joins import concatenated
 from rewrite.engine.ops.pools import Pool
 from rewrite.engine.ops.products import Gemm, MatMul, multiply_matrices
 from rewrite.engine.ops.quantization import QLINEAR_ROLES
-from rewrite.engine.ops.schemas import CONTRIB_DOMAIN, NEWEST
+from rewrite.engine.ops.schemas import CONTRIB_DOMAIN
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -40,7 +44,7 @@ class Contrib(Call):
     def dtype(self) -> Any:
         return self.fact(self.typed_by).type if self.has(self.typed_by) else None
 
-    def shapes(self) -> list[Partial]:
+    def shapes(self) -> Sequence[Partial] | None:
         return [self.dims()]
 
 
@@ -59,11 +63,74 @@ class Gelu(Contrib, ops=_own("Gelu QuickGelu FastGelu BiasGelu")):
 
 
 class MatMulNBits(Contrib, ops=_own("MatMulNBits")):
+    """Each column of the weights is packed, in blocks that have a scale and a zero point."""
+
     passes = PRODUCT
+    roles = {1: "quantized", 2: "scale", 3: "quantized", 5: "addend"}
+    choices = {"K": (16, 40, 64), "N": (1, 3, 17), "bits": (4, 8, 2), "block_size": (16, 32)}
+    input_counts = (3, 4, 6)
+
+    def blocks(self) -> int:
+        return int(-(-self["K"] // self["block_size"]))
 
     def shapes(self) -> list[Partial]:
-        self.require(self.rank() and self["N"])
-        return [[*self.dims()[:-1], self["N"]]]
+        block, columns, bits = self["block_size"] or 0, self["N"] or 0, self["bits"]
+        self.require(bits in (2, 4, 8) and block >= 16 and block.bit_count() == 1 and self.rank())
+        self.require(min(self["K"] or 0, columns) > 0 and not self["weight_prepacked"])
+        self.equal(self.dims()[-1], self["K"])
+        grid = columns * self.blocks()
+        packed = self.has(3) and self.fact(3).type == DataType.UINT8
+        zeros = columns * -(-self.blocks() * bits // 8) if packed else grid
+        for at, size in ((1, grid * block * bits // 8), (2, grid), (3, zeros), (5, columns)):
+            for shape in self.given(at):
+                self.equal(product(shape), size)
+        return [[*self.dims()[:-1], columns]]
+
+    def operations(self, results: int) -> int:
+        return 2 * results * count(self.dims()[-1:])
+
+    def codes(self, packed: Array, length: int | None = None) -> Array:
+        """One byte each, as [row, column]."""
+        shifts = np.arange(0, 8, self["bits"], dtype=np.uint8)
+        columns = np.ascontiguousarray(packed.reshape(self["N"], -1).T)[:, None]
+        rows: Array = (columns >> shifts[:, None] & (1 << self["bits"]) - 1).reshape(-1, self["N"])
+        return rows[: length or self["K"]]
+
+    def grids(self, scales: Array, zeros: Array | None) -> tuple[Array, Array]:
+        """As [block, column]. Without zero points there is one, the middle code."""
+        scales = scales.reshape(self["N"], -1).T
+        if zeros is None:
+            return scales, np.array(1 << self["bits"] - 1)
+        if zeros.dtype == np.uint8:
+            return scales, self.codes(zeros, self.blocks())
+        return scales, zeros.reshape(self["N"], -1).T
+
+    def values(self, x: Array, packed: Array, scales: Array, *others: Array | None) -> Any:
+        zeros, order, bias = [*others, None, None, None][:3]
+        if order is not None or self["accuracy_level"] > 1:  # it may then round the data
+            raise NotImplementedError
+        scales, zeros = self.grids(scales, zeros)
+        rows = np.arange(self["K"]) // self["block_size"]
+        centred = self.codes(packed).astype(x.dtype) - (zeros[rows] if zeros.ndim else zeros)
+        return x @ (centred * scales[rows]) + (0 if bias is None else bias)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        depth, columns, bits, block = map(op.get, ("K", "N", "bits", "block_size"))
+        blocks = -(-depth // block)
+        op.y.rank.set(op.x.rank.within(range(1, 4)))
+        op.x.dim(-1).set(depth)
+        op.y.has(*op.x.dims()[:-1], columns)
+        op.required(1).has(columns, blocks, block * bits // 8)
+        op.required(2).has(columns, blocks)
+        for zeros in op.given(3):
+            zeros.dtype.set(DataType.UINT8)
+            zeros.has(columns, -(-blocks * bits // 8))
+        for order in op.given(4):
+            order.listed = True
+            order.vector().set(row // block for row in range(depth))
+        for bias in op.given(5):
+            bias.has(columns)
 
 
 class GatherBlockQuantized(Call, ops=_own("GatherBlockQuantized")):
@@ -122,9 +189,9 @@ class QLinearConcat(_QLinear, ops=_own("QLinearConcat")):
     roles = dict(enumerate([*_TRIPLE[1:], *_TRIPLE * 4]))
     input_counts = (5, 8, 11)
 
-    def shapes(self) -> list[Partial]:
+    def shapes(self) -> Sequence[Partial] | None:
         parts = self.inputs[2::3]
-        return Concat(("", "Concat"), NEWEST, parts, self.stated).shapes()
+        return self.like("Concat", parts).shapes()
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -164,9 +231,8 @@ class _QLinearPool(_QLinear):
         fact, shape, last = self.fact(0), self.dims(), self["channels_last"]
         self.require(len(shape) > 2)
         first = fact._replace(shape=(shape[0], shape[-1], *shape[1:-1]) if last else shape)
-        stated = {name: x for name, x in self.stated.items() if name != "channels_last"}
         name = self.name.removeprefix("QLinear")
-        batch, channels, *sizes = ENTRIES["", name](("", name), NEWEST, [first], stated).result()
+        batch, channels, *sizes = self.like(name, [first]).result()
         return [[batch, *sizes, channels] if last else [batch, channels, *sizes]]
 
     @classmethod

@@ -163,7 +163,9 @@ class ConvTranspose(Conv, ops="ConvTranspose"):
         if wanted or mode.startswith("SAME"):
             self.require(wanted or not extras[axis], "ONNX and ONNX Runtime disagree on its size")
             results = wanted[axis] if wanted else slide.size * slide.stride
-            self.require(self.holds(full, results), "its result may be larger than its taps reach")
+            self.require(
+                self.sizing.holds(full, results), "its result may be larger than its taps reach"
+            )
             slide = slide.padded_by(full - results, mode == "SAME_UPPER")
         self.at_least(full - slide.before - slide.after, 1)
         return slide._replace(results=full - slide.before - slide.after)

@@ -33,8 +33,8 @@ class Elementwise(Call):
     def elements(self, dtype: ir.DataType) -> Partial:
         if (compute := type(self).on_sizes) is None:
             raise Undecided
-        operands = [np.array(self.partial(at), object) for at in range(len(self.inputs))]
-        columns = zip(*np.broadcast_arrays(*operands), strict=True)
+        operands = np.broadcast_arrays(*map(self.array, range(len(self.inputs))))
+        columns = zip(*(each.flat for each in operands), strict=True)
         return [None if None in column else compute(*column) for column in columns]
 
     @classmethod

@@ -91,6 +91,7 @@ class ConstantOfShape(Call, ops="ConstantOfShape"):
 class Range(Call, ops="Range"):
     traits = Trait.CONVERTS
     steering = (0, 1, 2)
+    steered_by_negatives = True
 
     def shapes(self) -> list[Partial]:
         """ONNX Runtime takes vectors of one for scalars, unless they are constant."""

@@ -15,7 +15,6 @@ from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import Call, Partial, Trait, Undecided, with_size
 from rewrite.engine.ops.drawing import FLAG, SOME_AXES
-from rewrite.engine.ops.schemas import NEWEST
 from rewrite.engine.ops.upgrade import Upgrade
 
 if TYPE_CHECKING:
@@ -146,7 +145,9 @@ class _Scatter(_Indexing):
     gather: ClassVar[type[_Indexing]]
 
     def _reader(self) -> _Indexing:
-        return self.gather(("", self.gather.__name__), NEWEST, self.inputs[:2], self.stated)
+        reader = self.like(self.gather.__name__, self.inputs[:2])
+        assert isinstance(reader, _Indexing)
+        return reader
 
     def indexed(self) -> Sequence[Size]:
         return self._reader().indexed()

@@ -122,6 +122,7 @@ class Pad(Call, ops="Pad"):
     since = 2
     moved = {"pads": 1, "value": 2}
     steering = (1, 3)
+    steered_by_negatives = True
     choices = {"mode": {"constant": 4.0, "reflect": 1.0, "edge": 1.0, "wrap": 0.5}}
 
     def demoted(self, schema: OpSchema) -> str:

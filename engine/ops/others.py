@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from onnx_ir import DataType
 
-from rewrite.engine.ops.call import PRODUCT, Call, InvalidNode, Trait
+from rewrite.engine.ops.call import PRODUCT, Call, InvalidNode, Partial, Trait
 from rewrite.engine.ops.drawing import one_element
 from rewrite.engine.ops.upgrade import Upgrade
 
@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 class Inferred(Call):
     def shapes(self) -> None:
         return None
+
+
+class Random(Call, ops="RandomNormal RandomUniform RandomNormalLike RandomUniformLike Bernoulli"):
+    traits = Trait.RANDOM
+
+    def shapes(self) -> list[Partial]:
+        self.require(min(self["shape"] or [0]) >= 0)
+        return [self.dims() if self.inputs else self["shape"]]
 
 
 class If(Inferred, ops="If"):
@@ -51,8 +59,7 @@ def _fourier_axis(up: Upgrade) -> None:
 Inferred.variant("Constant", traits=Trait.NEVER_ROUNDS, passes=0)
 Inferred.variant("Loop", traits=Trait.NEVER_ROUNDS, steering=(0,))
 Inferred.variant("Scan", traits=Trait.NEVER_ROUNDS, since=9, upgrades={9: _batched_scan})
-Inferred.variant("Bernoulli Multinomial RandomNormal RandomUniform", traits=Trait.RANDOM)
-Inferred.variant("RandomNormalLike RandomUniformLike", traits=Trait.RANDOM)
+Inferred.variant("Multinomial", traits=Trait.RANDOM)
 Inferred.variant("Compress Unique", traits=Trait.DATA_SHAPED | Trait.NEVER_ROUNDS)
 Inferred.variant("BitCast", traits=Trait.CONVERTS)
 Inferred.variant("GridSample", since=20, upgrades={20: _grid_sample})

@@ -44,7 +44,7 @@ class Pool(Windowed):
         if same or slide.stride == 1:
             return slide
         # ONNX Runtime also takes an input that is smaller than the window, and rounds that up.
-        if not (nonnegative(room - slide.size + 1) or self.holds(room, 0)):
+        if not (nonnegative(room - slide.size + 1) or self.sizing.holds(room, 0)):
             return slide._replace(results=None)
         if ceil:  # a last window that would start in the padding is dropped
             last = minimum(room + slide.stride - 1, slide.size + slide.before - 1)
@@ -113,13 +113,16 @@ class LpPool(Pool, ops="LpPool"):
 
 
 class GlobalPool(Call):
+    def reduced_axes(self) -> list[int]:
+        return list(range(2, self.rank()))
+
     def shapes(self) -> list[Partial]:
         self.require(self.rank() >= 3)
         self.at_least(product(self.dims()[1:]), 1)
         return [[*self.dims()[:2], *[1] * (self.rank() - 2)]]
 
     def values(self, x: Array) -> Any:
-        axes = tuple(range(2, x.ndim))
+        axes = tuple(self.reduced_axes())
         if p := self["p"]:
             return (np.abs(x) ** p).sum(axes, keepdims=True) ** (1 / p)
         return (x.max if Trait.NEVER_ROUNDS in self.traits else x.mean)(axes, keepdims=True)

@@ -213,7 +213,7 @@ class Einsum(Call, ops="Einsum"):
             for label, size in zip(term, self.dims(at), strict=True):
                 first = found.setdefault(label, size)
                 self.require(same(first, size) is not False, "it stretches a size of 1")
-                found[label] = self.stretched(first, size)
+                found[label] = self.sizing.stretched(first, size)
         return found
 
     def shapes(self) -> list[Partial]:

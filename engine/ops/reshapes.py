@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import Dims
-from rewrite.engine.graph.symbols import Size, Symbol, first_nonzero, nonnegative, product, unknowns
+from rewrite.engine.graph.symbols import Size, Symbol, nonnegative, product, unknowns
 from rewrite.engine.ops.call import Call, Partial, Trait, Undecided, with_size
 from rewrite.engine.ops.drawing import equal_products, same_elements
 
@@ -70,7 +70,11 @@ class Reshape(_Reshaping, ops="Reshape"):
 
     def _size(self, axis: int, size: Size | None, source: Dims | None) -> Size | None:
         """What an entry of the target stands for. A 0 copies the input's size."""
-        if isinstance(size, Symbol) and not nonnegative(size) and size not in (source or ()):
+        if (
+            isinstance(size, Symbol)
+            and size not in (source or ())
+            and not self.sizing.holds(size, 0)
+        ):
             return None  # it may be -1
         if (
             size is None
@@ -84,10 +88,7 @@ class Reshape(_Reshaping, ops="Reshape"):
         if axis >= len(source):
             self.at_least(size, 1)
             return size
-        return self.unless_zero(size, source[axis])
-
-    def unless_zero(self, size: Size, otherwise: Size) -> Size:
-        return first_nonzero(size, otherwise)
+        return self.sizing.unless_zero(size, source[axis])
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

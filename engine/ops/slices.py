@@ -35,6 +35,7 @@ class Slice(Call, ops="Slice"):
     traits = Trait.PICKS | Trait.QUANTIZABLE
     moved = {"starts": 1, "ends": 2, "axes": 3}
     steering = (1, 2, 3, 4)
+    steered_by_negatives = True
     carries = (0,)
 
     def demoted(self, schema: OpSchema) -> str:
@@ -91,15 +92,13 @@ def _cut(size: Size, start: Size | None, end: Size | None, step: Size | None) ->
     # Going backwards, it starts within 0 to size - 1, and ends within -1 to size - 1.
     top = size if step > 0 else size - 1
     first, last = _position(start, size, 0, top), _position(end, size, -(step < 0), top)
-    if first is None or last is None:
-        return Cut(None, step, None)
     span = last - first if step > 0 else first - last
     if first != 0 or step < 0:
         span = maximum(span, 0)
     return Cut(first, step, (span + abs(step) - 1) // abs(step))
 
 
-def _position(index: Size, size: Size, low: int, high: Size) -> Size | None:
+def _position(index: Size, size: Size, low: int, high: Size) -> Size:
     if isinstance(size, Symbol) and isinstance(index, int) and abs(index) >= ENDLESS:
         return high if index > 0 else minimum(low, high)
     if index == size or index == -1 == high - size:
@@ -107,7 +106,8 @@ def _position(index: Size, size: Size, low: int, high: Size) -> Size | None:
     if nonnegative(index):
         return minimum(index, high)
     if not nonnegative(-index - 1):
-        return None
+        negative = minimum(maximum(-index, 0), 1)
+        return minimum(maximum(index + negative * size, low * negative), high)
     counted = maximum(size + index, low)
     return counted if high == size else minimum(counted, high)
 

@@ -9,7 +9,14 @@ import rewrite
 from rewrite.backend import target
 from rewrite.engine.ort import plain_session
 from rewrite.grammar.errors import RewriteError
-from tests.backend.runtime.agreement import agreeing, devices, floats, hazard_mismatch, opened
+from tests.backend.runtime.agreement import (
+    agreeing,
+    devices,
+    floats,
+    hazard_mismatch,
+    named_if_it_runs,
+    opened,
+)
 from tests.node_cases import passing_cases
 from tests.support import HAZARDS, parse
 
@@ -25,10 +32,17 @@ def test_a_hazard_agrees_with_the_oracle(isa, path):
     assert hazard_mismatch(path, isa) is None
 
 
+@pytest.mark.parametrize("path", HAZARDS, ids=lambda path: path.stem)
+def test_a_hazard_agrees_with_its_sizes_named(isa, path):
+    assert hazard_mismatch(path, isa, named=True) is None
+
+
 def test_a_sample_of_the_node_cases_passes(isa):
     """`benchmarks/conformance.py` runs them all."""
     cases = passing_cases(every=3)[list(target.ISAS).index(isa) :: len(target.ISAS)]
-    found = {c.name: c.mismatch(opened(c.model, isa=isa).run(None, c.feed)) for c in cases}
+    models = [named_if_it_runs(c) if n % 2 else c.model for n, c in enumerate(cases)]
+    runs = [opened(m, isa=isa).run(None, c.feed) for m, c in zip(models, cases, strict=True)]
+    found = {case.name: case.mismatch(run) for case, run in zip(cases, runs, strict=True)}
     assert len(found) > 100
     assert {name: why for name, why in found.items() if why} == {}
 

@@ -38,7 +38,7 @@ def emulating(isa):
         yield
 
 
-def _compiled_plainly(kernel, wanted):
+def _compiled_plainly(kernel, wanted, symbol):
     def generate():
         with (
             patch.object(Instructions, "call", _call_plainly),
@@ -47,7 +47,8 @@ def _compiled_plainly(kernel, wanted):
             return kernel.generate()
 
     key = "emulated", jit.digest_of(kernel, wanted)
-    return _compiled(replace(kernel, key=key, generate=generate, features=frozenset()), _PLAIN)
+    plain = replace(kernel, key=key, generate=generate, features=frozenset())
+    return _compiled(plain, _PLAIN, symbol)
 
 
 def _call_plainly(b, name, result, *arguments, pure=True):

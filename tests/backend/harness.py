@@ -1,25 +1,28 @@
 """Run one body's kernels on numpy arrays, with no planner in between."""
 
+import copy
 import ctypes
 import mmap
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from rewrite.backend import jit
-from rewrite.backend.body import Body, Node, Value
+from rewrite.backend.body import Body
 from rewrite.backend.kernel import ALIGNMENT, SLACK, Packed, Param, Read, Unsupported, Write
 from rewrite.backend.layout import Layout
-from rewrite.backend.runtime import planner
+from rewrite.backend.planning import planner
+from rewrite.backend.planning.operations import Operations
+from rewrite.backend.planning.tracing import Side, Trace
+from rewrite.backend.runtime.executable import NO_PINS, Pins
 from rewrite.backend.runtime.memory import address, aligned, allocate, window
-from rewrite.backend.runtime.shapes import Form, infer
 from rewrite.backend.target import target_for
+from rewrite.engine.graph.symbols import substituted
 from tests.support import parse
 
-KERNEL = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
-)
+SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 CANARY = 0xFF  # as a float it is NaN, so slack that reaches a result shows
 _generated = {}
 
@@ -28,40 +31,30 @@ class Fault(Exception):
     """A kernel reported one of its `faults`."""
 
 
-def body_of(model, feeds, constants=None):
-    """The whole graph as one body. `constants` and the initializers are constant.
-
-    An input's axes are `varying` where the model names them; a result's, where the sizes agree.
-    """
-    model = parse(model, opset=23) if isinstance(model, str) else model
-    opset = next(entry.version for entry in model.opset_import if not entry.domain)
-    arrays = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
-    values = {
-        name: Value.of(np.asarray(a), name) for name, a in (arrays | (constants or {})).items()
+def sizes_of(feeds):
+    """By the names that a plan gives them."""
+    return {
+        f"size {at} of '{name}'": n for name, x in feeds.items() for at, n in enumerate(x.shape)
     }
-    declared = {v.name: v.type.tensor_type.shape.dim for v in model.graph.input}
-    dynamic = set()
-    for name, array in feeds.items():
-        axes = frozenset(a for a, dim in enumerate(declared.get(name, ())) if dim.dim_param)
-        dynamic.update(array.shape[axis] for axis in axes)
-        values[name] = Value(array.dtype, array.shape, None, axes, name)
-    nodes = []
-    for proto in model.graph.node:
-        if proto.op_type == "Constant":
-            array = onnx.numpy_helper.to_array(proto.attribute[0].t)
-            values[proto.output[0]] = Value.of(array)
-            continue
-        form = Form(proto.op_type, opset, tuple(proto.attribute))
-        inputs = [values[name] if name else None for name in proto.input]
-        typed = infer(form, inputs, len(proto.output))
-        assert typed is not None, f"{proto.op_type} of {[str(v) for v in inputs]} is the host's"
-        inputs = dict(enumerate(inputs)) | {n: Value.of(a) for n, a in typed.promoted.items()}
-        inputs = tuple(map(inputs.get, range(max(inputs) + 1)))
-        for name, (dtype, shape) in zip(proto.output, typed.results, strict=True):
-            axes = frozenset(a for a, n in enumerate(shape) if n in dynamic)
-            values[name] = Value(dtype, shape, None, axes, name)
-        nodes.append(Node(form.op, inputs, tuple(values[n] for n in proto.output), typed.attrs))
-    return Body(tuple(nodes), tuple(values[output.name] for output in model.graph.output))
+
+
+def number(size, sizes):
+    return substituted(size, lambda atom: None if atom.operands else sizes[atom.text])
+
+
+def body_of(model, feeds, constants=None):
+    """The whole graph as one body. The sizes that the model names are symbols."""
+    model = parse(model, opset=23) if isinstance(model, str) else copy.deepcopy(model)
+    for name, array in (constants or {}).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    operations = Operations(ir.from_proto(model))
+    trace = Trace(operations, target_for("avx2"), NO_PINS)
+    if any(number(size, sizes := sizes_of(feeds)) < 0 for size in trace.sizes.all_guards()):
+        ones = {name: 1 for name, size in sizes.items() if size == 1}  # which broadcast
+        trace = Trace(operations, target_for("avx2"), Pins(ones, {}))
+    assert all(step.side is not Side.HOST for step in trace.steps), "a node is the host's"
+    nodes = tuple(node for step in trace.steps for node in step.nodes)
+    return Body(nodes, tuple(map(trace.value, operations.outputs.values())))
 
 
 def guarded(size, side):
@@ -87,6 +80,12 @@ class Prepared:
     def __post_init__(self):
         self.calls = None
 
+    def number(self, size):
+        return number(size, sizes_of(self.feeds))
+
+    def fixed(self, layout):
+        return Layout(*(tuple(map(self.number, each)) for each in (layout.shape, layout.strides)))
+
     def assembly(self):
         return "\n".join(jit.assembly(kernel, self.target) for kernel in self.kernels)
 
@@ -95,14 +94,15 @@ class Prepared:
         if self.calls is None:
             self._bind()
         for kernel, function, table, scratch in self.calls:
-            ranges = [(0, kernel.tasks)]
+            tasks = self.number(kernel.tasks)
+            ranges = [(0, tasks)]
             if self.target.threads > 1:
-                ranges = [(task, task + 1) for task in reversed(range(kernel.tasks))]
+                ranges = [(task, task + 1) for task in reversed(range(tasks))]
             for first, end in ranges:
                 if status := function(table, first, end, scratch):
                     raise Fault(kernel.faults[status - 1])
-            for copy, source in self.copies.get(id(kernel), ()):
-                copy[...] = source
+            for copied, source in self.copies.get(id(kernel), ()):
+                copied[...] = source
 
     def outputs(self):
         for margin in self.margins:
@@ -114,17 +114,17 @@ class Prepared:
     def _bind(self):
         self.calls, self.margins, self.untouched, self.keep = [], [], [], []
         self.written, self.copies = {}, {}
-        for kernel in self.kernels:
+        for kernel in (each for each in self.kernels if self.number(each.tasks)):
             table = np.array([self._slot(arg, kernel) for arg in kernel.args], np.int64)
             self.keep.append(table)
-            function = KERNEL(jit.load(kernel, self.target))
-            scratch = address(self._bytes(kernel.scratch))
+            function = jit.load(kernel, self.target, *SIGNATURE)
+            scratch = address(self._bytes(self.number(kernel.scratch)))
             self.calls.append((kernel, function, address(table), scratch))
 
     def _slot(self, arg, kernel):
         match arg:
-            case Param(number):
-                return number
+            case Param(size):
+                return self.number(size)
             case Packed(make=make):
                 packed = np.ascontiguousarray(make()).reshape(-1).view(np.uint8)
                 memory = self._bytes(packed.size)
@@ -150,6 +150,7 @@ class Prepared:
         return 0
 
     def _tensor(self, value, layout, alignment):
+        layout = self.fixed(layout)
         memory = self._bytes(layout.span * value.dtype.itemsize, alignment)
         return window(memory, 0, value.dtype, layout)
 
@@ -172,7 +173,10 @@ def prepare(
     """Lower a model as one body. `layouts` maps input names to layouts; row-major by default."""
     target = target or target_for(isa, threads)
     body = body_of(model, feeds, constants)
-    given = {v: (layouts or {}).get(v.name) or Layout.dense(v.shape) for v in body.inputs}
+    given = {value: Layout.dense(value.shape) for value in body.inputs}
+    given |= {
+        v: Layout(v.shape, layouts[v.name].strides) for v in given if v.name in (layouts or ())
+    }
     kernels = (lower or planner.lower)(body, given, target)
     assert not isinstance(kernels, Unsupported), kernels.reason
     return Prepared(body, tuple(kernels), target, feeds)

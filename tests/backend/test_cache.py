@@ -32,7 +32,7 @@ class Counted:
         return cache.folder() / f"{self.digest}.kernel"
 
     def call(self):
-        return ctypes.CFUNCTYPE(ctypes.c_int32)(jit.load(self.kernel, target_for()))()
+        return jit.load(self.kernel, target_for(), ctypes.c_int32)()
 
     def compile_elsewhere(self):
         """Start another process that loads the kernel."""

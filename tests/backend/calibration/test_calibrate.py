@@ -8,7 +8,7 @@ from rewrite.backend.calibration import probes as catalogue
 from rewrite.backend.calibration.fitting import fit
 from rewrite.backend.calibration.formulas import Formulas, terms_of
 from rewrite.backend.calibration.samples import Sample
-from rewrite.backend.runtime.runner import native_check
+from rewrite.backend.planning.compiler import native_check
 from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.pipeline import optimise
 from rewrite.engine.placement.rulebook import place_of

@@ -18,7 +18,7 @@ def model_of(nodes, feeds, dynamic=None):
             name,
             helper.np_dtype_to_tensor_dtype(array.dtype),
             [
-                f"d{a}" if a in (dynamic or {}).get(name, ()) else n
+                f"{name}{a}" if a in (dynamic or {}).get(name, ()) else n
                 for a, n in enumerate(array.shape)
             ],
         )

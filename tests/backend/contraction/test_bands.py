@@ -23,11 +23,11 @@ def test_bands_fit_the_cache_and_divide_among_the_threads(blocks, threads):
 def test_a_small_layer_has_work_for_every_thread(dynamic, taps):
     feeds = {"x": np.zeros((1, 64, 32, 32), np.uint8)}
     nodes = [("ConvInteger", ["x", "w"], "y", {"pads": [taps // 2] * 4})]
-    (kernel,) = prepare(
+    prepared = prepare(
         model_of(nodes, feeds, {"x": dynamic}),
         feeds,
         constants={"w": np.ones((64, 64, taps, taps), np.int8)},
         target=target_for("avx512vnni", threads=8),
         layouts={"x": Layout.channels_last(feeds["x"].shape)},
-    ).kernels
-    assert kernel.tasks >= 8
+    )
+    assert prepared.number(prepared.kernels[0].tasks) >= 8

@@ -66,7 +66,7 @@ def test_sparse_convolution(isa, dtype, seed):
 @pytest.mark.parametrize("outputs", [320, 512, 2048])
 def test_the_tile_leaves_room_for_skipping(core, outputs):
     nodes, feeds = [("MatMul", ["x", "w"], "y", {})], {"x": np.ones((49, 2048), np.float32)}
-    constants = {"w": np.ones((2048, outputs), np.float32)}
+    constants = {"w": np.full((2048, outputs), 0.1, np.float32)}
     target = replace(target_for("avx512vnni"), core=core)
     (kernel,) = prepare(model_of(nodes, feeds), feeds, constants=constants, target=target).kernels
     assert "if not zero" in kernel.loops()

@@ -8,6 +8,7 @@ from rewrite.backend.body import Body, Value
 from rewrite.backend.kernel import Read, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.target import target_for
+from rewrite.engine.graph.symbols import Symbol
 from tests.backend.harness import Fault, Prepared, body_of, prepare, run_body
 from tests.backend.ops.support import (
     check,
@@ -137,9 +138,11 @@ def test_an_image_is_quantized_straight_to_channels_last(isa, shape):
 @given(shape=shapes, rng=seeds, dtype=st.sampled_from(["?", "i1", "f2", "f4", "i8"]))
 def test_copies(isa, shape, rng, dtype):
     x = sample(rng, shape, dtype)
-    varying = frozenset(axis for axis in range(x.ndim) if rng.random() < 0.3)
-    old, new = (Value(x.dtype, x.shape, None, varying, name) for name in "xy")
-    layouts, target = scrambled(rng, {"x": x, "y": x}), target_for(isa, 2)
+    named = [Symbol.named(f"size {axis} of 'x'", True) for axis in range(x.ndim)]
+    sizes = tuple(each if rng.random() < 0.3 else n for each, n in zip(named, x.shape, strict=True))
+    old, new = (Value(x.dtype, sizes, None, name) for name in "xy")
+    layouts = {k: Layout(sizes, v.strides) for k, v in scrambled(rng, {"x": x, "y": x}).items()}
+    target = target_for(isa, 2)
     kernel = ops.copy(Read(old, layouts["x"]), Write(new, layouts["y"]), target)
     for side in ("start", "end"):
         prepared = Prepared(Body((), (new,)), (kernel,), target, {"x": x}, side)

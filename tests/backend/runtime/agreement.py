@@ -1,5 +1,7 @@
 """Whether `Session` agrees with unoptimised ONNX Runtime."""
 
+import copy
+
 import numpy as np
 
 import rewrite
@@ -8,11 +10,31 @@ from tests import judge
 from tests.support import parse
 
 
-def hazard_mismatch(path, isa):
+def with_named_sizes(model):
+    """Each size of each input gets a name of its own."""
+    model = copy.deepcopy(model)
+    del model.graph.value_info[:]
+    for value in model.graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    given = {tensor.name for tensor in model.graph.initializer}
+    for value in (each for each in model.graph.input if each.name not in given):
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            dim.dim_param = f"{value.name}_{axis}"
+    return model
+
+
+def named_if_it_runs(case):
+    """ONNX Runtime needs the sizes of a few node cases."""
+    named = with_named_sizes(case.model)
+    return case.model if case.failure(named) else named
+
+
+def hazard_mismatch(path, isa, named=False):
     """The judge's trials and tolerances, with a session in the place of a rewritten model."""
     model = judge._load(path)
     oracle = plain_session(model.SerializeToString())
-    session = rewrite.Session(path, isa=isa, placement="qualifying")
+    session = opened(with_named_sizes(model) if named else path, isa=isa)
     for trial in range(judge.TRIALS):
         feed = judge._feed(model, trial)
         runs = [runtime.run(None, feed) for runtime in (oracle, oracle, session, session)]
@@ -54,6 +76,10 @@ def assert_same(have, want):
 
 def devices(session):
     return [dispatch.device for dispatch in session.dispatches]
+
+
+def programs(session):
+    return len(session._runner.executables)
 
 
 def kinds(session):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from rewrite.backend.runtime import host
-from rewrite.backend.runtime.runner import native_check
+from rewrite.backend.planning import host_models
+from rewrite.backend.planning.compiler import native_check
 from rewrite.engine.graph.annotate import infer_shapes
 from rewrite.engine.io.files import load_model
 from rewrite.grammar.errors import RewriteError
@@ -48,7 +48,7 @@ def test_narrow_floats_survive_a_native_op_between_their_uses(narrow):
 
 
 def test_weights_too_large_to_embed_are_fed(monkeypatch):
-    monkeypatch.setattr(host, "MAX_EMBEDDED_BYTES", 0)
+    monkeypatch.setattr(host_models, "MAX_EMBEDDED_BYTES", 0)
     text = """g (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}> {
         y = Einsum<equation = "ij,kj->ki">(x, w)
     }"""
@@ -75,4 +75,4 @@ def test_the_native_check_matches_what_runs():
     }"""
     model = load_model(parse(text))
     infer_shapes(model)
-    assert list(map(native_check(model), model.graph)) == [True, False, True, True, False]
+    assert list(map(native_check(model), model.graph)) == [True, False, True, True, True]

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import closing, suppress
+from functools import cache
 from random import Random
 
 import numpy as np
@@ -11,14 +12,17 @@ import pytest
 from onnx import numpy_helper
 
 import rewrite
+from rewrite.backend.planning.compiler import native_check
 from rewrite.engine.graph.annotate import infer_shapes
 from rewrite.engine.graph.sizes import fact_of
-from rewrite.engine.graph.symbols import value_of
+from rewrite.engine.graph.symbols import substituted
 from rewrite.engine.io.files import load_model
+from rewrite.engine.language.load import load_rules
 from rewrite.engine.ops import schemas
 from rewrite.engine.ops.call import Trait
 from rewrite.engine.ops.registry import ENTRIES, call_of, entry_of, reference
 from rewrite.engine.ops.sequences import MAKERS, READERS
+from rewrite.engine.pipeline import FOR_THE_BACKEND, optimise
 from tests.engine.ops.nodes import CRASHED, Runtime, drawn, examples
 
 NODES = int(os.environ.get("REWRITE_TEST_NODES", 3))  # of each op
@@ -43,13 +47,18 @@ def test_entry(op, runtime):
     if not (entry_of(op).can_be_drawn() or op in examples()) or not schemas.described(op, 28):
         pytest.skip("neither its entry nor ONNX's cases give a node of it")
     random = Random(f"{op} {SEED}")
-    faults = {}
+    faults, turn = {}, random.randrange(3)
     for number in range(NODES):
         node = drawn(op, random)
         steering = entry_of(op).steering
         truth = runtime.run(node.model(steering), node.feed(steering))
         if not isinstance(truth, str):
-            checks = [shapes, values, folding, *[kernels] * (number % 3 == 0)]
+            checks = [
+                shapes,
+                values,
+                folding,
+                *([kernels], [named_kernels], [])[(number + turn) % 3],
+            ]
             faults |= {f"{check.__name__}: {node}": check(node, truth) for check in checks}
         elif number % 3 == 0 and truth != CRASHED:
             faults[f"refusal: {node}"] = refusal(node, truth)
@@ -73,9 +82,11 @@ def shapes(node, truth):
                 return f"{fact.shape} is claimed for {want.shape}"
             claims = [*zip(fact.shape or (), want.shape, strict=False)]
             for size, real in [*claims, *zip(fact.elements or (), want.flat, strict=False)]:
-                with suppress(KeyError):  # nothing is claimed
-                    if value_of(size, sizes) != real:
-                        return f"{fact} is claimed for {want.shape}"
+                found = substituted(
+                    size, lambda atom: None if atom.operands else sizes.get(atom.text)
+                )
+                if isinstance(found, int) and found != real:
+                    return f"{fact} is claimed for {want.shape}"
     return None
 
 
@@ -141,24 +152,40 @@ def folding(node, truth):
     return _first_difference(node, results, truth)
 
 
-def _session(node):
+def _session(node, named=False):
     steering = entry_of(node.op).steering
-    session = rewrite.Session(node.model(steering), placement="qualifying")
+    session = rewrite.Session(node.model(steering, named), placement="qualifying")
     return session, session.run(None, node.feed(steering))
 
 
-def kernels(node, truth):
+def kernels(node, truth, named=False):
     """`Session` gives the runtime's results, natively where `native(y)` says so."""
     try:
-        session, results = _session(node)
+        session, results = _session(node, named)
     except rewrite.RewriteError as error:
         return str(error)
+    devices = {dispatch.device for dispatch in session.dispatches}
     if _call(node).opacity():
-        devices = [dispatch.device for dispatch in session.dispatches]
-        return "it is opaque, but has a kernel" if "native" in devices else None
+        return "it is opaque, but has a kernel" if "native" in devices and not named else None
+    if not named and "host" in devices and _is_said_to_be_native(node):
+        return "it is said to be native, but runs on the host"
     if not _is_arbitrary(node) and (difference := _first_difference(node, results, truth)):
         return difference
     return None
+
+
+def named_kernels(node, truth):
+    return kernels(node, truth, named=True)
+
+
+def _is_said_to_be_native(node):
+    model = optimise(load_model(node.model(entry_of(node.op).steering)), _backend_rules())
+    return all(map(native_check(model), model.graph))
+
+
+@cache
+def _backend_rules():
+    return load_rules(FOR_THE_BACKEND)
 
 
 def refusal(node, complaint):

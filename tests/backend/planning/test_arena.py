@@ -3,17 +3,27 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rewrite.backend.runtime.arena import Buffer, assign_offsets
+from rewrite.backend.planning.arena import Buffer, assign_offsets
+from rewrite.engine.graph.symbols import Symbol
+from tests.backend.harness import number
+
+M, N = (Symbol.named(name, True) for name in "mn")
+sizes = st.sampled_from([1, 2, 3, 6, M, N, M * N, M + 1])
 
 
 @settings(max_examples=200)
-@given(st.lists(st.tuples(st.integers(1, 6), st.integers(-1, 8), st.integers(0, 4), st.booleans())))
-def test_buffers_that_live_together_never_overlap(specs):
+@given(
+    st.lists(st.tuples(sizes, st.integers(-1, 8), st.integers(0, 4), st.booleans())),
+    st.fixed_dictionaries({"m": st.integers(1, 99), "n": st.integers(1, 99)}),
+)
+def test_buffers_that_live_together_never_overlap(specs, actual):
     buffers = []
     for size, first, length, in_place in specs:
         over = tuple(b for b in buffers if b.first < first) if in_place else ()
         buffers.append(Buffer(size * 50, first, first + length, over))
-    total = assign_offsets(buffers)
+    total = number(assign_offsets(buffers), actual)
+    for b in buffers:
+        b.offset, b.size = number(b.offset, actual), number(b.size, actual)
     assert all(b.offset % 64 == 0 and b.offset + b.size <= total for b in buffers)
     for a, b in itertools.combinations(sorted(buffers, key=lambda buffer: buffer.first), 2):
         if b.first <= a.last and a.offset < b.offset + b.size and b.offset < a.offset + a.size:

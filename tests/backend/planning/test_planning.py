@@ -9,14 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rewrite.backend import jit
-from rewrite.backend.runtime import executor
-from rewrite.backend.runtime.planner import MAX_NODES
+from rewrite.backend.planning.compiler import Compiler
+from rewrite.backend.planning.planner import MAX_NODES
 from rewrite.backend.runtime.runner import Runner
 from rewrite.backend.target import target_for
 from rewrite.engine.io.files import load_model
 from rewrite.engine.ort import plain_session
-from tests.backend.runtime.agreement import agreeing, assert_same, devices, floats, kinds
+from tests.backend.runtime.agreement import agreeing, assert_same, devices, floats, kinds, programs
 from tests.support import parse
 
 
@@ -26,9 +25,15 @@ def with_weights(text, **weights):
     return model
 
 
-def as_written(model, feed, **options):
+def runner_of(model, hosted=()):
+    return Runner(
+        Compiler(model, target_for(), inspect=bool(hosted)).compiled(hosted), target_for()
+    )
+
+
+def as_written(model, feed):
     """A runner on a model that no rule has touched, after a run that agreed with the oracle."""
-    runner = Runner(load_model(model), target_for(), **options)
+    runner = runner_of(load_model(model))
     wanted = plain_session(model.SerializeToString()).run(None, feed)
     for pair in zip(runner.run(None, feed), wanted, strict=True):
         assert_same(*pair)
@@ -45,19 +50,17 @@ def test_reshapes_and_shape_arithmetic_cost_no_dispatch():
 
 
 @pytest.mark.parametrize("value", ["float[1] {1.5}", "int64[1] {-3}", "uint8[1] {7}"])
-def test_a_lone_fill_is_a_splat_that_compiles_nothing(value):
+def test_a_lone_fill_is_a_splat(value):
     text = f"""g (int64[2] s) => ({value.partition("[")[0]}[?, ?] y) {{
         y = ConstantOfShape<value = {value}>(s)
     }}"""
     session = agreeing(text, {"s": np.array([100, 100])}, threads=2)
-    loaded = len(jit._libraries)
     for shape in [(3, 5), (0, 4), (1, 1), (701, 1013)]:
         assert_same(
             session.run(None, {"s": np.array(shape)})[0],
             plain_session(parse(text).SerializeToString()).run(None, {"s": np.array(shape)})[0],
         )
     assert kinds(session) == ["splat"]
-    assert len(jit._libraries) <= loaded + 1  # the workers' loop
 
 
 @st.composite
@@ -146,16 +149,12 @@ DURATIONS = """g (float[1, 4, N] x, float[N] lengths) => (float[1, 4, ?] y)
 }"""
 
 
-def test_lengths_that_depend_on_data_run_natively_and_stop_compiling(monkeypatch):
-    monkeypatch.setattr(executor, "MAX_PLANS", 4)
+def test_lengths_that_depend_on_data_run_natively_in_one_program():
     model = with_weights(DURATIONS, w=floats(4, 4, 3))
-    feeds = [{"x": floats(1, 4, 3), "lengths": np.full(3, n + 0.5, "f")} for n in range(20, 60)]
-    session = agreeing(model, *feeds[:20])
-    loaded = len(jit._libraries)
-    session = agreeing(model, *feeds[20:], feeds[0])
-    assert len(jit._libraries) == loaded
-    assert [d.kinds for d in session.dispatches if d.device == "host"] == [("Range",)]
-    assert max(len(plans.by_key) for plans in session._runner._executor._plans.values()) == 4
+    feeds = [{"x": floats(1, 4, n), "lengths": np.full(n, n + 0.5, "f")} for n in (3, 1, 2, 40, 7)]
+    session = agreeing(model, *feeds)
+    assert set(devices(session)) == {"native"}
+    assert programs(session) == 1
 
 
 @pytest.mark.parametrize(
@@ -170,28 +169,29 @@ def test_lengths_that_depend_on_data_run_natively_and_stop_compiling(monkeypatch
 def test_a_length_that_shows_only_in_a_stride_compiles_nothing(nodes):
     text = f"g (float[2, S, 24] x) => (float[] y) {{ {nodes} }}"
     model = with_weights(text, first=np.array(0), w=floats(24, 8), token=floats(2, 1, 24))
-    agreeing(model, {"x": floats(2, 20, 24)})
-    loaded = len(jit._libraries)
-    agreeing(model, *({"x": floats(2, length, 24)} for length in (21, 34)))
-    assert len(jit._libraries) == loaded
+    session = agreeing(model, *({"x": floats(2, length, 24)} for length in (20, 1, 34)))
+    assert (programs(session), set(devices(session))) == (1, {"native"})
 
 
-def test_the_host_decides_a_shape_between_native_dispatches():
-    text = """g (float[N] x) => (float[1, ?] y) {
-        r = Relu(x)  found = NonZero(r)  f = Cast<to = 1>(found)  y = Sqrt(f)
-    }"""
+@pytest.mark.parametrize(
+    ("finding", "wanted"),
+    [("NonZero(r)", ["native"] * 3), ("Unique(r)", ["native", "host", "native"])],
+)
+def test_a_result_decides_a_shape_between_native_dispatches(finding, wanted):
+    text = f"""g (float[N] x) => (float[] y) {{
+        r = Relu(x)  found = {finding}  f = Cast<to = 11>(found)  g = Cast<to = 1>(f)  y = Sqrt(g)
+    }}"""
     feeds = [{"x": floats(9, seed=seed)} for seed in range(4)]
-    assert devices(agreeing(text, {"x": -np.ones(3, "f")}, *feeds)) == ["native", "host", "native"]
+    assert devices(agreeing(text, {"x": -np.ones(3, "f")}, *feeds)) == wanted
 
 
-def test_a_new_row_count_shares_the_packed_weights():
+def test_all_row_counts_share_the_packed_weights():
     model = with_weights(
         "g (float[N, 64] x) => (float[N, 96] y) { y = MatMul(x, w) }", w=floats(64, 96)
     )
     session = agreeing(model, *({"x": floats(rows, 64)} for rows in (40, 1, 7, 128)))
-    plans = session._runner._executor._plans[0].by_key.values()
-    assert len(plans) == 4
-    assert len({max(plan.constants, key=len).ctypes.data for plan in plans}) == 1
+    (executable,) = session._runner.executables
+    assert sum(slab.nbytes for slab in executable.weights) < 1.2 * 64 * 96 * 4
 
 
 @pytest.mark.parametrize("rows", ["4", "N"])
@@ -201,7 +201,7 @@ def test_weights_are_let_go_once_packed(rows):
     model = load_model(with_weights(text, w=weights))
     original = weakref.ref(model.graph.initializers["w"].const_value.numpy())
     assert original() is not None
-    runner = Runner(model, target_for())
+    runner = runner_of(model)
     for count in (4, 4 if rows == "4" else 9):
         x = floats(count, 512)
         np.testing.assert_allclose(runner.run(None, {"x": x})[0], x @ weights, atol=1e-3)
@@ -213,7 +213,7 @@ def test_a_node_placed_on_the_host_runs_there():
     model = load_model(
         parse("g (float[4] x) => (float[4] y) { a = Relu(x) b = Neg(a) y = Abs(b) }")
     )
-    runner = Runner(model, target_for(), hosted=[model.graph[1]])
+    runner = runner_of(model, [model.graph[1]])
     assert runner.run(None, {"x": np.float32([1, -1, 2, -2])})[0].tolist() == [1, 0, 2, 0]
     timed = runner.profile({"x": floats(4)}, runs=1)
     assert [step.dispatch.device for step, _ in timed] == ["native", "host", "native"]

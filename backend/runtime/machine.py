@@ -1,4 +1,7 @@
-"""The runtime's own native code: the dispatch loop, the workers' loop, and memory fills.
+"""The runtime's own native code: the machine that runs a program, the workers' loop, and fills.
+
+A program is a list of instructions of four int64 words, over registers; see `Opcode`. The machine
+knows nothing of graphs or shapes. Where it cannot go on, it returns its position.
 
 A launch with several tasks is cut into one share for each thread. The caller publishes it under a
 new epoch, does share 0, and then does any share that its worker has not claimed yet. So a worker
@@ -6,13 +9,36 @@ that is asleep or has lost its core delays nothing.
 """
 
 import time
+from enum import IntEnum
 from string import Template
 
 from rewrite.backend.kernel import Kernel, Param, Read, Write
+from rewrite.backend.sizes import ceil_div
 from rewrite.backend.target import is_x86
 
+
+class Opcode(IntEnum):
+    """An instruction is (opcode, n, a, b), and R the registers."""
+
+    ADD = 0  # R[n] = R[a] + R[b], and likewise up to EITHER; an overflow stops the machine
+    MULTIPLY = 1
+    DIVIDE = 2  # rounds down; by less than 1 it gives 0
+    MODULO = 3
+    MINIMUM = 4
+    MAXIMUM = 5
+    EITHER = 6  # R[a] or R[b]
+    CHECK = 7  # stop unless R[a] >= R[b]
+    LOAD = 8  # R[n] = the int64 number b at the address R[a]
+    STORE = 9  # the int64 number n at the address R[a] = R[b]
+    LAUNCH = 10  # kernel n with R[a] tasks. At b the table has a count, then (register, addend)s
+    PAUSE = 11
+
+
+# Registers with a fixed meaning. ARGUMENTS holds the first of those in which a launch's are put.
+ZERO, SCRATCH, SCRATCH_STEP, THREADS_USED, ENTROPY, ARGUMENTS, FIRST_FREE = range(7)
+
 # Byte offsets in a team's block. What different threads write lies in different cache lines.
-EPOCH, LAUNCH, SCRATCH, SCRATCH_STEP, THREADS, STOP = range(0, 48, 8)
+EPOCH, LAUNCH, TEAM_SCRATCH, TEAM_STEP, THREADS, STOP = range(0, 48, 8)
 DONE, STATUS = 128, 136
 SLEEPERS = 256
 MUTEX = 384
@@ -78,9 +104,9 @@ work:
   %launch = load ptr, ptr %launch.p
   %threads.p = call ptr @at(ptr %team, i64 $THREADS)
   %threads = load i64, ptr %threads.p
-  %base.p = call ptr @at(ptr %team, i64 $SCRATCH)
+  %base.p = call ptr @at(ptr %team, i64 $TEAM_SCRATCH)
   %base = load ptr, ptr %base.p
-  %step.p = call ptr @at(ptr %team, i64 $SCRATCH_STEP)
+  %step.p = call ptr @at(ptr %team, i64 $TEAM_STEP)
   %step = load i64, ptr %step.p
   %skip = mul i64 %step, %thread
   %scratch = call ptr @at(ptr %base, i64 %skip)
@@ -100,7 +126,8 @@ leave:
 }
 """
 
-# Returns 0, or (the failed launch's index << 32 | its status). `team` and `times` may be null.
+# Returns the position at which it stopped, plus (a kernel's status << 32). `team` and `times` may
+# be null; `times` gets a timespec for each instruction.
 _DISPATCH = """
 define internal i32 @together(ptr %team, ptr %launch, ptr %scratch) {
 entry:
@@ -172,46 +199,163 @@ leave:
   ret void
 }
 
-define i64 @kernel(ptr %launches, i64 %count, ptr %scratch, i64 %step, ptr %team, ptr %times) {
+declare { i64, i1 } @llvm.sadd.with.overflow.i64(i64, i64)
+declare { i64, i1 } @llvm.smul.with.overflow.i64(i64, i64)
+declare i64 @llvm.smin.i64(i64, i64)
+declare i64 @llvm.smax.i64(i64, i64)
+
+define internal i64 @word(ptr %words, i64 %index) alwaysinline {
+  %p = getelementptr i64, ptr %words, i64 %index
+  %word = load i64, ptr %p
+  ret i64 %word
+}
+
+define internal void @put(ptr %words, i64 %index, i64 %word) alwaysinline {
+  %p = getelementptr i64, ptr %words, i64 %index
+  store i64 %word, ptr %p
+  ret void
+}
+
+define internal i32 @launch(ptr %function, i64 %tasks, ptr %row, ptr %R, ptr %team) {
 entry:
-  %manned = icmp ne ptr %team, null
-  br i1 %manned, label %brief, label %head
-brief:
-  %scratch.p = call ptr @at(ptr %team, i64 $SCRATCH)
-  store ptr %scratch, ptr %scratch.p
-  %step.p = call ptr @at(ptr %team, i64 $SCRATCH_STEP)
-  store i64 %step, ptr %step.p
-  br label %head
-head:
-  %index = phi i64 [0, %entry], [0, %brief], [%next, %check]
-  call void @stamp(ptr %times, i64 %index)
-  %more = icmp ult i64 %index, %count
-  br i1 %more, label %choose, label %leave
+  %record = alloca %Launch
+  %first = call i64 @word(ptr %R, i64 $ARGUMENTS)
+  %args = getelementptr i64, ptr %R, i64 %first
+  %count = load i64, ptr %row
+  br label %gather
+gather:
+  %index = phi i64 [0, %entry], [%next, %gather]
+  %pair = getelementptr { i64, i64 }, ptr %row, i64 %index
+  %register = call i64 @word(ptr %pair, i64 1)
+  %addend = call i64 @word(ptr %pair, i64 2)
+  %base = call i64 @word(ptr %R, i64 %register)
+  %argument = add i64 %base, %addend
+  call void @put(ptr %args, i64 %index, i64 %argument)
+  %next = add i64 %index, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %gather, label %choose
 choose:
-  %launch = getelementptr %Launch, ptr %launches, i64 %index
-  %tasks.p = getelementptr %Launch, ptr %launch, i64 0, i32 2
-  %tasks = load i64, ptr %tasks.p
+  %one = insertvalue %Launch poison, ptr %function, 0
+  %two = insertvalue %Launch %one, ptr %args, 1
+  %all = insertvalue %Launch %two, i64 %tasks, 2
+  store %Launch %all, ptr %record
+  %place = call i64 @word(ptr %R, i64 $SCRATCH)
+  %scratch = inttoptr i64 %place to ptr
   %several = icmp ugt i64 %tasks, 1
+  %manned = icmp ne ptr %team, null
   %parallel = and i1 %several, %manned
   br i1 %parallel, label %shared, label %alone
 shared:
-  %shared.status = call i32 @together(ptr %team, ptr %launch, ptr %scratch)
-  br label %check
+  %scratch.p = call ptr @at(ptr %team, i64 $TEAM_SCRATCH)
+  store ptr %scratch, ptr %scratch.p
+  %step = call i64 @word(ptr %R, i64 $SCRATCH_STEP)
+  %step.p = call ptr @at(ptr %team, i64 $TEAM_STEP)
+  store i64 %step, ptr %step.p
+  %shared.status = call i32 @together(ptr %team, ptr %record, ptr %scratch)
+  ret i32 %shared.status
 alone:
-  %alone.status = call i32 @call(ptr %launch, i64 0, i64 1, ptr %scratch)
-  br label %check
+  %status = call i32 %function(ptr %args, i64 0, i64 %tasks, ptr %scratch)
+  ret i32 %status
+}
+
+define i64 @kernel(ptr %code, ptr %table, ptr %kernels, ptr %R, i64 %from, ptr %team, ptr %times) {
+entry:
+  br label %fetch
+fetch:
+  %at = phi i64 [%from, %entry], [%following, %next]
+  call void @stamp(ptr %times, i64 %at)
+  %instruction = getelementptr [4 x i64], ptr %code, i64 %at
+  %opcode = load i64, ptr %instruction
+  %n = call i64 @word(ptr %instruction, i64 1)
+  %a = call i64 @word(ptr %instruction, i64 2)
+  %b = call i64 @word(ptr %instruction, i64 3)
+  %x = call i64 @word(ptr %R, i64 %a)
+  switch i64 %opcode, label %binary [
+    i64 $Opcode_LOAD, label %load
+    i64 $Opcode_LAUNCH, label %wanted
+    i64 $Opcode_PAUSE, label %stop
+  ]
+binary:
+  %y = call i64 @word(ptr %R, i64 %b)
+  switch i64 %opcode, label %divide [
+    i64 $Opcode_ADD, label %add
+    i64 $Opcode_MULTIPLY, label %multiply
+    i64 $Opcode_MINIMUM, label %minimum
+    i64 $Opcode_MAXIMUM, label %maximum
+    i64 $Opcode_EITHER, label %either
+    i64 $Opcode_CHECK, label %check
+    i64 $Opcode_STORE, label %store
+  ]
+add:
+  %sum = call { i64, i1 } @llvm.sadd.with.overflow.i64(i64 %x, i64 %y)
+  br label %exact
+multiply:
+  %product = call { i64, i1 } @llvm.smul.with.overflow.i64(i64 %x, i64 %y)
+  br label %exact
+exact:
+  %pair = phi { i64, i1 } [%sum, %add], [%product, %multiply]
+  %number = extractvalue { i64, i1 } %pair, 0
+  %overflow = extractvalue { i64, i1 } %pair, 1
+  br i1 %overflow, label %stop, label %set
+divide:
+  %usual = icmp sgt i64 %y, 0
+  br i1 %usual, label %quotient, label %set
+quotient:
+  %truncated = sdiv i64 %x, %y
+  %remainder = srem i64 %x, %y
+  %below = ashr i64 %remainder, 63
+  %floor = add i64 %truncated, %below
+  %missing = and i64 %below, %y
+  %modulo = add i64 %remainder, %missing
+  %divides = icmp eq i64 %opcode, $Opcode_DIVIDE
+  %part = select i1 %divides, i64 %floor, i64 %modulo
+  br label %set
+minimum:
+  %least = call i64 @llvm.smin.i64(i64 %x, i64 %y)
+  br label %set
+maximum:
+  %most = call i64 @llvm.smax.i64(i64 %x, i64 %y)
+  br label %set
+either:
+  %none = icmp eq i64 %x, 0
+  %some = select i1 %none, i64 %y, i64 %x
+  br label %set
+load:
+  %source = inttoptr i64 %x to ptr
+  %loaded = call i64 @word(ptr %source, i64 %b)
+  br label %set
+set:
+  %result = phi i64 [%number, %exact], [0, %divide], [%part, %quotient], [%least, %minimum],
+                    [%most, %maximum], [%some, %either], [%loaded, %load]
+  call void @put(ptr %R, i64 %n, i64 %result)
+  br label %next
+store:
+  %target = inttoptr i64 %x to ptr
+  call void @put(ptr %target, i64 %n, i64 %y)
+  br label %next
 check:
-  %status = phi i32 [%shared.status, %shared], [%alone.status, %alone]
-  %next = add i64 %index, 1
+  %holds = icmp sge i64 %x, %y
+  br i1 %holds, label %next, label %stop
+wanted:
+  %any = icmp sgt i64 %x, 0
+  br i1 %any, label %run, label %next
+run:
+  %address = call i64 @word(ptr %kernels, i64 %n)
+  %function = inttoptr i64 %address to ptr
+  %row = getelementptr i64, ptr %table, i64 %b
+  %status = call i32 @launch(ptr %function, i64 %x, ptr %row, ptr %R, ptr %team)
   %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %head, label %fail
+  br i1 %fine, label %next, label %fail
+next:
+  %following = add i64 %at, 1
+  br label %fetch
 fail:
-  %where = shl i64 %index, 32
   %what = zext i32 %status to i64
-  %both = or i64 %where, %what
+  %high = shl i64 %what, 32
+  %both = or i64 %high, %at
   ret i64 %both
-leave:
-  ret i64 0
+stop:
+  ret i64 %at
 }
 """
 
@@ -303,6 +447,7 @@ leave:
 
 def _module(text: str) -> str:
     numbers = {name: value for name, value in globals().items() if isinstance(value, int)}
+    numbers |= {f"Opcode_{each.name}": each.value for each in Opcode}
     return Template(text).substitute(
         numbers,
         pause="call void @llvm.x86.sse2.pause()" if is_x86() else "",
@@ -311,7 +456,7 @@ def _module(text: str) -> str:
     )
 
 
-DISPATCH_LOOP = Kernel("dispatch loop", "dispatch loop", lambda: _module(_SHARED + _DISPATCH), ())
+MACHINE = Kernel("machine", "machine", lambda: _module(_SHARED + _DISPATCH), ())
 WORKER_LOOP = Kernel("worker loop", "worker loop", lambda: _module(_SHARED + _WORKER), ())
 
 
@@ -325,5 +470,5 @@ def splat(element: Read, tensor: Write) -> Kernel:
         lambda: _module(_SPLAT),
         (element, tensor, Param(width), Param(size)),
         loops=lambda: f"fill {size} bytes",
-        tasks=-(-size // _FILL_BYTES_A_TASK),
+        tasks=ceil_div(size, _FILL_BYTES_A_TASK),
     )

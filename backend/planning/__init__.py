@@ -1,0 +1,1 @@
+"""Turns a lowered model into one program over its symbolic sizes."""
