@@ -1,11 +1,11 @@
 """Time and memory of whole `rewrite apply` processes, beside onnxscript's and ONNX Runtime's.
 
-Usage: python -m benchmarks.apply_cost [--only models|rules|chain|huge]... [--onnxscript PYTHON]
+Usage: python -m benchmarks.apply_cost [--only PART]... [--onnxscript PYTHON]
 
 The models are those of make_models.py. `--onnxscript` names an interpreter that has that package.
-`chain`, and `huge`, a round trip of 2.5 GB of external data, run only if they are named. A first
-run starts with an empty cache of rules. This process imports nothing heavy, because a child's peak
-memory starts at its parent's.
+`models` and `rules` run by default. `chain`, `million`, and `huge`, a round trip of 2.5 GB of
+external data, run only if they are named. A first run starts with an empty cache of rules. This
+process imports nothing heavy, because a child's peak memory starts at its parent's.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+PARTS = ("models", "rules", "chain", "million", "huge")
 MODELS = Path(os.environ.get("REWRITE_MODELS", "~/.cache/rewrite-models")).expanduser()
 REWRITE = [sys.executable, "-c", "from rewrite.cli.main import main; main()"]
 
@@ -70,6 +71,7 @@ Command = Sequence[str | Path]
 class Cost:
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def measure(command: Command) -> Cost:
@@ -79,7 +81,9 @@ def measure(command: Command) -> Cost:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    return Cost(
+        time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
+    )
 
 
 def race(commands: Mapping[str, Command], rounds: int) -> dict[str, Cost]:
@@ -133,19 +137,33 @@ def chain(folder: Path, nodes: int) -> Path:
     return path
 
 
+def against_runtime(folder: Path, rounds: int) -> None:
+    """With one rule that matches nothing, what is left is to start, load, infer and save."""
+    header("10,000 nodes", "rewrite", "ONNX Runtime, basic", "time ratio")
+    model, out, idle = chain(folder, 10_000), folder / "out.onnx", folder / "one.yaml"
+    idle.write_text(idle_rules(1))
+    commands = {
+        "peer": [sys.executable, "-c", RUNTIME_BASIC, model, folder / "peer.onnx"],
+        "fold": apply(model, out),
+        "no rule fires": apply(model, folder / "same.onnx", "-r", idle),
+    }
+    costs = race(commands, rounds)
+    measure([*REWRITE, "verify", model, out])
+    theirs = costs.pop("peer")
+    for name, ours in costs.items():
+        row(name, show(ours), show(theirs), f"{ours.seconds / theirs.seconds:.2f}")
+
+
 def scaling(folder: Path) -> None:
-    header("chain", "rewrite", "ONNX Runtime, basic", "time ratio", "against 10,000 nodes")
-    small = None
-    for nodes in (10_000, 100_000):
-        model, out = chain(folder, nodes), folder / "out.onnx"
-        peer = [sys.executable, "-c", RUNTIME_BASIC, model, folder / "peer.onnx"]
-        rounds = 1 if small else 3
-        ours, theirs = race({"ours": apply(model, out), "peer": peer}, rounds).values()
-        if small is None:
-            small = ours
-            measure([*REWRITE, "verify", model, out])
-        ratios = ours.seconds / theirs.seconds, ours.seconds / small.seconds
-        row(f"{nodes:,} nodes", show(ours), show(theirs), *(f"{ratio:.2f}" for ratio in ratios))
+    """In CPU time, since the long run cannot be interleaved. The short one runs on both sides."""
+    header("chain", "CPU time", "memory", "time ratio", "memory ratio")
+    short, long = (apply(chain(folder, n), folder / "out.onnx") for n in (100_000, 1_000_000))
+    before, large, after = map(measure, (short, long, short))
+    seconds = (before.cpu_seconds + after.cpu_seconds) / 2
+    row("100,000 nodes", f"{seconds:.0f} s", f"{after.megabytes:.0f} MB", "", "")
+    ratios = large.cpu_seconds / seconds, large.megabytes / after.megabytes
+    costs = f"{large.cpu_seconds:.0f} s", f"{large.megabytes:.0f} MB"
+    row("1,000,000 nodes", *costs, *(f"{ratio:.1f}" for ratio in ratios))
 
 
 def idle_rules(count: int) -> str:
@@ -195,7 +213,7 @@ def huge(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--onnxscript", default=sys.executable, metavar="PYTHON")
-    parser.add_argument("--only", action="append", choices=["models", "rules", "chain", "huge"])
+    parser.add_argument("--only", action="append", choices=PARTS)
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     parts = options.only or ["models", "rules"]
@@ -210,6 +228,8 @@ def main() -> None:
         if "models" in parts:
             against_onnxscript(Path(name), options.onnxscript, options.rounds)
         if "chain" in parts:
+            against_runtime(Path(name), options.rounds)
+        if "million" in parts:
             scaling(Path(name))
         if "rules" in parts:
             unmatched_rules(Path(name), options.rounds)

@@ -94,6 +94,8 @@ def command(
             forbid=forbid or (),
             keep_journal=report is not None,
         )
+        for path in (output, report, save_plan, onnx_mlir) if job.rules.imported else ():
+            options.check_writable(path, *map(Path, job.rules.imported), replaces=model)
         outcome = run_job(job, step)
         placing.refuse_without_plan(
             outcome.plan,

@@ -66,11 +66,9 @@ class Annotator:
         for node in graph:
             if only_new and all(type(value.shape) is KnownShape for value in node.outputs):
                 continue
-            opaque = node.op_identifier() not in self._functions and not at_opset(
-                (node.domain, node.op_type), scope.opsets.get(node.domain)
-            )
-            for value, draft in zip(node.outputs, self._drafts(node, scope), strict=True):
-                record(value, draft.complete(), keep_declared=opaque and draft.shape is None)
+            for value, draft in zip(node._outputs, self._drafts(node, scope), strict=True):
+                declared = draft.shape is None and not self._has_a_schema(node, scope)
+                record(value, draft.complete(), keep_declared=declared)
             for body in subgraphs(node):
                 facts = self.inference.body_inputs(node, body, scope)
                 for value, fact in zip(body.inputs, facts, strict=True):
@@ -91,6 +89,10 @@ class Annotator:
                 record(value, fact)
                 changed.append(value)
         return changed
+
+    def _has_a_schema(self, node: ir.Node, scope: Scope) -> bool:
+        schema = at_opset((node.domain, node.op_type), scope.opsets.get(node.domain))
+        return schema is not None or node.op_identifier() in self._functions
 
     def _drafts(self, node: ir.Node, scope: Scope) -> list[Draft]:
         try:

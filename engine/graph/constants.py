@@ -79,10 +79,10 @@ def _header(kind: np.dtype[Any], sizes: tuple[int, ...]) -> tuple[ir.DataType, i
 
 def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
     """The tensor of a constant, unread. An initializer that callers may override has none."""
-    if value.const_value is not None:
-        return None if value.is_graph_input() else value.const_value
-    node = value.producer()
-    if node is None or node.op_type != "Constant" or node.domain or len(node.attributes) != 1:
+    if (tensor := value._const_value) is not None:
+        return None if value._is_graph_input else tensor
+    node = value._producer
+    if node is None or node._op_type != "Constant" or node.domain or len(node.attributes) != 1:
         return None
     (attribute,) = node.attributes.values()
     return literal_tensor(attribute)

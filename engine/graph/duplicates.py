@@ -67,14 +67,16 @@ class Duplicates:
 
 
 def _node_key(node: ir.Node) -> Hashable:
-    attributes = node.attributes.data
+    attributes = node._attributes.data
     meta = node._metadata  # `node.meta` would allocate a store for every node
     return (
-        node.graph,
-        node.op_identifier(),
-        node.inputs,
+        node._graph,
+        node._domain,
+        node._op_type,
+        node._overload,
+        node._inputs,
         attributes_key(attributes.values()) if attributes else None,
-        tuple([value.name == "" for value in node.outputs]),
+        tuple([value._name == "" for value in node._outputs]),
         (meta.get("group"), meta.get("pin")) if meta else (None, None),
     )
 

@@ -86,7 +86,7 @@ class Editor(Surgeon):
         self._settle()
         for node in nodes:
             if self.alive(node):
-                if node in self._queued:
+                if node in self._stale:
                     self._reinfer(node)
                 self._simplify(node)
                 self._settle()
@@ -97,19 +97,23 @@ class Editor(Surgeon):
             node = self._queue.popleft() if self._queue else self._waiting.pop()
             self._queued.remove(node)
             if self.alive(node):
-                self._reinfer(node)
+                if node in self._stale:
+                    self._reinfer(node)
                 self._simplify(node)
                 self._settle()
 
-    def _enqueue(self, node: ir.Node) -> None:
-        if len(node.inputs) <= WIDE:
-            super()._enqueue(node)
-        elif node not in self._queued:
+    def _enqueue(self, node: ir.Node, stale: bool = True) -> None:
+        if len(node._inputs) <= WIDE:
+            super()._enqueue(node, stale)
+            return
+        self._stale.add(node)
+        if node not in self._queued:
             self._queued.add(node)
             self._waiting.append(node)
 
     def _settle(self) -> None:
-        self._sweep()
+        if self._orphans:
+            self._sweep()
         if self._constants:
             constants, self._constants = self._constants, []
             if self._merges:
@@ -118,6 +122,7 @@ class Editor(Surgeon):
                 self._sweep()
 
     def _reinfer(self, node: ir.Node) -> None:
+        self._stale.discard(node)
         for value in self._annotator.refresh(node, self._scope(node)):
             for reader, _ in value.uses():
                 self._enqueue(reader)
@@ -128,7 +133,7 @@ class Editor(Surgeon):
         self._touched[node] = None
         if not self._sweeps and not any(map(is_used, node.outputs)):
             return
-        if node.op_type == "Constant" and not node.domain:
+        if node._op_type == "Constant" and not node.domain:
             self._store_literal(node)
         elif self._folds and self._fold(node):
             self.counts[FOLDING] += 1
@@ -148,13 +153,13 @@ class Editor(Surgeon):
             self._constants.append(value)
 
     def _fold(self, node: ir.Node) -> bool:
-        if node.domain:
+        if node._domain:
             return False
-        if node.op_type == "Range":
+        if node._op_type == "Range":
             self._make_bounds_scalar(node)
         tensors = self._folder.from_shapes(node)
         if tensors is None:
-            for value in node.inputs:
+            for value in node._inputs:
                 if value is not None and tensor_of(value) is None:
                     return False
             opsets = self._scope(node).opsets
@@ -222,7 +227,7 @@ class Editor(Surgeon):
             self._rounded.append(value)
             return
         for node, _ in value._uses:  # ONNX Runtime updates the statistics in their own memory
-            if len(node.outputs) > 1 and node.op_type == "BatchNormalization":
+            if len(node._outputs) > 1 and node.op_type == "BatchNormalization":
                 return
         twin = self._duplicates.twin_constant(value)
         if twin is None:
@@ -236,12 +241,13 @@ class Editor(Surgeon):
     def _sweep(self) -> None:
         while self._orphans:
             value = self._orphans.pop()
-            node = value.producer()
+            node = value._producer
             if node is None:
-                self._drop_if_unused(value)
-            elif not self.alive(node):
+                if not value._uses:
+                    self._drop_if_unused(value)
+            elif node._graph not in self._root_of:
                 continue
-            elif self._sweeps and not any(map(is_used, node.outputs)):
+            elif self._sweeps and not value._uses and not any(map(is_used, node._outputs)):
                 self._remove(node)
                 self.counts[DEAD_CODE] += 1
             else:
@@ -257,6 +263,7 @@ class Editor(Surgeon):
 
     def _remove(self, node: ir.Node) -> None:
         self._duplicates.forget(node)
+        self._stale.discard(node)
         if node.op_type == "Constant":
             self._duplicates.forget(node.outputs[0])
         super()._remove(node)

@@ -45,9 +45,9 @@ class Folder:
 
     def from_shapes(self, node: ir.Node) -> list[ir.TensorProtocol] | None:
         """The result of shape arithmetic whose every element is known."""
-        if len(node.outputs) != 1:
+        if len(node._outputs) != 1:
             return None
-        dtype, _, elements = fact = fact_of(node.outputs[0])
+        dtype, _, elements = fact = fact_of(node._outputs[0])
         if elements is None or not all(isinstance(element, int) for element in elements):
             return None
         assert isinstance(dtype, ir.DataType)

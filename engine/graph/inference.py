@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.constants import literal_tensor, tensor_of
 from rewrite.engine.graph.meanings import meanings_of
-from rewrite.engine.graph.op_inference import Draft, infer_op
+from rewrite.engine.graph.op_inference import Draft, signature_of
 from rewrite.engine.graph.sizes import UNKNOWN, Fact, fact_of, tensor_fact
 from rewrite.engine.graph.walk import nested_nodes, subgraphs
 from rewrite.engine.ops.call import InvalidNode
-from rewrite.engine.ops.registry import entry_of, output_count, steering_contents
+from rewrite.engine.ops.registry import output_count
 from rewrite.engine.ops.schemas import at_opset
 
 # Deeper loops get no shapes for their carried values, since each level multiplies the work.
@@ -66,20 +66,20 @@ class Inference:
 
     def node(self, node: ir.Node, scope: Scope) -> Sequence[Draft]:
         """What is known of the outputs. Raises InvalidNode if the op rejects its inputs."""
-        attributes = _resolved(node, scope)
+        attributes = node._attributes.data and _resolved(node, scope)
         drafts: Sequence[Draft] = ()
         if self._functions and (function := self._functions.get(node.op_identifier())):
             drafts = self._call(function, node, attributes, scope)
         elif attributes is None:
             drafts = self._without_attributes(node, scope)
-        elif node.domain and (meaning := self._meanings.get((node.domain, node.op_type))):
+        elif node._domain and (meaning := self._meanings.get((node.domain, node.op_type))):
             inputs = [(scope.fact(x), scope.tensor(x)) if x else None for x in node.inputs]
             drafts = meaning.infer(inputs, list(attributes.values()), output_count(node))
-        elif node.op_type in ("Constant", "If", "Loop", "Scan") and not node.domain:
+        elif node._op_type in ("Constant", "If", "Loop", "Scan") and not node.domain:
             drafts = self._special(node, attributes, scope)
         elif not (attributes and subgraphs(node)):
             drafts = self._op(node, attributes, scope)
-        missing = len(node.outputs) - len(drafts)
+        missing = len(node._outputs) - len(drafts)
         return drafts if missing == 0 else [*drafts, *[Draft()] * missing][: len(node.outputs)]
 
     def graph(self, graph: ir.Graph, inputs: Sequence[Fact], scope: Scope) -> list[Fact]:
@@ -113,11 +113,10 @@ class Inference:
     def _op(
         self, node: ir.Node, attributes: Mapping[str, ir.Attr], scope: Scope
     ) -> Sequence[Draft]:
-        op = node.domain, node.op_type
-        inputs = tuple([None if value is None else scope.fact(value) for value in node.inputs])
-        contents = steering_contents(entry_of(op), node.inputs, inputs, scope.tensor)
-        opset = scope.opsets.get(node.domain, 0)
-        return infer_op(op, opset, inputs, attributes, output_count(node), contents)
+        opset = scope.opsets.get(node._domain, 0)
+        if scope.facts or scope.tensors or scope.in_call:
+            return signature_of(node, opset, attributes, scope.fact, scope.tensor).drafts()
+        return signature_of(node, opset, attributes).drafts()
 
     def _without_attributes(self, node: ir.Node, scope: Scope) -> Sequence[Draft]:
         """The dtype of a node whose attributes differ from call to call, if they cannot set it."""

@@ -21,16 +21,15 @@ _SMALL_TENSOR = 1024
 
 def check_form(node: ir.Node, opset: int | None) -> None:
     """Raise InvalidNode if the inputs, outputs or attributes do not fit the op's schema."""
-    present = tuple([value is not None for value in node.inputs])
+    present = tuple([value is not None for value in node._inputs])
     attributes = []
-    for attribute in node.attributes.data.values():
+    for attribute in node._attributes.data.values():
         attributes.append((attribute.name, attribute.type))
         if type(attribute.value) is bytes and not node.domain and node.op_type != "Constant":
             raise InvalidNode(f"'{attribute.name}' is not UTF-8")
-    fault = _form_fault(
-        node.domain, node.op_type, opset, present, len(node.outputs), tuple(attributes)
-    )
-    if not fault and entry_of((node.domain, node.op_type)).fault is not Call.fault:
+    op = node._domain, node._op_type
+    fault = _form_fault(*op, opset, present, len(node._outputs), tuple(attributes))
+    if not fault and attributes and entry_of(op).fault is not Call.fault:
         fault = call_of(node, opset, lambda _: UNKNOWN).fault()
     if fault:
         raise InvalidNode(fault)
@@ -74,14 +73,14 @@ def _form_fault(
 
 def attributes_key(attributes: Iterable[ir.Attr]) -> Hashable:
     """Equal for attributes that mean the same, and that keep nothing large alive."""
-    return frozenset([(a.name, a.type, _attribute_key(a)) for a in attributes])
+    return frozenset([(a.name, a._type, _attribute_key(a)) for a in attributes])
 
 
 def _attribute_key(attribute: ir.Attr) -> Hashable:
-    value: Hashable = attribute.value
-    if attribute.is_ref():
+    value: Hashable = attribute._value
+    if attribute._ref_attr_name is not None:
         return ("@", attribute.ref_attr_name)
-    if attribute.type in _PLAIN:
+    if attribute._type in _PLAIN:
         return value
     if attribute.type in (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS):
         return repr(value)  # tells -0.0 from 0.0

@@ -1,8 +1,8 @@
-"""Types, shapes and elements of one op's outputs, cached by the op's signature."""
+"""Types, shapes and elements of one op's outputs, worked out once for each signature."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,11 +10,11 @@ import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from rewrite.engine.graph.constants import Array
+from rewrite.engine.graph.constants import Array, tensor_of
 from rewrite.engine.graph.node_checks import attributes_key
-from rewrite.engine.graph.sizes import UNKNOWN, Dims, Fact, Size, Symbol, is_tracked
+from rewrite.engine.graph.sizes import UNKNOWN, Dims, Fact, Size, Symbol, fact_of, is_tracked
 from rewrite.engine.ops.call import Call, InvalidNode, Opaque, Partial, Undecided, count
-from rewrite.engine.ops.registry import entry_of
+from rewrite.engine.ops.registry import entry_of, output_count, steering_contents
 from rewrite.engine.ops.schemas import Op, at_opset, plain
 
 CACHE_ENTRIES = 20_000
@@ -51,7 +51,48 @@ def _filled(sizes: Partial | None, prior: Dims | None, nonnegative: bool) -> Dim
     )
 
 
-_cache: dict[object, Sequence[Draft] | str] = {}
+class Signature:
+    """All that decides what one op gives. Nodes that are alike share one."""
+
+    def __init__(self, call: Call, inputs: "Inputs", attributes: Mapping[str, ir.Attr]) -> None:
+        self.call, self._inputs, self._attributes = call, inputs, dict(attributes)
+
+    @cached_property
+    def opacity(self) -> str:
+        return self.call.opacity()
+
+    @cached_property
+    def _drafts(self) -> Sequence[Draft] | str:
+        try:
+            return _infer(self.call, partial(_ask_onnx, self.call, self._attributes), self._inputs)
+        except InvalidNode as error:
+            return str(error)
+
+    def drafts(self) -> Sequence[Draft]:
+        """Raises InvalidNode if the op cannot take these inputs."""
+        if isinstance(drafts := self._drafts, str):
+            raise InvalidNode(drafts)
+        return drafts
+
+
+_signatures: dict[object, Signature] = {}
+
+
+def signature_of(
+    node: ir.Node,
+    opset: int,
+    attributes: Mapping[str, ir.Attr] | None = None,
+    fact: Callable[[ir.Value], Fact] = fact_of,
+    tensor: Callable[[ir.Value], ir.TensorProtocol | None] = tensor_of,
+) -> Signature:
+    """By default with the node's own attributes, less those that refer to a call's."""
+    op, values = (node._domain, node._op_type), node._inputs
+    if attributes is None and (attributes := node._attributes.data):
+        attributes = {name: each for name, each in attributes.items() if not each.is_ref()}
+    entry = entry_of(op)
+    inputs = tuple([None if value is None else fact(value) for value in values])
+    contents = steering_contents(entry, values, inputs, tensor) if entry.steering else {}
+    return _signature(op, opset, inputs, attributes, output_count(node), contents)
 
 
 def infer_op(
@@ -62,24 +103,30 @@ def infer_op(
     outputs: int,
     contents: Mapping[int, Array],
 ) -> Sequence[Draft]:
-    """Raises InvalidNode if the op cannot take these inputs."""
-    settings = attributes_key(attributes.values()) if attributes else None
+    """Without a node. Raises InvalidNode if the op cannot take these inputs."""
+    return _signature(op, opset, inputs, attributes, outputs, contents).drafts()
+
+
+def _signature(
+    op: Op,
+    opset: int,
+    inputs: tuple[Fact | None, ...],
+    attributes: Mapping[str, ir.Attr],
+    outputs: int,
+    contents: Mapping[int, Array],
+) -> Signature:
     steered = tuple((at, each.tobytes()) for at, each in contents.items()) if contents else None
+    settings = attributes_key(attributes.values()) if attributes else None
     key = (op, opset, inputs, outputs, settings, steered)
-    result = _cache.get(key)
-    if result is None:
+    if (found := _signatures.get(key)) is None:
         stated = {name: plain(attribute) for name, attribute in attributes.items()}
         call = entry_of(op)(op, opset, inputs, stated, outputs, contents)
-        try:
-            result = _infer(call, partial(_ask_onnx, call, attributes), inputs)
-        except InvalidNode as error:
-            result = str(error)
-        if len(_cache) >= CACHE_ENTRIES:
-            _cache.clear()
-        _cache[key] = result
-    if isinstance(result, str):
-        raise InvalidNode(result)
-    return result
+        found = Signature(call, inputs, attributes)
+        if len(_signatures) >= CACHE_ENTRIES:
+            _signatures.clear()
+        if not attributes or settings == attributes_key(attributes.values()):  # none is large
+            _signatures[key] = found
+    return found
 
 
 Inputs: TypeAlias = Sequence[Fact | None]

@@ -60,7 +60,7 @@ class KnownShape(ir.Shape):
 
 def shape_of(value: ir.Value) -> list[Size] | None:
     """The sizes of a tensor, or None if even its rank is unknown."""
-    shape = value.shape
+    shape = value._shape
     sizes = shape.sizes if type(shape) is KnownShape else fact_of(value).shape
     return None if sizes is None else list(sizes)
 
@@ -77,8 +77,8 @@ def elements_of(value: ir.Value) -> list[Size] | None:
 
 
 def fact_of(value: ir.Value) -> Fact:
-    whole, shape = value.type, value.shape
-    kind = whole.dtype if type(whole) is ir.TensorType else whole
+    whole, shape = value._type, value._shape
+    kind = whole._dtype if type(whole) is ir.TensorType else whole
     if type(shape) is KnownShape:
         fact = shape.fact
         if fact.type is not kind:
@@ -121,17 +121,17 @@ def is_tracked(dtype: object, shape: Sequence[Size | None] | None) -> bool:
 
 def record(value: ir.Value, fact: Fact, keep_declared: bool = False) -> None:
     """Store `fact` on `value`. Inputs and outputs of graphs keep what they declare."""
-    keep_declared = keep_declared or value.is_graph_output() or value.is_graph_input()
-    kind = fact.type
+    keep_declared = keep_declared or value._is_graph_output or value._is_graph_input
+    kind, sizes, elements = fact
     if not isinstance(kind, ir.DataType):
-        if kind is not None and (value.type is None or not keep_declared):
-            value.type = kind
-    elif value.type is None or (value.dtype != kind and not keep_declared):
-        value.type = ir.TensorType(kind)
-    if keep_declared and value.shape is not None:
-        value.shape = KnownShape(value.shape, fact.shape, fact.elements)
+        if kind is not None and (value._type is None or not keep_declared):
+            value._type = kind
+    elif value._type is None or (value._type.dtype != kind and not keep_declared):
+        value._type = ir.TensorType(kind)
+    if keep_declared and value._shape is not None:
+        value._shape = KnownShape(value._shape, sizes, elements)
     else:
-        value.shape = None if fact.shape is None else _shared_shape(fact.shape, fact.elements)
+        value._shape = None if sizes is None else _shared_shape(sizes, elements)
 
 
 @lru_cache(maxsize=4096)

@@ -51,6 +51,7 @@ class Surgeon:
         # Nodes to look at again; values that may have lost their last reader; new constants.
         self._queue: deque[ir.Node] = deque()
         self._queued: set[ir.Node] = set()
+        self._stale: set[ir.Node] = set()  # those of them whose inputs' facts may have changed
         self._orphans: list[ir.Value] = []
         self._constants: list[ir.Value] = []
         self._touched: dict[ir.Node, None] = {}
@@ -61,7 +62,7 @@ class Surgeon:
             yield from nested_nodes(root)
 
     def alive(self, node: ir.Node) -> bool:
-        return node.graph in self._root_of
+        return node._graph in self._root_of
 
     def opset(self, node: ir.Node, domain: str = "") -> int | None:
         """The version of `domain` that is in force where `node` stands."""
@@ -176,8 +177,7 @@ class Surgeon:
         return Names(value.name for graph in self._root_of for value in defined_values(graph))
 
     def _scope(self, node: ir.Node) -> Scope:
-        graph, main = node.graph, self.model.graph
-        return self._scopes[main if graph is None else self._root_of.get(graph, main)]
+        return self._scopes[self._root_of.get(node._graph, self._roots[0])]  # type: ignore[arg-type]
 
     def _enter(self, graph: ir.Graph, root: ir.Graph) -> None:
         self._root_of[graph] = root
@@ -197,7 +197,9 @@ class Surgeon:
         self._hints[value] = hint
         return value
 
-    def _enqueue(self, node: ir.Node) -> None:
+    def _enqueue(self, node: ir.Node, stale: bool = True) -> None:
+        if stale:
+            self._stale.add(node)
         if node not in self._queued:
             self._queued.add(node)
             self._queue.append(node)
@@ -279,10 +281,11 @@ class Surgeon:
 
     def _move_uses(self, old: ir.Value, new: ir.Value, added: set[ir.Node], at: ir.Node) -> None:
         new = self._attach(new, at)
+        stale = tensor_of(new) is not None or fact_of(old) != fact_of(new)
         for reader, index in old.uses():
             if reader not in added:
                 move_input(reader, index, new)
-                self._enqueue(reader)
+                self._enqueue(reader, stale or reader._graph is not new.graph)
         if old.is_graph_output():
             self._move_output(old, new, at)
         if (producer := new.producer()) is not None:
@@ -331,7 +334,7 @@ class Surgeon:
             for graph in nested_graphs(body):
                 del self._root_of[graph], self._owner_of[graph]
         for reader in readers:
-            self._orphans += [value for value in reader.inputs if value is not None]
+            self._orphans += [value for value in reader._inputs if value is not None]
             drop_inputs(reader)
         # `Graph.remove` copies the graph's outputs at every call.
         node.graph._nodes.remove(node)

@@ -31,6 +31,7 @@ NAMED_CONSTANTS: dict[str, Any] = {
 }
 
 Locals = Mapping[str, Any]
+_NAMED = (s.Keyword, s.DoubleStar)
 
 
 class Scope:
@@ -53,7 +54,11 @@ class Scope:
             return self._value(tree, {})
 
     def holds(self, guard: s.Syntax) -> bool:
-        return bool(self.value(s.Logic(guard.span, "and", (guard,))))
+        verdict = self.value(guard)
+        try:
+            return v.truth(verdict)
+        except TypeError as error:
+            raise RewriteError(f"cannot compute this: {error}", guard.span) from None
 
     def call(self, tree: s.Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(tree, CallersCall):
@@ -139,13 +144,13 @@ class Scope:
         return operators.every(answers)
 
     def _call(self, tree: s.Call, local: Locals) -> Any:
-        positional = [a for a in tree.arguments if not isinstance(a, s.Keyword | s.DoubleStar)]
+        positional = [a for a in tree.arguments if not isinstance(a, _NAMED)]
         if tree.callee.text == "matched":
             return self.matched
         if tree.callee.text == "known":
             return self.call(tree, [self._maybe(each, local) for each in positional], {})
         keywords: dict[str, Any] = {}
-        for argument in tree.arguments:
+        for argument in tree.arguments if len(positional) < len(tree.arguments) else ():
             if isinstance(argument, s.DoubleStar):
                 # What is written by name wins over what `**attrs` carries.
                 keywords = {**(self._value(argument.value, local) or {}), **keywords}

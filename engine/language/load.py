@@ -83,7 +83,9 @@ def load_what_is_whole(
     for name in () if errors else sorted(settings.keys() - rules.params):
         known = f"; they have {', '.join(sorted(rules.params))}" if rules.params else ""
         hint = did_you_mean(name, rules.params) or known
-        errors.append(RewriteError(f"the loaded rules have no parameter '{name}'{hint}"))
+        places = [span for key, span in rules.params.items() if known == hint or f"'{key}'" in hint]
+        message = f"the loaded rules have no parameter '{name}'{hint}"
+        errors.append(RewriteError(message, places[0] if places else None))
     return rules, errors
 
 
@@ -188,7 +190,7 @@ def _merge(parts: list[RuleSet], errors: list[RewriteError]) -> RuleSet:
         tuple(node for part in parts for node in part.intrinsics),
         defined,
         orders,
-        frozenset().union(*(part.params for part in parts)),
+        {name: span for part in parts for name, span in part.params.items()},
         {path: text for part in parts for path, text in part.imported.items()},
     )
 

@@ -33,11 +33,14 @@ _ORDER: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 _MAX_BITS = 1024
+_TENSORS = (Array, Ref)
 
 
 def arithmetic(symbol: str, left: Any, right: Any) -> Any:
     if symbol == "@":
         return _product(v.array(left), v.array(right))
+    if type(left) in _TENSORS and type(right) in _TENSORS:
+        return _elementwise(symbol, v.array(left), v.array(right))
     if isinstance(left, list | str) or isinstance(right, list | str):
         if symbol == "+" and any(isinstance(left, t) and isinstance(right, t) for t in (list, str)):
             v.check_items(len(left) + len(right))
@@ -65,16 +68,16 @@ def arithmetic(symbol: str, left: Any, right: Any) -> Any:
 
 
 def _elementwise(symbol: str, left: Array, right: Array) -> Array:
-    v.check_elements(np.broadcast(left.data, right.data).size, left, right)
-    a, b = (
-        each.astype(np.int64) if each.dtype == bool else each
-        for each in (left.wide(), right.wide())
-    )
+    a, b = left.wide(), right.wide()
+    if a.size * b.size > v.MAX_ELEMENTS:
+        v.check_elements(np.broadcast(a, b).size, left, right)
+    if a.dtype.kind == "b" or b.dtype.kind == "b":
+        a, b = (each.astype(np.int64) if each.dtype == bool else each for each in (a, b))
     if symbol in ("//", "%") and b.dtype == np.int64 and not b.all():
         raise ZeroDivisionError("division by zero")
     data = _ARITHMETIC[symbol](a, b)
     # numpy's integers wrap silently, so the same sum is done in floats to see it.
-    if data.dtype == np.int64 and (abs(_ARITHMETIC[symbol](a * 1.0, b) - data) > 2.0**62).any():
+    if data.dtype.kind == "i" and (abs(_ARITHMETIC[symbol](a * 1.0, b) - data) > 2.0**62).any():
         raise Overflow("a computed integer is over 63 bits")
     return v.result(data, left, right)
 

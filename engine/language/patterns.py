@@ -176,12 +176,14 @@ P = TypeVar("P", bound=Input)
 def parts(pattern: Input) -> tuple[Input, ...]:
     """The patterns directly below `pattern`."""
     match pattern:
+        case Node():
+            return pattern.inputs
+        case Tensor():
+            return ()
         case Named():
             return pattern.tensor, pattern.pattern
         case Choice():
             return pattern.options
-        case Node():
-            return pattern.inputs
         case Output():
             return (pattern.node,)
         case Use():

@@ -58,7 +58,7 @@ def read_rules(source: Source, path: Path, reading: Reading, errors: list[Rewrit
         (intrinsics,) if intrinsics else (),
         vocabulary.defined,
         tuple(vocabulary.orders),
-        frozenset(reading.params),
+        reading.params,
         reading.texts,
     )
 

@@ -36,6 +36,7 @@ from rewrite.grammar.errors import (
     ManyErrors,
     RewriteError,
     Source,
+    Span,
     collected,
     did_you_mean,
     raise_all,
@@ -57,7 +58,7 @@ class Reading:
     settings: Settings = field(default_factory=dict)
     functions: Functions = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)  # of the imports, by absolute path
-    params: set[str] = field(default_factory=set)
+    params: dict[str, Span] = field(default_factory=dict)
     _known: dict[tuple[Path, str], Vocabulary] = field(default_factory=dict)
     _open: list[Path] = field(default_factory=list)
 
@@ -74,7 +75,7 @@ class Reading:
                 _check_name(name, key, "a parameter")
                 own.params[name] = read_param(name, params.entries[name], given)
         raise_all(errors)
-        self.params.update(own.params)
+        self.params.update((name, key.span) for name, key in params.keys.items())
         given |= {name: param.value for name, param in own.params.items()}
         self._open.append(path)
         imports = []

@@ -142,7 +142,7 @@ class RuleSet:
     intrinsics: tuple[document.Node, ...] = ()
     defined: Mapping[Op, DefinedOp] = field(default_factory=dict)
     orders: tuple[tuple[document.Scalar, ...], ...] = ()  # each `phases:`
-    params: frozenset[str] = frozenset()
+    params: Mapping[str, Span] = field(default_factory=dict)  # where each is declared
     imported: Mapping[str, str] = field(default_factory=dict)  # texts, by absolute path
 
     def without(self, names: Collection[str]) -> "RuleSet":

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from rewrite import grammar
 from rewrite.engine import cache as disk
 from rewrite.engine import ops
+from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.language.functions.callers import Functions
 from rewrite.engine.language.params import Settings
 from rewrite.engine.language.rule import RuleSet
@@ -32,7 +33,8 @@ def checked_rules(
     key = f"{_makers()} {source.name!a} {str(path.absolute())!a} {given!a} {source.text}"
     name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:40] + disk.RULES
     if not functions and (parts := disk.fetch(name)):
-        rules: RuleSet = pickle.loads(parts[0].data)
+        with collector_paused():
+            rules: RuleSet = pickle.loads(parts[0].data)
         if all(_holds(Path(each), text) for each, text in rules.imported.items()):
             return rules
     from rewrite.engine.language.read import read_rules

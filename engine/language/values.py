@@ -30,7 +30,7 @@ class Overflow(Unknown):
     """A computed constant does not fit its type."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Ref:
     """A value of the graph. Its data is read only if an expression computes with it."""
 
@@ -41,7 +41,7 @@ class Ref:
         return f"'{self.value.name}'"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Array:
     """A constant of type `dtype`, whose `data` may be wider: it is rounded once, at the end."""
 
@@ -136,8 +136,13 @@ def unusable(value: Any) -> Exception:
 
 def common_type(*operands: Array) -> np.dtype[Any] | None:
     """The type of a result: that of the first float among the constants, else of the first."""
-    types = [operand.dtype for operand in operands if operand.dtype is not None]
-    return next((each for each in types if kind(each) == "f"), next(iter(types), None))
+    first = None
+    for operand in operands:
+        if (dtype := operand.dtype) is not None:
+            if kind(dtype) == "f":
+                return dtype
+            first = dtype if first is None else first
+    return first
 
 
 def result(data: Any, *operands: Array) -> Array:
@@ -177,6 +182,8 @@ def scalar(value: Any) -> Any:
 
 
 def integer(value: Any) -> int:
+    if type(value) is int:
+        return value
     number = scalar(value)
     if not isinstance(number, int | float):
         raise TypeError(f"{describe(number)} is not a whole number")
@@ -190,6 +197,8 @@ def integers(value: Any) -> list[int]:
 
 
 def truth(value: Any) -> bool:
+    if type(value) is bool:
+        return value
     if isinstance(value, list | dict | str):
         raise TypeError(f"{describe(value)} is neither true nor false")
     return bool(scalar(value))
@@ -210,7 +219,7 @@ def check_nested(outer: list[Any]) -> None:
 
 
 def check_elements(count: int, *operands: Array) -> None:
-    if count > max(MAX_ELEMENTS, 2 * sum(operand.data.size for operand in set(operands))):
+    if count > MAX_ELEMENTS and count > 2 * sum(operand.data.size for operand in set(operands)):
         raise Overflow(f"a new constant of {count} elements is over the limit of {MAX_ELEMENTS}")
 
 

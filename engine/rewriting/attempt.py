@@ -7,11 +7,11 @@ import onnx
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.sizes import same, shape_of
+from rewrite.engine.graph.op_inference import signature_of
+from rewrite.engine.graph.sizes import fact_of, same, shape_of
 from rewrite.engine.graph.walk import FUSED_DOMAIN, is_used, subgraphs
 from rewrite.engine.language.rule import Fuse, Rewrite
 from rewrite.engine.language.values import Overflow, Unknown, describe
-from rewrite.engine.ops.registry import call_of
 from rewrite.engine.rewriting.build import Builder
 from rewrite.engine.rewriting.functions import FusedFunctions, fused_function
 from rewrite.engine.rewriting.match import Match, failed_guard, open_assumptions
@@ -23,7 +23,7 @@ from rewrite.engine.rewriting.work import staying, upstream, work
 from rewrite.grammar.syntax import Syntax
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Firing:
     """A rewrite that is ready. Until `commit` or `discard`, its new nodes read from the graph."""
 
@@ -81,7 +81,7 @@ def prepare(
         return miss
     if opaque := _opaque(editor, match, match.nodes):
         return opaque
-    assumed = open_assumptions(match, builder)
+    assumed = match.rule.assumptions and open_assumptions(match, builder)
     action = match.rule.action
     if isinstance(action, Fuse):
         outcome = miss or _fused(editor, match, action, functions)
@@ -138,9 +138,8 @@ def _with_advice(editor: Editor, match: Match, miss: Miss, as_written: bool) -> 
 def _opaque(editor: Editor, match: Match, nodes: Iterable[ir.Node]) -> Miss | None:
     """No built-in rule relies on, or makes, a node that its op's entry does not model."""
     for node in nodes if match.rule.built_in else ():
-        if node.domain != FUSED_DOMAIN:
-            opset = editor.opset(match.root, node.domain)
-            if why := call_of(node, opset).opacity():
+        if (domain := node._domain) != FUSED_DOMAIN:
+            if why := signature_of(node, editor.opset(match.root, domain) or 0).opacity:
                 miss = _refusal(match, Cause.OPAQUE, f"{label(node)} is left as it is: {why}")
                 return replace(miss, blockers=frozenset([node]))
     return None
@@ -163,9 +162,9 @@ def _checked(firing: Firing, as_written: bool) -> Firing | Miss:
     read = [*replacements.values(), *(value for node in firing.nodes for value in node.inputs)]
     if len(replacements) > 1 or match.value not in replacements:
         _check_acyclic(firing.replacements, firing.nodes)
-    kept = staying(match.nodes, replacements, firing.nodes) - upstream(read, match.nodes)
-    if any(map(work, kept)):
-        saved = set(match.nodes) - kept - upstream(read, match.nodes)
+    kept = staying(match.nodes, replacements, firing.nodes)
+    if kept and any(map(work, kept := kept - (needed := upstream(read, match.nodes)))):
+        saved = set(match.nodes) - kept - needed
         if sum(map(work, firing.nodes)) > sum(map(work, saved)):
             return _blocked(match, kept, replacements, firing.nodes)
     return firing
@@ -243,6 +242,8 @@ def _blocked(
 
 
 def _provably_differ(old: ir.Value, new: ir.Value) -> bool:
+    if fact_of(old)[:2] == fact_of(new)[:2]:
+        return False
     if old.type is not None and new.type is not None and old.type != new.type:
         return True
     before, after = shape_of(old), shape_of(new)

@@ -63,13 +63,17 @@ class Builder(Scope):
                 self.editor.discard([node])
 
     def _line(self, line: s.Line) -> None:
-        groups = [self._replaced_by(target) for target in line.targets] or [self._roots()]
-        old = [value for group in groups for value in group or ()]
-        names = [s.name_of(target).text for target in line.targets]
-        lists = sum(isinstance(target, s.Star) for target in line.targets)
+        groups: list[list[ir.Value | None] | None]
+        if line.targets:
+            groups = [self._replaced_by(target) for target in line.targets]
+            old = [value for group in groups for value in group or ()]
+            names = [s.name_of(target).text for target in line.targets]
+            lists = sum(isinstance(target, s.Star) for target in line.targets)
+        else:
+            groups, names, lists = [old := self._roots()], [], 0
         own = bool(names) and old == [None] and not lists
         wanted = len(old)
-        for name in reversed(names[1:]):  # optional outputs that nothing reads are not made
+        for name in names[:0:-1]:  # optional outputs that nothing reads are not made
             if self.match.bindings.get(name, ()) is not None:
                 break
             wanted -= 1
@@ -87,7 +91,7 @@ class Builder(Scope):
         many = lists or len(old) > 1 or (not names and self.match.rule.readers)
         listed = isinstance(result, list) and (many or any(isinstance(x, Ref) for x in result))
         new = list(result) if listed else [result]
-        if not names and len(new) == 1:
+        if not names and len(new) == 1 < len(old):
             old = self._named_output() or old
         elif len(new) == wanted:
             new += [None] * (len(old) - wanted)

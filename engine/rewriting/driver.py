@@ -186,7 +186,7 @@ class _Worklist:
                 break
             else:
                 touched.update(dict.fromkeys(self._commit(outcome)))
-                matcher = Matcher(self.editor, rule)
+                matcher.forget()
         return touched | dict.fromkeys(self.editor.tidy())
 
     def _note(self, rule: Rule, miss: Miss) -> None:

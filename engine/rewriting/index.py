@@ -1,8 +1,9 @@
 """Which rules could match at a node, so that those that cannot cost nothing."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cache
 from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
@@ -10,10 +11,18 @@ import onnx_ir as ir
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.rewriting.pattern_summary import ops_of, outline
-from rewrite.engine.rewriting.prechecks import Demands, Probe, Surroundings, demands
+from rewrite.engine.rewriting.prechecks import (
+    MAX_WIDTH,
+    Demands,
+    Kind,
+    Probe,
+    Surroundings,
+    demands,
+)
 from rewrite.engine.rewriting.view import base_op, op_of
 
 _ANY_OP = ("", "")
+_FEEDING = Probe(1, Kind.OP)
 
 _demands: WeakKeyDictionary[p.Node, Demands] = WeakKeyDictionary()
 
@@ -26,6 +35,31 @@ class _Sieve:
     asking: int = 0
     content: dict[Hashable, int] = field(default_factory=dict)
 
+    def sifted(self, left: int, signs: Iterable[Hashable] | None) -> int:
+        """With None, any sign may be there."""
+        if signs is None:
+            return left
+        passing = ~self.asking
+        for sign in signs:
+            passing |= self.content.get(sign, 0)
+        return left & passing
+
+
+@dataclass
+class _Table:
+    """For one root op: the rule of each root pattern, and the sieves, the cheapest first."""
+
+    numbers: list[int]
+    sieves: list[_Sieve]
+    by_feeding: dict[Hashable, tuple[int, list[_Sieve]]] = field(default_factory=dict)
+
+    def after(self, feeding: Iterable[p.Op] | None) -> tuple[int, list[_Sieve]]:
+        """The roots that these ops can feed, and the other sieves that those need."""
+        left = (1 << len(self.numbers)) - 1
+        for sieve in self.sieves:
+            left = sieve.sifted(left, feeding) if sieve.probe == _FEEDING else left
+        return left, [x for x in self.sieves if x.asking & left and x.probe != _FEEDING]
+
 
 class RuleIndex:
     """Rules by their root op, sifted all at once by the signs that they need near the root.
@@ -35,37 +69,46 @@ class RuleIndex:
 
     def __init__(self, rules: Sequence[Rule], present: Set[p.Op]) -> None:
         self._roots: dict[p.Op, list[tuple[int, p.Node]]] = defaultdict(list)
-        self._tables: dict[p.Op, tuple[list[int], list[_Sieve]]] = {}
+        self._tables: dict[p.Op, _Table] = {}
         self.reach = 0
+        missing = cache(lambda ops: present.isdisjoint(map(base_op, ops)))
         for number, rule in enumerate(rules):
             shape = outline(rule)
-            if any(present.isdisjoint(map(base_op, ops)) for ops in shape.needs):
+            if any(map(missing, shape.needs)):
                 continue
             self.reach = max(self.reach, shape.reach)
             for root in shape.roots:
                 for op in ops_of([root]) or [_ANY_OP]:
                     self._roots[base_op(op)].append((number, root))
 
-    def candidates(self, node: ir.Node) -> Iterator[int]:
+    def candidates(self, node: ir.Node) -> list[int]:
         """The positions of the rules to try at `node`, some perhaps twice."""
-        numbers, sieves = self._table(op_of(node))
-        left = (1 << len(numbers)) - 1
-        around = Surroundings(node)
+        op, inputs = op_of(node), node._inputs
+        table = self._tables.get(op) or self._table(op)
+        if not table.numbers:
+            return []
+        # Most rules fall at the ops that feed the node, of which a model has few combinations.
+        feeding = None
+        if len(inputs) <= MAX_WIDTH:
+            feeding = tuple([op_of(x._producer) for x in inputs if x and x._producer])
+        if (start := table.by_feeding.get(feeding)) is None:
+            start = table.by_feeding[feeding] = table.after(feeding)
+        left, sieves = start
+        around = Surroundings(node) if sieves else None
         for sieve in sieves:
-            if left & sieve.asking and (signs := around.read(sieve.probe)) is not None:
-                passing = ~sieve.asking
-                for sign in signs:
-                    passing |= sieve.content.get(sign, 0)
-                if not (left := left & passing):
-                    return
+            assert around is not None
+            if left & sieve.asking and not (left := sieve.sifted(left, around.read(sieve.probe))):
+                return []
+        found = []
         while left:
-            yield numbers[position := left.bit_length() - 1]
+            found.append(table.numbers[position := left.bit_length() - 1])
             left ^= 1 << position
+        return found
 
-    def _table(self, op: p.Op) -> tuple[list[int], list[_Sieve]]:
-        if op not in self._tables:
-            roots = self._roots[op] + self._roots[_ANY_OP]
-            self._tables[op] = [number for number, _ in roots], _sieves([root for _, root in roots])
+    def _table(self, op: p.Op) -> _Table:
+        roots = self._roots[op] + self._roots[_ANY_OP]
+        numbers, patterns = [number for number, _ in roots], [root for _, root in roots]
+        self._tables[op] = _Table(numbers, _sieves(patterns))
         return self._tables[op]
 
 

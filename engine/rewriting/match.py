@@ -14,7 +14,7 @@ from rewrite.engine.rewriting.miss import Cause, Miss
 from rewrite.grammar import syntax as s
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Match:
     rule: Rule
     value: ir.Value  # what the last line of `match:` matched

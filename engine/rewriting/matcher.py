@@ -6,13 +6,15 @@ remembered, and recursive patterns take linear time even through diamonds.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice, permutations
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx_ir as ir
 
+from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.language import operators
@@ -35,7 +37,10 @@ MAX_PERMUTED = 4  # inputs of a commutative op that are tried in every order
 _MAX_DEPTH = 24  # nodes on the Python stack before a deeper part is solved on its own
 
 
-class _Part(NamedTuple):
+@dataclass(slots=True)
+class _Part:
+    """It is never changed."""
+
     bindings: Bindings
     nodes: int = 0  # a set, as bits that index `Matcher._nodes`
     misses: tuple[Miss, ...] = ()
@@ -52,11 +57,11 @@ class _Deeper(Exception):
 def region(node: ir.Node) -> Hashable:
     """Nodes of different regions are never matched together."""
     meta = node._metadata  # `meta` would make a store for each node that is looked at
-    return (node.graph, meta.get("group"), meta.get("pin")) if meta else (node.graph, None, None)
+    return (node.graph, meta.get("group"), meta.get("pin")) if meta else (node._graph, None, None)
 
 
 class Matcher:
-    """Matches one rule. It remembers what it saw, so make a new one after the graph changes.
+    """Matches one rule. It remembers what it saw, so `forget` that when the graph changes.
 
     A `lenient` matcher overlooks whatever does not fit and lists it in `Match.misses`, the nearest
     miss first. `banned` nodes are matched only as values.
@@ -75,6 +80,10 @@ class Matcher:
         self._region: Hashable = None
         self._root: ir.Node | None = None
         self._depth = 0
+
+    def forget(self) -> None:
+        """Call this once the graph has changed."""
+        self._region = None
 
     def matches(self, root: ir.Node) -> list[Match]:
         """Every match whose last line is `root`, the longest first. Guards are not looked at."""
@@ -178,10 +187,12 @@ class Matcher:
             other = next((each for each, _ in shared.value._uses if each not in inside), None)
             if other or shared.value.is_graph_output():
                 misses = self._fail(reasons.other_reader, readers, roots[0], shared.value, other)
-                whole = [whole[0]._replace(misses=each.misses) for each in misses]
+                whole = [replace(whole[0], misses=each.misses) for each in misses]
         yield from ((each, value, (*members, *roots[1:])) for each in whole)
 
     def _members(self, nodes: int) -> tuple[ir.Node, ...]:
+        if nodes + 1 == 1 << len(self._nodes):
+            return tuple(self._nodes)
         bits = bin(nodes)[:1:-1]
         return tuple(node for node, bit in zip(self._nodes, bits, strict=False) if bit == "1")
 
@@ -194,8 +205,9 @@ class Matcher:
         joined = []
         for a in left:
             for b in right:
-                misses = a.misses + b.misses
-                for name in a.bindings.keys() & b.bindings.keys():
+                misses, both = a.misses + b.misses, b.bindings | a.bindings
+                overlap = len(both) < len(a.bindings) + len(b.bindings)
+                for name in a.bindings.keys() & b.bindings.keys() if overlap else ():
                     if not agree(first := a.bindings[name], second := b.bindings[name]):
                         if not self._lenient:
                             break
@@ -203,8 +215,8 @@ class Matcher:
                         misses += self._fail(reasons.conflict, *about)[0].misses
                 else:
                     misses = misses and reasons.distinct(misses)
-                    joined.append(_Part({**b.bindings, **a.bindings}, a.nodes | b.nodes, misses))
-        return self._best(joined)
+                    joined.append(_Part(both, a.nodes | b.nodes, misses))
+        return self._best(joined) if len(joined) > MAX_LENIENT_WAYS else joined
 
     def _best(self, parts: list[_Part]) -> list[_Part]:
         most = MAX_LENIENT_WAYS if self._lenient else MAX_WAYS
@@ -237,7 +249,7 @@ class Matcher:
     def _tensor(self, pattern: p.Tensor, value: ir.Value) -> list[_Part]:
         bindings: Bindings = {pattern.name: Ref(value, self.editor)} if pattern.name else {}
         reason: Callable[..., Miss] | None = None
-        if pattern.const and not self.editor.is_constant(value):
+        if pattern.const and tensor_of(value) is None:
             reason = reasons.not_constant
         elif pattern.dtypes and getattr(value.type, "elem_type", None) not in pattern.dtypes:
             reason = reasons.other_dtype
@@ -247,7 +259,7 @@ class Matcher:
             reason = reasons.other_value_name
         if reason:
             return [
-                x._replace(bindings=bindings)
+                replace(x, bindings=bindings)
                 for x in self._fail(reason, pattern, self._root, value)
             ]
         return [_Part(bindings)] if bindings else _EMPTY
@@ -258,12 +270,14 @@ class Matcher:
         for part in sorted(self._value(use.body, value), key=_rank):
             outer = {name: each for name, each in part.bindings.items() if name not in use.fresh}
             key = frozenset((name, _identity(each)) for name, each in outer.items())
-            kept.setdefault((key, use.recursive or part.nodes), part._replace(bindings=outer))
+            kept.setdefault(
+                (key, use.recursive or part.nodes), _Part(outer, part.nodes, part.misses)
+            )
         return list(kept.values())
 
     def _output(self, pattern: p.Node, index: int | None, value: ir.Value) -> list[_Part]:
-        node = value.producer()
-        if node is None or not _is_one_of(node, pattern.ops) or index not in (None, value.index()):
+        node = value._producer
+        if node is None or not _is_one_of(node, pattern.ops) or index not in (None, value._index):
             return self._fail(reasons.other_op, pattern, self._root, value)
         return self._node(pattern, node)
 
@@ -310,13 +324,15 @@ class Matcher:
         if pattern.called and not p.fits_name(node.name, pattern.called):
             parts = self._join(parts, self._fail(reasons.other_name, pattern, node), pattern, node)
         if parts:
-            orders: Iterable[Sequence[ir.Value | None]] = [view.inputs]
-            if Trait.COMMUTATIVE in view.call.traits and len(view.inputs) <= MAX_PERMUTED:
+            if 1 < len(view.inputs) <= MAX_PERMUTED and Trait.COMMUTATIVE in view.call.traits:
                 orders = dict.fromkeys(permutations(view.inputs))
-            ways = [way for order in orders for way in self._inputs(pattern, node, 0, order)]
+                ways = [way for order in orders for way in self._inputs(pattern, node, 0, order)]
+            else:
+                ways = self._inputs(pattern, node, 0, view.inputs)
             parts = self._join(parts, self._best(ways), pattern, node)
         parts = parts and self._join(parts, self._attributes(pattern, view), pattern, node)
-        parts = parts and self._join(parts, self._outputs(pattern, view), pattern, node)
+        if parts and (pattern.outputs or len(node._outputs) != 1):
+            parts = self._join(parts, self._outputs(pattern, view), pattern, node)
         if parts and node not in self._bits:
             self._bits[node] = 1 << len(self._nodes)
             self._nodes.append(node)
@@ -334,7 +350,9 @@ class Matcher:
                 return self._join(parts, ways, pattern, node)
             value = values[used] if used < len(values) else None
             used += 1
-            if isinstance(wanted, p.Optional):
+            if type(wanted) is p.Tensor and value is not None:
+                ways = self._tensor(wanted, value)
+            elif isinstance(wanted, p.Optional):
                 ways = self._absent(wanted) if value is None else self._value(wanted.pattern, value)
                 ways = ways or self._fail(reasons.extra_input, pattern, node, value)
             elif value is None:
@@ -343,7 +361,7 @@ class Matcher:
                 ways = self._value(wanted, value)
             if not (parts := self._join(parts, ways, wanted, node)):
                 return parts
-        if extra := next((value for value in values[used:] if value is not None), None):
+        if used < len(values) and (extra := next(filter(None, values[used:]), None)):
             ways = self._fail(reasons.extra_input, pattern, node, extra)
             return self._join(parts, ways, pattern, node)
         return parts
@@ -386,13 +404,10 @@ class Matcher:
         bindings: Bindings = {}
         misses: list[_Part] = []
         for name, wanted in pattern.attributes.items():
+            if type(wanted) is p.Bind and wanted.name is None:
+                continue
             actual = operators.attempt(view.attribute, name)
-            bindable = not isinstance(actual, Unknown) or getattr(wanted, "name", "") is None
-            options = p.OneOf((wanted,))  # keeps a failed spelling from leaving bindings
-            if not (
-                bindable
-                and any(fit(options, x, bindings) for x in view.call.spellings(name, actual))
-            ):
+            if isinstance(actual, Unknown) or not _fits(wanted, view, name, actual, bindings):
                 if not self._lenient:
                     return []
                 misses += self._fail(reasons.other_attribute, pattern, view.node, name, actual)
@@ -417,8 +432,15 @@ class Matcher:
         return list(map(_Part, ways)) or self._fail(reasons.other_outputs, pattern, view.node)
 
 
+def _fits(wanted: p.Datum, view: View, name: str, actual: Any, bindings: Bindings) -> bool:
+    if type(wanted) is p.Bind and wanted.name not in bindings:
+        return fit(wanted, actual, bindings)
+    options = p.OneOf((wanted,))  # keeps a failed spelling from leaving bindings
+    return any(fit(options, each, bindings) for each in view.call.spellings(name, actual))
+
+
 def _is_one_of(node: ir.Node, ops: tuple[p.Op, ...]) -> bool:
-    if not ops or (node.domain, node.op_type) in ops:
+    if not ops or (node._domain, node._op_type) in ops:
         return True
     return bool(node.domain and op_of(node) in ops) or (node.domain, "Any") in ops
 

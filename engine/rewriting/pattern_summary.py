@@ -28,13 +28,13 @@ _outlines: WeakKeyDictionary[Rule, Outline] = WeakKeyDictionary()
 
 
 def outline(rule: Rule) -> Outline:
-    if rule not in _outlines:
-        _outlines[rule] = _outline(rule)
-    return _outlines[rule]
+    return _outlines.get(rule) or _outlines.setdefault(rule, _outline(rule))
 
 
 def heads(pattern: p.Input) -> list[p.Input]:
     """The nodes, tensors and literals that a value is first compared with."""
+    if type(pattern) in (p.Node, p.Tensor, p.Literal):
+        return [pattern]
     found: list[p.Input] = []
     stack, seen = [pattern], set()
     while stack:
@@ -62,10 +62,15 @@ def ops_of(patterns: list[p.Input]) -> Ops:
 
 def _outline(rule: Rule) -> Outline:
     lines = (rule.pattern, *rule.others)
-    recursions = [each for each in p.walk(*lines) if isinstance(each, p.Use) and each.recursive]
-    known: dict[p.Input, _Nodes | None] = {}
-    size = len(_Nodes().union(*(_smallest(line, known) or () for line in lines)))
-    written = sum(isinstance(each, p.Node) for each in p.walk(*lines))
+    parts = list(p.walk(*lines))
+    recursions = [each for each in parts if type(each) is p.Use and each.recursive]
+    size = written = sum([type(each) is p.Node for each in parts])
+    certain = parts
+    if optional := [each for each in parts if type(each) in (p.Choice, p.Optional)]:
+        known: dict[p.Input, _Nodes | None] = {}
+        size = len(_Nodes().union(*(_smallest(line, known) or () for line in lines)))
+        certain = list(p.walk(*lines, stop=optional))
+    needs = {ops_of(heads(each)) for each in certain if type(each) not in (p.Tensor, p.Literal)}
     readers = {}
     for use in recursions:
         outside = [each for each in p.walk(*lines, stop=use.arguments) if isinstance(each, p.Node)]
@@ -76,7 +81,7 @@ def _outline(rule: Rule) -> Outline:
         size=max(1, size),
         reach=MAX_REACH if recursions else min(written, MAX_REACH),
         roots=tuple(each for each in heads(rule.pattern) if isinstance(each, p.Node)),
-        needs=tuple(_needs(lines)),
+        needs=tuple(ops for ops in needs if ops is not None),
         recursive=bool(recursions),
         readers=readers,
     )
@@ -93,9 +98,3 @@ def _smallest(pattern: p.Input, known: dict[p.Input, _Nodes | None]) -> _Nodes |
         elif len(below) == len(parts):
             known[pattern] = _Nodes([pattern] if isinstance(pattern, p.Node) else ()).union(*below)
     return known[pattern]
-
-
-def _needs(lines: tuple[p.Pattern, ...]) -> set[frozenset[Op]]:
-    optional = [each for each in p.walk(*lines) if isinstance(each, p.Choice | p.Optional)]
-    certain = list(p.walk(*lines, stop=optional))
-    return {ops for each in certain if (ops := ops_of(heads(each))) is not None}

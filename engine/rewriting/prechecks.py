@@ -4,8 +4,8 @@ A probe reads one kind of sign off all values at one depth below the root, which
 them. So a missing sign rules a match out, and a present one promises nothing.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
-from enum import Enum, auto
+from collections.abc import Hashable, Iterable
+from enum import IntEnum, auto
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -14,12 +14,13 @@ import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.constants import HeldTensor, tensor_of
+from rewrite.engine.graph.op_inference import signature_of
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.language import operators
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.dtypes import FAMILIES
 from rewrite.engine.language.values import Array, kind
-from rewrite.engine.ops.registry import call_of, entry_of
+from rewrite.engine.ops.registry import entry_of
 from rewrite.engine.ops.schemas import NEWEST, described, plain
 from rewrite.engine.rewriting.pattern_summary import heads, ops_of
 from rewrite.engine.rewriting.view import attribute_of, base_op, for_expressions, op_of
@@ -31,7 +32,7 @@ _PRECISIONS = [dtype.numpy() for dtype in FAMILIES["floating"]]
 _RESPELT = ("axis", "training_mode")  # a node matches these with values that it does not state
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     OP = auto()  # of the value's producer
     CONSTANT = auto()
     DTYPE = auto()
@@ -133,7 +134,7 @@ class Surroundings:
     """Reads the probes at one node."""
 
     def __init__(self, node: ir.Node) -> None:
-        self._levels: list[Iterable[ir.Value] | None] = [node.outputs[:1]]
+        self._levels: list[Iterable[ir.Value] | None] = [node._outputs[:1]]
 
     def read(self, probe: Probe) -> list[Hashable] | None:
         """None if any sign may be there."""
@@ -161,21 +162,21 @@ class Surroundings:
     def _level(self, depth: int) -> Iterable[ir.Value] | None:
         levels = self._levels
         while len(levels) <= depth:
-            nodes = None if levels[-1] is None else list(_producers(levels[-1]))
-            if nodes is None or sum([len(node.inputs) for node in nodes]) > MAX_WIDTH:
-                levels.append(None)
-            else:
-                levels.append({v for node in nodes for v in node.inputs if v is not None})
+            below: list[ir.Value | None] = []
+            for node in _producers(levels[-1] or ()):
+                below += node._inputs[: MAX_WIDTH + 1]
+            wide = levels[-1] is None or len(below) > MAX_WIDTH
+            levels.append(None if wide else set(filter(None, below)))
         return levels[depth]
 
 
-def _producers(values: Iterable[ir.Value]) -> Iterator[ir.Node]:
-    return (node for value in values if (node := value.producer()) is not None)
+def _producers(values: Iterable[ir.Value]) -> list[ir.Node]:
+    return [node for value in values if (node := value._producer) is not None]
 
 
 def _attribute(node: ir.Node, name: str) -> Any:
     if (stated := node.attributes.get(name)) is None:
-        return operators.attempt(attribute_of, call_of(node, NEWEST), name)
+        return operators.attempt(attribute_of, signature_of(node, NEWEST).call, name)
     return None if stated.is_ref() else for_expressions(plain(stated))
 
 

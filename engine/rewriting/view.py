@@ -8,19 +8,20 @@ import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
+from rewrite.engine.graph.op_inference import signature_of
 from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language import values as v
 from rewrite.engine.language.patterns import Op
 from rewrite.engine.language.values import Unknown
 from rewrite.engine.ops.call import Call, Undecided
-from rewrite.engine.ops.registry import call_of
 
 _NUMBERED = re.compile(r"_\d+$")
 
 
 def op_of(node: ir.Node) -> Op:
     """The op that rules know `node` by."""
-    return base_op((node.domain, node.op_type))
+    op = node._domain, node._op_type
+    return base_op(op) if op[0] else op
 
 
 def base_op(op: Op) -> Op:
@@ -28,7 +29,7 @@ def base_op(op: Op) -> Op:
     return (op[0], _NUMBERED.sub("", op[1])) if op[0] == FUSED_DOMAIN else op
 
 
-@dataclass
+@dataclass(slots=True)
 class View:
     node: ir.Node
     op: Op
@@ -67,15 +68,19 @@ def for_expressions(value: Any) -> Any:
 
 
 def view_of(editor: Editor, node: ir.Node) -> View:
-    meaning = editor.meanings.get((node.domain, node.op_type)) if node.domain else None
-    call = meaning.call(node) if meaning else call_of(node, editor.opset(node, node.domain))
-    inputs = [*node.inputs, *[None] * (len(call.inputs) - len(node.inputs))]
+    domain = node._domain
+    if domain and (meaning := editor.meanings.get((domain, node.op_type))):
+        call = meaning.call(node)
+    else:
+        call = signature_of(node, editor.opset(node, domain) or 0).call
+    inputs = [*node._inputs]
     for position, array in call.promoted.items():
+        inputs += [None] * (position + 1 - len(inputs))
         inputs[position] = editor.new_constant(array)
     while inputs and inputs[-1] is None:
         inputs.pop()
     problem = call.outdated
-    for name, attribute in node.attributes.data.items():
+    for name, attribute in node._attributes.data.items():
         if attribute.is_ref():
             problem = f"its '{name}' differs from one call of the function to the next"
     attributes = {name: for_expressions(value) for name, value in call.stated.items()}

@@ -26,17 +26,13 @@ def staying(
     nodes: Collection[ir.Node], replaced: Collection[ir.Value], new: Collection[ir.Node] = ()
 ) -> set[ir.Node]:
     """The matched nodes that something outside the match and its replacement still needs."""
-    inside = {*nodes, *new}
-    return upstream(
-        (
-            value
-            for node in nodes
-            for value in node.outputs
-            if value.is_graph_output() or any(reader not in inside for reader, _ in value.uses())
-        ),
-        nodes,
-        replaced,
-    )
+    inside, needed = {*nodes, *new}, []
+    for node in nodes:
+        for value in node._outputs:
+            if value not in replaced:
+                if value._is_graph_output or not inside.issuperset([u[0] for u in value._uses]):
+                    needed.append(value)
+    return upstream(needed, nodes, replaced) if needed else set()
 
 
 def upstream(

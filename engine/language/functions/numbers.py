@@ -13,7 +13,8 @@ from rewrite.engine.language.functions.table import FUNCTIONS, Function, functio
 
 def each(ufunc: Callable[..., Any], *operands: Any) -> Any:
     arrays = [v.array(operand) for operand in operands]
-    v.check_elements(np.broadcast(*(x.data for x in arrays)).size, *arrays)
+    if operands[1:]:
+        v.check_elements(np.broadcast(*(x.data for x in arrays)).size, *arrays)
     return v.element(v.result(ufunc(*(x.wide() for x in arrays)), *arrays))
 
 

@@ -145,7 +145,7 @@ def test_parameters_keep_their_kinds(guard, params):
         ({"sizes": "a,b"}, "each item a number"),
         ({"mode": 3}, "is text"),
         ({"n": object()}, "cannot be <object"),
-        ({"size": 1}, "no parameter 'size'; did you mean 'sizes'"),
+        ({"size": 1}, "<rules>:8:3: .* no parameter 'size'; did you mean 'sizes'"),
         (["n"], "params are a dict"),
     ],
 )
