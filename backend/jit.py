@@ -1,4 +1,4 @@
-"""From a kernel's LLVM IR to code in this process, by way of the kernel cache."""
+"""From a kernel's LLVM IR to code in this process, by way of the kernel cache, or in a file."""
 
 import ctypes
 import hashlib
@@ -6,7 +6,7 @@ import itertools
 import mmap
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, lru_cache
@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 
 from rewrite import rules
 from rewrite.backend.kernel import ENTRY, Kernel
-from rewrite.backend.target import Target, is_x86
+from rewrite.backend.target import Target
 from rewrite.engine import cache as disk
 from rewrite.grammar.errors import RewriteError
 
@@ -46,12 +46,13 @@ def compiled(kernel: Kernel, target: Target, symbol: str) -> Callable[[], bytes]
         raise RewriteError(f"this CPU lacks {', '.join(sorted(missing))}")
     if parts := disk.fetch(name):
         return parts[0].tobytes
-    text, hoisted = str(kernel.generate()).replace(f"@{ENTRY}(", f"@{symbol}("), kernel.hoisted
+    text, hoisted = _text(kernel, symbol), kernel.hoisted
 
     def emit() -> bytes:
         with LOCK:
             _require_executable_memory(COMPILER_BYTES)
-            code: bytes = _machine(features).emit_object(_optimised(text, hoisted, features))
+            machine = _machine(target.triple, features)
+            code: bytes = machine.emit_object(_optimised(text, hoisted, machine))
         disk.store(name, [code])
         return code
 
@@ -70,11 +71,45 @@ class Compilation(ExitStack):
     def add(self, kernel: Kernel) -> str:
         """Returns its symbol."""
         if (symbol := symbol_of(kernel, self._target)) not in self._objects:
-            self._objects[symbol] = self._worker.submit(compiled(kernel, self._target, symbol))
+            self._objects[symbol] = self._worker.submit(self._job(kernel, symbol))
         return symbol
 
     def objects(self, symbols: Iterable[str]) -> list[bytes]:
         return [self._objects[symbol].result() for symbol in symbols]
+
+    def _job(self, kernel: Kernel, symbol: str) -> Callable[[], bytes]:
+        return compiled(kernel, self._target, symbol)
+
+
+class Linking(Compilation):
+    """For an object file, on any target. Its `objects` are bitcode, for `object_file` to join."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.features = target.features  # all that the kernels so far need
+
+    def _job(self, kernel: Kernel, symbol: str) -> Callable[[], bytes]:
+        self.features |= kernel.features
+        text, hoisted = _text(kernel, symbol), kernel.hoisted
+        features = self._target.features | kernel.features
+
+        def optimise() -> bytes:
+            with LOCK:
+                machine = _machine(self._target.triple, features)
+                return bytes(_optimised(text, hoisted, machine).as_bitcode())
+
+        return optimise
+
+    def object_file(self, main: str, parts: Mapping[str, bytes], names: Mapping[str, str]) -> bytes:
+        """The IR `main`, with the bitcode of the symbols that it calls, hidden under `names`."""
+        with LOCK:
+            machine = _machine(self._target.triple, self.features)
+            module = _parsed(main, machine)
+            for symbol, part in parts.items():
+                module.link_in(llvm.parse_bitcode(part))
+                function = module.get_function(symbol)
+                function.linkage, function.name = "internal", names[symbol]
+            return bytes(machine.emit_object(module))
 
 
 class Library:
@@ -82,8 +117,10 @@ class Library:
 
     def __init__(self, symbols: Sequence[str], objects: Sequence[bytes]) -> None:
         builder = llvm.JITLibraryBuilder().add_current_process()
-        for symbol, code in zip(symbols, objects, strict=True):
-            builder.add_object_img(code).export_symbol(symbol)
+        for code in objects:
+            builder.add_object_img(code)
+        for symbol in symbols:
+            builder.export_symbol(symbol)
         with LOCK:
             _require_executable_memory(LINKER_BYTES)
             self._linked = builder.link(_engine(), f"library {next(_serials)}") if symbols else {}
@@ -101,13 +138,9 @@ def load(kernel: Kernel, target: Target, result: Any, *arguments: Any) -> Any:
 
 def assembly(kernel: Kernel, target: Target) -> str:
     """The kernel as it would be compiled; `target` need not be runnable here."""
-    features = target.features | kernel.features
     with LOCK:
-        return str(
-            _machine(features).emit_assembly(
-                _optimised(str(kernel.generate()), kernel.hoisted, features)
-            )
-        )
+        machine = _machine(target.triple, target.features | kernel.features)
+        return str(machine.emit_assembly(_optimised(_text(kernel, ENTRY), kernel.hoisted, machine)))
 
 
 def digest_of(kernel: Kernel, target: Target) -> str:
@@ -152,7 +185,8 @@ def _require_executable_memory(size: int) -> None:
 @lru_cache(maxsize=16)
 def _described(target: Target) -> str:
     sizes = target.vector_bytes, target.registers, target.l1, target.l2, target.core, target.threads
-    return f"{target.isa} {sorted(target.features)} {sorted(target.available)} {sizes}"
+    features = sorted(target.features), sorted(target.available)
+    return f"{target.isa} {target.triple} {features} {sizes}"
 
 
 @cache
@@ -163,12 +197,20 @@ def _toolchain() -> str:
     return f"{llvm.llvm_version_info} {host} {sources}"
 
 
-def _optimised(text: str, hoisted: bool, features: frozenset[str]) -> Any:
-    machine = _machine(features)
+def _text(kernel: Kernel, symbol: str) -> str:
+    return str(kernel.generate()).replace(f"@{ENTRY}(", f"@{symbol}(")
+
+
+def _parsed(text: str, machine: Any) -> Any:
     module = llvm.parse_assembly(text)
     module.triple = machine.triple
     module.data_layout = str(machine.target_data)
     module.verify()
+    return module
+
+
+def _optimised(text: str, hoisted: bool, machine: Any) -> Any:
+    module = _parsed(text, machine)
     # Generators unroll and vectorise for themselves; LLVM's attempts only add compile time.
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_unrolling = tuning.loop_interleaving = False
@@ -191,10 +233,8 @@ def _few_passes() -> Any:
 
 
 @cache
-def _machine(features: frozenset[str]) -> Any:
-    _initialise()
-    foreign = features and not is_x86()  # only to read the assembly
-    triple = "x86_64-unknown-linux-gnu" if foreign else llvm.get_process_triple()
+def _machine(triple: str, features: frozenset[str]) -> Any:
+    _initialise(triple)
     model = next((model for feature, model in _X86_MODELS.items() if feature in features), "")
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu=model,
@@ -207,16 +247,16 @@ def _machine(features: frozenset[str]) -> Any:
 
 @cache
 def _engine() -> Any:
-    _initialise()
+    _initialise(llvm.get_process_triple())
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 @cache
-def _initialise() -> None:
-    if is_x86():
+def _initialise(triple: str) -> None:
+    if triple == llvm.get_process_triple():
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-    else:  # x86 assembly can still be read
+    else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()

@@ -41,6 +41,7 @@ LOAD_BOUND = Core(loads=1.1, memory_bytes=4, sparse_share=0.5, follows_planes=Fa
 @dataclass(frozen=True)
 class Target:
     isa: str
+    triple: str  # as LLVM names the architecture and the system
     features: frozenset[str]  # LLVM's names for what every kernel may use
     available: frozenset[str]  # all that this CPU has; see `Kernel.features`
     vector_bytes: int
@@ -84,6 +85,7 @@ def target_for(
     wide = "avx512f" in features
     return Target(
         isa,
+        llvm.get_process_triple() if isa == "generic" or is_x86() else "x86_64-unknown-linux-gnu",
         features,
         available,
         vector_bytes=64 if wide else 32 if "avx2" in features else 16,

@@ -63,10 +63,14 @@ class Inspection(NamedTuple):
 
 
 def assemble(
-    schedule: Schedule, signature: Signature, inspection: Inspection | None = None
+    schedule: Schedule,
+    signature: Signature,
+    inspection: Inspection | None = None,
+    compilation: jit.Compilation | None = None,
 ) -> Executable:
     """It uses up the schedule, and takes the weights out of its model."""
-    return _Assembly(schedule, inspection).executable(signature)
+    compilation = compilation or jit.Compilation(schedule.target)
+    return _Assembly(schedule, inspection).executable(signature, compilation)
 
 
 class _Assembly:
@@ -85,10 +89,10 @@ class _Assembly:
         self._unbound: list[tuple[Size, int, str]] = []  # sizes of tensors that have arrived
         self._new_block()  # the scratch memory
 
-    def executable(self, signature: Signature) -> Executable:
+    def executable(self, signature: Signature, compilation: jit.Compilation) -> Executable:
         schedule, made, code = self._schedule, self._made, self._code
         events: list[Any] = schedule.events
-        with jit.Compilation(schedule.target) as compilation:
+        with compilation:
             launches = (event for event in events if isinstance(event, Launch))
             names = [compilation.add(launch.kernel) for launch in launches][::-1]
             hosts = {event: event.model.build() for event in events if isinstance(event, HostRun)}

@@ -147,6 +147,7 @@ class _Planner:
     def _offer(self, body: Body, site: Site) -> bool:
         kernels = self._lower(body)
         if isinstance(kernels, Unsupported):
+            self._schedule.refusals[site] = kernels.reason
             return False
         wanted = least(sum(value.size for value in body.outputs), 1)
         self._trace.sizes.place = f"node '{site.name}'"

@@ -88,6 +88,7 @@ class Schedule:
         self.buffers: list[Buffer] = []
         self.bodies: defaultdict[Site, list[Body]] = defaultdict(list)
         self.hosted: set[Site] = set()  # those that the host runs, wholly or in part
+        self.refusals: dict[Site, str] = {}  # the kernel generators' last word on each
         self.outputs: list[Departure] = []  # those that kernels make
         self.constant_outputs: dict[str, Array] = {}
         self._places: dict[Value, list[Place]] = {}  # where it was put, then its copies

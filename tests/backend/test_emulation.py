@@ -110,7 +110,9 @@ def test_a_session_gives_the_same_bits_and_runs_nothing_wider_than_avx2(monkeypa
     model = model_of(text, feeds, grid("", 0.005, 128) | {"w": sample(rng, (8, 35), "u1")})
     real = opened(model).run(None, feeds)
     compiled_for, machine = [], jit._machine
-    monkeypatch.setattr(jit, "_machine", lambda has: compiled_for.append(has) or machine(has))
+    monkeypatch.setattr(
+        jit, "_machine", lambda triple, has: compiled_for.append(has) or machine(triple, has)
+    )
     with emulating(isa):
         np.testing.assert_array_equal(opened(model).run(None, feeds), real)
     assert compiled_for

@@ -3,9 +3,10 @@
 import os
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -30,11 +31,16 @@ def layers():
 
 
 def workers():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("rewrite-worker")]
+    """Their thread ids."""
+    found = []
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # some other thread has just ended
+            found += [int(task.name)] * ((task / "comm").read_text() == "rewrite-worker\n")
+    return found
 
 
 def cpu_seconds(thread):
-    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
+    return int(Path(f"/proc/self/task/{thread}/schedstat").read_text().split()[0]) / 1e9
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -97,7 +103,7 @@ want = session.run(None, feed)[0]
 assert not workers()
 os.sched_setaffinity(0, cpus)
 assert np.allclose(session.run(None, feed)[0], want, atol=1e-5)
-assert [os.sched_getaffinity(worker.native_id) for worker in workers()] == [cpus]
+assert [os.sched_getaffinity(worker) for worker in workers()] == [cpus]
 
 if child := os.fork():
     assert np.allclose(session.run(None, feed)[0], want, atol=1e-5)
