@@ -40,13 +40,18 @@ def open_oracle(path: Path) -> Run:
     return lambda feeds: session.run(None, feeds)
 
 
-def open_onnxruntime(path: Path, threads: int) -> Run:
+def fastest_session(source: str | bytes, threads: int) -> Any:
+    """ONNX Runtime with its optimisations on."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = 4
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
-    session = ort.InferenceSession(_source(path), options, ["CPUExecutionProvider"])
+    return ort.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def open_onnxruntime(path: Path, threads: int) -> Run:
+    session = fastest_session(_source(path), threads)
     return lambda feeds: session.run(None, feeds)
 
 

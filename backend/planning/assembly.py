@@ -299,7 +299,13 @@ class _Assembly:
         )
         dispatch = self._dispatch(launch.site, "native")
         self._made.calls[at] = KernelCall(
-            dispatch, kernel.name, tasks, ops, kernel.integer, kernel.faults
+            dispatch,
+            kernel.name,
+            tasks,
+            ops,
+            kernel.integer,
+            kernel.faults,
+            sum(b.size for b in blocks),
         )
         if self._inspection is not None:
             self._inspection.kernels.setdefault(dispatch, []).append(kernel)

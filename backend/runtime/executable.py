@@ -61,6 +61,7 @@ class KernelCall(NamedTuple):
     ops: int
     integer: bool
     faults: Sequence[str]
+    weight_bytes: int  # packed
 
 
 class HostPart(NamedTuple):
