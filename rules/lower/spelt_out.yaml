@@ -101,3 +101,9 @@ rules:
       total = Sum(*[Slice(squares, [i], [i + C], [1]) for i in range(n)])
       Mul(x, Exp(Mul(Log(Add(Mul(total, alpha / n), bias)), -beta)))
     equivalence: rounding
+
+  - name: lower-float-range
+    doc: Floats that count from 0 are whole numbers, whose count a kernel's result can tell.
+    match: Range(0, float[] limit, 1)
+    where: not static(limit)
+    rewrite: Cast(Range(cast(0, int64), Cast(Ceil(limit), to=int64), cast(1, int64)), to=float)
