@@ -8,18 +8,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rewrite.apply_rules import apply
+    from rewrite.apply_rules import CheckFailed, apply
     from rewrite.engine.language.load import Rules
+    from rewrite.find_pattern import find
+    from rewrite.fuzz_subjects import fuzz
     from rewrite.grammar.errors import RewriteError
     from rewrite.session import Session
+    from rewrite.verify_models import verify
 
-__all__ = ["RewriteError", "Rules", "Session", "apply"]
+__all__ = ["CheckFailed", "RewriteError", "Rules", "Session", "apply", "find", "fuzz", "verify"]
 
 _HOMES = {
+    "CheckFailed": "rewrite.apply_rules",
     "RewriteError": "rewrite.grammar.errors",
     "Rules": "rewrite.engine.language.load",
     "Session": "rewrite.session",
     "apply": "rewrite.apply_rules",
+    "find": "rewrite.find_pattern",
+    "fuzz": "rewrite.fuzz_subjects",
+    "verify": "rewrite.verify_models",
 }
 
 

@@ -12,10 +12,14 @@ if TYPE_CHECKING:
     from rewrite.engine.workbench.apply_job import Outcome
 
 MAX_IDLE_RULES = 20
+MAX_MENDED = 12
 
 
 def print_summary(outcome: "Outcome") -> None:
+    from rewrite.engine.verify.opset_guard import lost_kernels
+
     before, after, report = outcome.before, outcome.after, outcome.report
+    _print_mended(outcome.mended)
     rows = outcome.ops()
     rows.append(("all ops", before.ops.total(), after.ops.total()))
     rows.append(("dispatches", before.dispatches, after.dispatches))
@@ -31,7 +35,9 @@ def print_summary(outcome: "Outcome") -> None:
         say(f"to see why a rule did not fire: rewrite explain MODEL -r RULES --rule {idle[0][0]}")
     for opset in sorted(set(report.needs_opset.values())):
         names = [name for name, needed in report.needs_opset.items() if needed == opset]
-        say(f"--opset {opset} would enable {', '.join(names)}")
+        lost = lost_kernels(outcome.model, outcome.model.opset_imports.get("", opset), opset)
+        but = f", but ONNX Runtime has no {' or '.join(lost)} there" * bool(lost)
+        say(f"--opset {opset} would enable {', '.join(names)}{but}")
     for each in report.assumptions(outcome.job.rules.rules):
         count = each["on_trust"]
         how = f"taken on trust at {_nodes(count)}" if count else "known to hold wherever it fired"
@@ -50,6 +56,16 @@ def print_summary(outcome: "Outcome") -> None:
             say("if the rule is right but for roundings, give it equivalence: rounding")
 
 
+def _print_mended(mended: dict[str, str]) -> None:
+    if mended:
+        say(f"mended {_nodes(len(mended))} for the new input sizes:")
+        for node, words in list(mended.items())[:MAX_MENDED]:
+            say(f"  {node}: {words}")
+        if len(mended) > MAX_MENDED:
+            say(f"  and {len(mended) - MAX_MENDED:,} more; --json gives all")
+        say()
+
+
 def _nodes(count: int) -> str:
     return f"{count} node{'s' * (count != 1)}"
 
@@ -60,7 +76,7 @@ def _only_roundings(verdict: "Verdict") -> bool:
     return small and verdict.promise.level == "exact"
 
 
-def write_report(outcome: "Outcome", path: Path) -> None:
+def write_report(outcome: "Outcome", title: str, path: Path) -> None:
     from rewrite.engine.workbench.report.page import render
 
     verdict = outcome.verdict
@@ -68,16 +84,7 @@ def write_report(outcome: "Outcome", path: Path) -> None:
         (verdicts.tolerance_text(verdict.promise), verdicts.bound_text(verdict)) if verdict else ()
     )
     with atomic_write(path) as file:
-        file.write(render(outcome, "; ".join(words)))
-
-
-def failure(outcome: "Outcome") -> str:
-    reasons = [
-        f"{count} {op} remain{'s' * (count == 1)}" for op, count in outcome.remaining.items()
-    ]
-    if outcome.verdict is not None and not outcome.verdict.matches:
-        reasons.insert(0, "check failed (rewrite bisect finds the rewrite to blame)")
-    return "; ".join(reasons)
+        file.write(render(outcome, title, "; ".join(words)))
 
 
 def as_json(outcome: "Outcome") -> dict[str, Any]:
@@ -88,6 +95,7 @@ def as_json(outcome: "Outcome") -> dict[str, Any]:
         "ops": {"before": dict(before.ops), "after": dict(after.ops)},
         "fired": dict(report.fired),
         "mechanisms": dict(+report.mechanisms),
+        "mended": outcome.mended,
         "needs_opset": report.needs_opset,
         "assumptions": report.assumptions(outcome.job.rules.rules),
         "undecided": [

@@ -50,7 +50,11 @@ Opset = Annotated[
     int | None, typer.Option(metavar="N", help="Raise the model to this opset first.")
 ]
 InputShape = Annotated[
-    list[str] | None, typer.Option(metavar="NAME:1,3,224,224", help="Fix the shape of an input.")
+    list[str] | None,
+    typer.Option(
+        metavar="NAME:batch,3,_,224",
+        help="Give an input this shape. A name is a dynamic size, and _ leaves one as it is.",
+    ),
 ]
 Inputs = Annotated[
     Path | None,
@@ -83,10 +87,11 @@ def pipeline_options(
     stop_after: int | None = None,
     inline: bool = False,
 ) -> "Options":
+    from rewrite.engine.interface.surgery import Surgery
     from rewrite.engine.pipeline import Options
 
-    shapes = parse_shapes(input_shape, "--input-shape")
-    return Options(tuple(disable or ()), opset, shapes, stop_after, inline=inline)
+    surgery = Surgery(input_shapes=parse_shapes(input_shape, "--input-shape", named=True))
+    return Options(tuple(disable or ()), opset, surgery, stop_after, inline=inline)
 
 
 def for_rules(settings: Sequence[str] | None, functions: Path | None) -> dict[str, Any]:
@@ -109,14 +114,18 @@ def rule_flags(settings: Sequence[str] | None, functions: Path | None) -> list[s
     return [*words, "--functions", str(functions)] if functions else words
 
 
-def parse_shapes(texts: Sequence[str] | None, flag: str) -> dict[str, list[int]]:
-    shapes: dict[str, list[int]] = {}
+def parse_shapes(texts: Sequence[str] | None, flag: str, named: bool = False) -> dict[str, Any]:
+    """With `named`, a size may be a word."""
+    shapes: dict[str, list[int | str]] = {}
     for text in texts or ():
-        name, _, sizes = text.rpartition(":")  # names such as "input:0" hold colons themselves
-        parts = [part.strip() for part in sizes.split(",")] if sizes.strip() else []
-        if not name or not all(part.isdecimal() and len(part) < 20 for part in parts):
-            raise RewriteError(f"{flag} takes NAME:1,3,224,224, not '{text}'")
-        if shapes.setdefault(name, list(map(int, parts))) != list(map(int, parts)):
+        name, _, listed = text.rpartition(":")  # names such as "input:0" hold colons themselves
+        parts = [part.strip() for part in listed.split(",")] if listed.strip() else []
+        sizes = [int(part) if part.isdecimal() and len(part) < 20 else part for part in parts]
+        words = [size for size in sizes if isinstance(size, str)]
+        if not name or not all(named and (word.isidentifier() or word == "?") for word in words):
+            example = "1,3,224,224" + " or NAME:batch,3,_,224" * named
+            raise RewriteError(f"{flag} takes NAME:{example}, not '{text}'")
+        if shapes.setdefault(name, sizes) != sizes:
             raise RewriteError(f"{flag} gives '{name}' two shapes")
     return shapes
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rewrite.engine.placement.plan import Plan
 
 MAX_ROWS = 12  # of nodes and of transfers, unless all are asked for
+MAX_MISFITS = 5  # of one cause
 
 
 def _option(name: str, metavar: str | None, text: str) -> Any:
@@ -54,6 +55,13 @@ TimeLimit = Annotated[
     float | None,
     _option("--time-limit", "SECONDS", f"End the search for the best plan; {TIME_LIMIT:g}."),
 ]
+Require = Annotated[
+    str | None,
+    _option("--require", "DEVICE", "Put every node there; if one cannot go, say why and exit 1."),
+]
+Partitions = Annotated[
+    Path | None, _option("--partitions", "DIR", "Write a model for each part, and manifest.json.")
+]
 ShowPlan = Annotated[bool, _option("--show-plan", None, "Print every node and every transfer.")]
 
 
@@ -63,6 +71,7 @@ def request(
     assume_shape: Sequence[str] | None,
     assume_size: int | None,
     time_limit: float | None,
+    require: str | None,
 ) -> Request:
     from rewrite.apply_rules import native_check
     from rewrite.engine.placement.pin_file import read_pins
@@ -74,6 +83,7 @@ def request(
         ASSUMED_SIZE if assume_size is None else assume_size,
         TIME_LIMIT if time_limit is None else time_limit,
         native_check,
+        require,
     )
 
 
@@ -111,6 +121,9 @@ def print_plan(plan: "Plan | None", everything: bool = False) -> None:
 
     if plan is None:
         return
+    if plan.misfits and not everything:  # they are what matters now
+        _print_misfits(plan, MAX_MISFITS)
+        return
     say(f"placement: {plan.strategy}, predicted {duration(plan.seconds)}", "bold")
     say(", ".join(f"{name} {duration(plan.totals[name])}" for name in STRATEGIES))
     if plan.gap:
@@ -131,6 +144,21 @@ def print_plan(plan: "Plan | None", everything: bool = False) -> None:
     if any(device.kind != "cpu" for device in plan.devices):
         for name, value in plan.session_options.items():
             say(f"for ONNX Runtime, set the session option {name} to: {value}")
+    _print_misfits(plan, sum(len(each.nodes) for each in plan.misfits))
+
+
+def _print_misfits(plan: "Plan", most: int) -> None:
+    if plan.required:
+        say(
+            f"{plan.required} cannot take:"
+            if plan.misfits
+            else f"{plan.required} takes every node",
+            "bold",
+        )
+    for line in (line for each in plan.misfits for line in each.lines(most)):
+        say(line)
+    if any(len(each.nodes) > most for each in plan.misfits):
+        say("--show-plan or --json gives all")
 
 
 def _print_nodes(plan: "Plan", everything: bool) -> None:

@@ -1,20 +1,21 @@
 """The one place where phases are put together: prepare, rewrite, place."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import MECHANISMS, Editor
-from rewrite.engine.graph.prepare import convert_opset, inline_functions, set_input_shapes
+from rewrite.engine.graph.prepare import convert_opset, inline_functions
 from rewrite.engine.graph.walk import FUSED_DOMAIN, collector_paused
+from rewrite.engine.interface.surgery import Surgery, operate
 from rewrite.engine.language.defined_ops import ops_made, ops_matched
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.language.phases import phases_of
 from rewrite.engine.language.rule import Phase, Rule, RuleSet
 from rewrite.engine.placement import pins
-from rewrite.engine.placement.devices import read_devices
+from rewrite.engine.placement.devices import devices_hint, read_devices
 from rewrite.engine.placement.hosting import SESSION_DEVICES
 from rewrite.engine.placement.place import place
 from rewrite.engine.placement.plan import Plan
@@ -36,7 +37,7 @@ SESSION_OPSETS = (23, 21)
 class Options:
     disable: Collection[str] = ()
     opset: int | None = None
-    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    surgery: Surgery = field(default_factory=Surgery)
     stop_after: int | None = None
     placement: Request = field(default_factory=Request)
     inline: bool = False
@@ -44,9 +45,14 @@ class Options:
 
 def prepare_model(model: ir.Model, options: Options) -> ir.Model:
     """What `options` ask for before any rule runs, in place."""
+    operate(model, options.surgery)
+    return convert_model(model, options)
+
+
+def convert_model(model: ir.Model, options: Options) -> ir.Model:
+    """The part of `prepare_model` that leaves what the model computes, and so can be checked."""
     if options.inline:  # inside a function, the weights that it is given are no constants
         inline_functions(model, keep_domain=FUSED_DOMAIN)
-    set_input_shapes(model, options.input_shapes)
     return model if options.opset is None else convert_opset(model, options.opset)
 
 
@@ -78,6 +84,8 @@ def rewrite_model(
     attach(model, rules.defined)
     pinned = options.placement.pins
     devices = [device.name for device in read_devices(rules)]
+    if (wanted := options.placement.require) is not None and wanted not in devices:
+        raise RewriteError(f"cannot require '{wanted}'{devices_hint(devices)}")
     if _places(rules, options):
         pins.name_nodes(model)
     # A pin file replaces the pins that an earlier run left in the model.
@@ -154,7 +162,7 @@ def _run_for_backend(model: ir.Model, loaded: RuleSet, observers: Sequence[Obser
 
 def _places(rules: RuleSet, options: Options) -> bool:
     placing = any(rule.phase == Phase.PLACE for rule in rules.rules)
-    return bool(placing or rules.devices or options.placement.pins)
+    return bool(placing or rules.devices or options.placement.pins or options.placement.require)
 
 
 def _run(

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from rewrite.cli import apply_summary, options
+from rewrite.cli import apply_summary, options, verdicts
 from rewrite.cli import placement_report as placing
+from rewrite.cli import surgery_options as cutting
 from rewrite.cli.output import complain, print_json, say, working
 
 _CHECKS = "Checks"
@@ -21,7 +22,15 @@ def command(
     functions: options.Functions = None,
     disable: options.Disable = None,
     opset: options.Opset = None,
+    force_opset: Annotated[
+        bool,
+        typer.Option("--force-opset", help="Keep to --opset even if ONNX Runtime cannot run that."),
+    ] = False,
     input_shape: options.InputShape = None,
+    cut_input: cutting.CutInput = None,
+    cut_output: cutting.CutOutput = None,
+    rename: cutting.Rename = None,
+    freeze: cutting.Freeze = False,
     inline: Annotated[
         bool,
         typer.Option(
@@ -61,6 +70,8 @@ def command(
             rich_help_panel=_CHECKS,
         ),
     ] = None,
+    require: placing.Require = None,
+    partitions: placing.Partitions = None,
     placement: placing.Strategy = None,
     pin: placing.Pin = None,
     assume_shape: placing.AssumeShape = None,
@@ -80,19 +91,31 @@ def command(
     with working("loading") as step:
         from rewrite.engine.io.files import save_model
         from rewrite.engine.language.load import load_rules
+        from rewrite.engine.placement.part_folder import check_folder, manifest_of, write_parts
+        from rewrite.engine.placement.partitions import partition
         from rewrite.engine.workbench.apply_job import Job, run_job
 
+        if partitions is not None:
+            check_folder(partitions, [*read, *written, pin, report, save_plan, onnx_mlir])
         settings = options.pipeline_options(disable, opset, input_shape, stop_after, inline)
-        request = placing.request(placement, pin, assume_shape, assume_size, time_limit)
+        request = placing.request(placement, pin, assume_shape, assume_size, time_limit, require)
+        surgery = replace(
+            settings.surgery,
+            cut_inputs=cut_input or (),
+            cut_outputs=cut_output or (),
+            freeze=freeze,
+            renames=cutting.parse_renames(rename),
+        )
         job = Job(
             model,
             load_rules(rules or options.DEFAULT_RULES, **options.for_rules(params, functions)),
-            replace(settings, placement=request),
+            replace(settings, surgery=surgery, placement=request),
             check=check or inputs is not None or max_error is not None,
             max_error=max_error,
             inputs=inputs,
             forbid=forbid or (),
             keep_journal=report is not None,
+            force_opset=force_opset,
         )
         for path in (output, report, save_plan, onnx_mlir) if job.rules.imported else ():
             options.check_writable(path, *map(Path, job.rules.imported), replaces=model)
@@ -106,17 +129,22 @@ def command(
             show_plan=show_plan,
             save_plan=save_plan,
             onnx_mlir=onnx_mlir,
+            partitions=partitions,
         )
+        parts = partition(outcome.model) if partitions and outcome.passed else []
         if report is not None:
             step(f"writing {report}")
-            apply_summary.write_report(outcome, report)
+            apply_summary.write_report(outcome, model.name, report)
         if outcome.passed:
             step(f"writing {output}")
             exports = placing.exports(outcome.plan, outcome.model, save_plan, onnx_mlir)
+            if partitions:  # first, since the output may replace the file that holds the weights
+                write_parts(parts, partitions)
             save_model(outcome.model, output)
             placing.write(exports)
     if json:
-        print_json(apply_summary.as_json(outcome))
+        manifest = {"partitions": manifest_of(parts)} if parts else {}
+        print_json(apply_summary.as_json(outcome) | manifest)
     else:
         apply_summary.print_summary(outcome)
         placing.print_plan(outcome.plan, show_plan)
@@ -125,7 +153,10 @@ def command(
     if report is not None and not json:
         say(f"wrote {report}")
     if not outcome.passed:
-        complain(f"{apply_summary.failure(outcome)}; {output} was not written", "red")
+        complain("; ".join([*outcome.failures(), f"{output} was not written"]), "red")
         raise typer.Exit(options.CHECK_FAILED)
+    if parts and not json:
+        devices = verdicts.some([part.device for part in parts], most=8)
+        say(f"wrote {len(parts):,} part{'s' * (len(parts) > 1)} to {partitions}: {devices}")
     if not json:
         say(f"wrote {output}")

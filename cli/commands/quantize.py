@@ -38,6 +38,7 @@ def command(
     options.check_writable(output, calibration, test, *map(Path, rules or ()), replaces=model)
     with working("loading") as step:
         from rewrite.engine.inputs.npz import load_samples
+        from rewrite.engine.interface.surgery import freeze
         from rewrite.engine.io.files import load_model, save_model
         from rewrite.engine.language.load import load_rules
         from rewrite.engine.pipeline import prepare_model
@@ -47,7 +48,7 @@ def command(
         loaded = load_rules(rules or options.DEFAULT_RULES, **options.for_rules(params, functions))
         settings = options.pipeline_options(disable, opset, input_shape, inline=True)
         graph = prepare_model(load_model(model), settings)
-        quantizing.freeze_weights(graph)
+        freeze(graph)  # a weight is to be stored as int8, so callers cannot override it
         samples = load_samples(calibration, graph)
         measured = drift.spread(samples) if test is None else load_samples(test, graph)
         want, float_bytes = drift.results(graph, "float", measured, step), weight_bytes(graph)

@@ -4,7 +4,7 @@ What runs for each node reads the fields behind onnx_ir's properties, at a third
 """
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import onnx_ir as ir
@@ -60,6 +60,51 @@ def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
 
 def root_graphs(model: ir.Model) -> list[ir.Graph]:
     return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The node's distinct inputs, and what its subgraphs take from its own graph."""
+    values = list(node.inputs)
+    for body in subgraphs(node) if node.attributes else ():
+        inner = [*body.outputs, *(value for each in body.all_nodes() for value in each.inputs)]
+        values += [value for value in inner if value is not None and value.graph is node.graph]
+    return [value for value in dict.fromkeys(values) if value is not None]
+
+
+def sources_of(values: Iterable[ir.Value], stop: Collection[ir.Value] = ()) -> dict[ir.Value, None]:
+    """`values` and all that they are computed from, back to `stop`; what is read comes first."""
+    found: dict[ir.Value, None] = {}
+    seen: set[ir.Node] = set()
+    pending = [(value, False) for value in values]
+    while pending:
+        value, is_ready = pending.pop()
+        node = None if is_ready or value in stop else value.producer()
+        if node is None or node in seen:
+            found[value] = None
+        else:
+            seen.add(node)
+            pending += [(value, True), *((each, False) for each in reads(node))]
+    return found
+
+
+def dependants_of(
+    graph: ir.Graph, values: Iterable[ir.Value], through: Callable[[ir.Node], bool] = lambda _: True
+) -> set[ir.Value]:
+    """`values` and all that is computed from them in a sorted graph, in its subgraphs too."""
+    found = set(values)
+
+    def visit(graph: ir.Graph) -> None:
+        for node in graph:
+            bodies = subgraphs(node)
+            inner = (value for body in bodies for each in body.all_nodes() for value in each.inputs)
+            given = (value for body in bodies for value in body.outputs)
+            if not found.isdisjoint([*node.inputs, *inner, *given]) and through(node):
+                found.update(node.outputs, *(body.inputs for body in bodies))
+                for body in bodies:
+                    visit(body)
+
+    visit(graph)
+    return found
 
 
 def reader_count(value: ir.Value) -> int:

@@ -18,9 +18,10 @@ from rewrite.grammar.errors import RewriteError, did_you_mean
 Feed = dict[str, Any]
 
 
-def load_inputs(path: Path, model: ir.Model) -> Feed:
-    """The arrays of an .npz file, checked against the model's inputs."""
-    inputs, arrays = _named_arrays(path, model)
+def load_inputs(given: Path | Mapping[str, Any], model: ir.Model) -> Feed:
+    """The arrays of an .npz file or of a dict, checked against the model's inputs."""
+    path = given if isinstance(given, Path) else Path("inputs")  # as errors call it
+    inputs, arrays = _named_arrays(path, model, None if isinstance(given, Path) else given)
     feed = {name: _checked(path, inputs[name], array) for name, array in arrays.items()}
     if apart := sizes_apart(model, feed):
         raise RewriteError(f"{path}: {apart}; sizes of one name must be equal")
@@ -72,11 +73,16 @@ def _batches(path: Path, value: ir.Value, rows: Array) -> Array:
     return whole.reshape(filled // batch, batch, *rows.shape[1:])
 
 
-def _named_arrays(path: Path, model: ir.Model) -> tuple[Mapping[str, ir.Value], dict[str, Array]]:
+def _named_arrays(
+    path: Path, model: ir.Model, given: Mapping[str, Any] | None = None
+) -> tuple[Mapping[str, ir.Value], dict[str, Array]]:
     inputs = {value.name or "": value for value in model.graph.inputs}
     needed = [name for name, value in inputs.items() if _is_required(value)]
-    arrays = _read(path)
-    for name in arrays:
+    arrays = _read(path) if given is None else dict(given)
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray | np.generic):
+            raise RewriteError(f"{path}: '{name}' is no numpy array")
+        arrays[name] = np.asarray(array)
         if name not in inputs:
             hint = did_you_mean(name, inputs) or f"; it has {', '.join(map(repr, needed))}"
             if name.startswith("arr_") and needed:

@@ -143,9 +143,17 @@ def kernel_types(domain: str, name: str, version: int) -> list[dict[str, list[st
 def has_lost_its_kernel(name: str, opset: int) -> bool:
     """Whether ONNX Runtime runs this standard op at some opsets, but not at `opset`."""
     schema = at_opset(("", name), opset)
-    if ("", name) not in _kernels() or schema is None or schema.deprecated:
+    if schema is None:
+        return opset >= _retired().get(name, NEWEST)
+    if ("", name) not in _kernels() or schema.deprecated:
         return False
     return not (kernel_types("", name, schema.since_version) or schema.has_function)  # type: ignore[attr-defined]
+
+
+@cache
+def _retired() -> dict[str, int]:
+    """The opset at which it stops running each op that ONNX has dropped, such as ImageScaler."""
+    return {op.name: op.since_version for op in op_schemas() if op.deprecated and not op.domain}
 
 
 @cache

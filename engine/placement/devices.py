@@ -62,12 +62,13 @@ def read_devices(rules: RuleSet) -> tuple[Device, ...]:
 
 
 def unknown_device(name: Scalar, known: list[str]) -> RewriteError:
-    hint = (
-        f"; the devices are {', '.join(dict.fromkeys(known))}"
-        if len(set(known)) > 1
-        else "; no loaded rule file declares it under 'devices:'"
-    )
-    return RewriteError(f"unknown device '{name.value}'{hint}", name.span)
+    return RewriteError(f"unknown device '{name.value}'{devices_hint(known)}", name.span)
+
+
+def devices_hint(known: list[str]) -> str:
+    if len(set(known)) > 1:
+        return f"; the devices are {', '.join(dict.fromkeys(known))}"
+    return "; no loaded rule file declares it under 'devices:'"
 
 
 def _device(key: Scalar, node: Node, expander: Expander) -> Device:

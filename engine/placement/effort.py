@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.meanings import MEANINGS
 from rewrite.engine.graph.sizes import Fact
-from rewrite.engine.graph.walk import subgraphs
+from rewrite.engine.graph.walk import reads
 from rewrite.engine.ops.call import Call, Trait
 from rewrite.engine.ops.registry import call_of, has_trait
 from rewrite.engine.ops.schemas import NEWEST
@@ -54,12 +54,3 @@ def host_estimate(node: ir.Node, sizes: Sizes) -> float:
         + operations(node, sizes) / HOST_OPERATIONS_A_SECOND
         + traffic(node, sizes) / HOST_BYTES_A_SECOND
     )
-
-
-def reads(node: ir.Node) -> list[ir.Value]:
-    """The node's distinct inputs, and what its subgraphs take from its own graph."""
-    values = list(node.inputs)
-    for body in subgraphs(node) if node.attributes else ():
-        inner = [*body.outputs, *(value for each in body.all_nodes() for value in each.inputs)]
-        values += [value for value in inner if value is not None and value.graph is node.graph]
-    return [value for value in dict.fromkeys(values) if value is not None]

@@ -6,8 +6,9 @@ from rewrite.engine.graph.annotate import ANNOTATED
 from rewrite.engine.graph.inlining import inline_nodes
 from rewrite.engine.graph.walk import nested_nodes, subgraphs
 from rewrite.engine.placement import pins
+from rewrite.engine.placement.legality import misfits
 from rewrite.engine.placement.placer import Placer, survey_model
-from rewrite.engine.placement.plan import Plan
+from rewrite.engine.placement.plan import Flow, Plan
 from rewrite.engine.placement.problem import HOST
 from rewrite.engine.placement.reasons import Reasons
 from rewrite.engine.placement.request import STRATEGIES, Request
@@ -17,6 +18,7 @@ from rewrite.engine.rewriting.work import work
 
 DEVICE_KEY = "rewrite.device"
 ONNXRUNTIME_KEY = "layer_ann"
+TOGETHER = "placed together"  # in `meta`; equal for the nodes of one match
 _OPENED = "opened call"  # in `meta`
 
 
@@ -30,13 +32,16 @@ def place(model: ir.Model, rulebook: Rulebook, request: Request, after: str | No
             pinner.mark(model.graph)
         pinner.check_all_used()
     survey = survey_model(model, rulebook, request)
+    required = rulebook.numbers.get(request.require or "")
+    refused = [] if required is None else misfits(survey, required)
+    only = None if refused else required
     totals: dict[str, float] = {}
-    if calls := _partly_legal(survey):
+    if only is None and (calls := _partly_legal(survey)):
         totals, calls = _try_opened(survey, calls, request)
         if calls:
             inline_nodes(model, calls)
             survey = survey_model(model, rulebook, request)
-    placer = Placer(survey, request)
+    placer = Placer(survey, request, only)
     solution = placer.solve(request.strategy)
     totals = totals or {name: placer.solve(name).seconds for name in STRATEGIES}
     reasons = Reasons(survey, placer.choices, placer.problem.tensors, solution.chosen)
@@ -46,12 +51,17 @@ def place(model: ir.Model, rulebook: Rulebook, request: Request, after: str | No
         gap=placer.solve("optimal").gap,
         totals=totals | {request.strategy: solution.seconds},
         devices=rulebook.devices,
-        decisions=list(reasons.decisions(request.strategy, placer.pinned)),
+        decisions=list(reasons.decisions(request.strategy, placer.pinned, only)),
         transfers=list(placer.transfers(solution.chosen)),
         assumptions=placer.sizes.assumptions(),
         after=after,
+        flows=[Flow(value.name or "", source, to) for value, source, to in placer.flows],
+        required=request.require,
+        misfits=refused,
     )
-    for node, decision in zip(survey.nodes, plan.decisions, strict=True):
+    for node, decision, way in zip(survey.nodes, plan.decisions, solution.chosen, strict=True):
+        if len(way.nodes) > 1 and way.device != HOST:
+            node.meta[TOGETHER] = way.nodes
         for each in (node, *(inner for body in subgraphs(node) for inner in nested_nodes(body))):
             each.metadata_props.update(
                 dict.fromkeys((DEVICE_KEY, ONNXRUNTIME_KEY), decision.device)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from rewrite.engine.placement import strategies
 from rewrite.engine.placement.pins import pin_of, pinned_by, source_of
 from rewrite.engine.placement.plan import Transfer
-from rewrite.engine.placement.pricing import price_nodes, price_tensors
+from rewrite.engine.placement.pricing import flows, price_nodes, price_tensors
 from rewrite.engine.placement.problem import Choices, Chosen, Infeasible, Problem, devices_of
 from rewrite.engine.placement.refusals import Refusals
 from rewrite.engine.placement.request import Request
@@ -30,16 +30,21 @@ def survey_model(model: ir.Model, rulebook: Rulebook, request: Request) -> Surve
 
 
 class Placer:
-    def __init__(self, survey: Survey, request: Request) -> None:
+    def __init__(self, survey: Survey, request: Request, only: int | None = None) -> None:
+        """`only` is a device that is known to take all the nodes, and must."""
         self.survey, self._time_limit = survey, request.time_limit
         self.sizes = AssumedSizes(survey.model, request.assumed_shapes, request.assumed_size)
         self.sizes.check()
         self.choices = price_nodes(survey, self.sizes)
-        self.tensors = price_tensors(survey, self.sizes, self.choices)
+        self.flows = list(flows(survey))
+        self.tensors = price_tensors(survey, self.sizes, self.choices, self.flows)
         devices = survey.rulebook.numbers
         marks = enumerate(map(pin_of, survey.nodes))
         self.pinned = {node: devices[mark] for node, mark in marks if mark and mark in devices}
-        self.problem = Problem(self._obeying_pins(), list(self.tensors.values()))
+        choices = self._obeying_pins()
+        if only is not None:  # a Constant node may have no way there
+            choices = [[o for o in each if o.device == only] or each for each in choices]
+        self.problem = Problem(choices, list(self.tensors.values()))
         self._solved: dict[str, Solution] = {}
 
     def solve(self, strategy: str) -> Solution:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from rewrite.engine.placement.devices import Device
@@ -24,6 +25,33 @@ class Transfer(NamedTuple):
     seconds: float
 
 
+class Flow(NamedTuple):
+    """A tensor that is no constant. Nodes go by their places in `Plan.decisions`, or OUTSIDE."""
+
+    tensor: str
+    producer: int
+    readers: tuple[int, ...]
+
+
+class Misfits(NamedTuple):
+    """Nodes that a required device refuses for one cause."""
+
+    op: str
+    cause: str
+    where: str | None  # the file, line and column of the clause
+    nodes: dict[str, str]  # by name, what each has instead
+
+    def lines(self, most: int) -> list[str]:
+        lines = [f"{len(self.nodes):,} {self.op}: {self.cause}"]
+        lines[0] += f" ({self.where})" if self.where else ""
+        shown = islice(self.nodes.items(), most)
+        lines += [f"  {name}: {detail}" if detail else f"  {name}" for name, detail in shown]
+        return lines + [f"  and {len(self.nodes) - most:,} more"] * (len(self.nodes) > most)
+
+    def as_json(self) -> dict[str, Any]:
+        return {**self._asdict(), "nodes": list(self.nodes), "details": list(self.nodes.values())}
+
+
 @dataclass(frozen=True)
 class Plan:
     strategy: str
@@ -35,6 +63,9 @@ class Plan:
     decisions: list[Decision]
     transfers: list[Transfer]
     after: str | None  # the last phase that rewrote the graph before it was placed
+    flows: list[Flow]
+    required: str | None
+    misfits: list[Misfits]
 
     @property
     def session_options(self) -> dict[str, str]:
@@ -73,6 +104,8 @@ class Plan:
                 for tensor, source, to, size, time in self.transfers
             ],
             "onnxruntime": self.session_options,
+            "required": self.required,
+            "misfits": [each.as_json() for each in self.misfits],
         }
 
 

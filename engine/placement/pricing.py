@@ -1,11 +1,12 @@
 """Puts a cost on every legal way to run a node, and on every tensor that may have to move."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import onnx_ir as ir
 
 from rewrite.engine.graph.constants import tensor_of
+from rewrite.engine.graph.walk import reads
 from rewrite.engine.language.values import Ref
 from rewrite.engine.placement import effort, strategies
 from rewrite.engine.placement.problem import HOST, OUTSIDE, Option, Problem, Tensor
@@ -15,6 +16,8 @@ from rewrite.engine.placement.sizes import AssumedSizes
 from rewrite.engine.placement.survey import Survey, Way
 from rewrite.engine.rewriting.match import Match
 from rewrite.engine.rewriting.miss import label
+
+_Flow = tuple[ir.Value, int, tuple[int, ...]]
 
 
 def price_nodes(survey: Survey, sizes: AssumedSizes, only: int | None = None) -> list[list[Option]]:
@@ -69,7 +72,7 @@ def _replace_estimates(group: Option, choices: list[list[Option]]) -> None:
 
 
 def price_tensors(
-    survey: Survey, sizes: AssumedSizes, choices: list[list[Option]]
+    survey: Survey, sizes: AssumedSizes, choices: list[list[Option]], flowing: Iterable[_Flow]
 ) -> dict[ir.Value, Tensor]:
     """The tensors that some plan moves. A device is asked only about those that can meet it."""
     devices = [*({each.device for each in options} for options in choices), {HOST}]
@@ -77,7 +80,7 @@ def price_tensors(
     alike = asks_only_shapes(written, {"t"}, {"t"}, ["op"])
     known: dict[Hashable, tuple[tuple[float, ...], tuple[float, ...]]] = {}
     tensors = {}
-    for value, producer, readers in flows(survey):
+    for value, producer, readers in flowing:
         sources = frozenset(devices[producer])
         targets = frozenset().union(*[devices[node] for node in readers])
         if len(sources | targets) > 1:
@@ -112,11 +115,11 @@ def _prices(
     )
 
 
-def flows(survey: Survey) -> Iterator[tuple[ir.Value, int, tuple[int, ...]]]:
+def flows(survey: Survey) -> Iterator[_Flow]:
     """Each tensor that is no constant, with the numbers of its producer and its readers."""
     readers: defaultdict[ir.Value, list[int]] = defaultdict(list)
     for number, node in enumerate(survey.nodes):
-        for value in effort.reads(node):
+        for value in reads(node):
             readers[value].append(number)
     for value in dict.fromkeys(survey.model.graph.outputs):
         readers[value].append(OUTSIDE)

@@ -22,7 +22,9 @@ class Reasons:
         self._refusals = Refusals(survey)
         self._moves = Moves(tensors, chosen)
 
-    def decisions(self, strategy: str, pinned: Mapping[int, int]) -> Iterator[Decision]:
+    def decisions(
+        self, strategy: str, pinned: Mapping[int, int], required: int | None
+    ) -> Iterator[Decision]:
         for number, node in enumerate(self._survey.nodes):
             own = self._chosen[number]
             options = sorted(self._choices[number], key=_preference)
@@ -31,6 +33,8 @@ class Reasons:
             costs = {device: self._share(best[device], number) for device in sorted(best)}
             if number in pinned:
                 reason = f"pinned by {pinned_by(node)}"
+            elif own.device == required:
+                reason = "every node is required to be there"
             elif len(best) == 1:
                 others = range(1, len(self._names))
                 reasons = dict.fromkeys(self._refusals.why(number, device) for device in others)

@@ -1,6 +1,7 @@
 """Says why a device cannot run a node."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -9,46 +10,101 @@ from rewrite.engine.language.rule import Rule
 from rewrite.engine.placement.rulebook import is_single
 from rewrite.engine.placement.survey import Survey
 from rewrite.engine.rewriting.matcher import Matcher
+from rewrite.engine.rewriting.miss import Cause, Miss
+from rewrite.engine.rewriting.pattern_summary import outline
 from rewrite.engine.rewriting.view import op_of
+from rewrite.grammar.errors import Span
 
 _MAX_RULES = 2
+_MAX_READERS = 64  # that are tried as the root of a match with several nodes
+
+
+class Refusal(NamedTuple):
+    cause: str  # the same for all nodes that are refused alike
+    detail: str = ""  # what this node has
+    span: Span | None = None  # the clause that it fails
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.detail}" if self.detail else self.cause
 
 
 class Refusals:
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        self._known: dict[Hashable, str] = {}
+        self._known: dict[Hashable, list[Refusal]] = {}
+        self._naming: dict[Hashable, list[Rule]] = {}
 
     def why(self, number: int, device: int) -> str:
-        survey = self._survey
-        node = (survey.likeness if survey.rulebook.blind else survey.nodes)[number]
-        if (node, device) not in self._known:
-            self._known[node, device] = self._why(node, device)
-        return self._known[node, device]
+        return "; ".join(map(str, self.of(number, device)))
 
-    def _why(self, node: ir.Node, device: int) -> str:
+    def of(self, number: int, device: int) -> list[Refusal]:
+        """One for each of the rules that come nearest."""
+        survey = self._survey
+        node = survey.nodes[number]
+        alike = survey.rulebook.blind and all(map(is_single, self._rules(node, device)))
+        key = survey.likeness[number] if alike else node
+        if (key, device) not in self._known:
+            self._known[key, device] = self._refusals(key, device)
+        return self._known[key, device]
+
+    def _rules(self, node: ir.Node, device: int) -> list[Rule]:
+        book = self._survey.rulebook
+        if (key := (node.op_identifier(), device)) not in self._naming:
+            self._naming[key] = [
+                rule for rule in book.rules if book.device_of(rule) == device and _names(rule, node)
+            ]
+        return self._naming[key]
+
+    def _refusals(self, node: ir.Node, device: int) -> list[Refusal]:
         survey, book = self._survey, self._survey.rulebook
         asked = book.asks_native and book.devices[device].name == "native"
         if asked and not survey.is_native(node):
-            return "it has no native kernel"
+            return [Refusal("it has no native kernel")]
         if (body := survey.body(node)) and (inner := body.left_out(device)):
-            why = Refusals(body).why(body.numbers[inner], device)
-            return f"its body holds {inner.op_type}, and {why}"
-        rules = [r for r in book.rules if book.device_of(r) == device and _names(r, node)]
-        reasons = [self._by_rule(rule, node) for rule in rules[:_MAX_RULES]]
-        return "; ".join(reasons) or f"no rule puts {node.op_type} on {book.devices[device].name}"
+            return [
+                each._replace(cause=f"its body holds {inner.op_type}, and {each.cause}")
+                for each in Refusals(body).of(body.numbers[inner], device)
+            ]
+        ranked = sorted(
+            (self._by_rule(rule, node) for rule in self._rules(node, device)), key=lambda r: r[0]
+        )
+        unknown = Refusal(f"no rule puts {node.op_type} on {book.devices[device].name}")
+        return [refusal for _, refusal in ranked[:_MAX_RULES]] or [unknown]
 
-    def _by_rule(self, rule: Rule, node: ir.Node) -> str:
-        if not is_single(rule):
-            return f"the rule '{rule.name}' does not fit it with its neighbours"
-        for _, miss in self._survey.matches(rule, node):
-            if miss:
-                return f"in the rule '{rule.name}', {miss.reason}"
-        for near in Matcher(self._survey.editor, rule, lenient=True).matches(node):
-            for miss in near.misses:
-                wanted = " ".join(miss.span.text.split())
-                return f"the rule '{rule.name}' wants `{wanted}` and finds {miss.cause}"
-        return f"the rule '{rule.name}' does not match it"
+    def _by_rule(self, rule: Rule, node: ir.Node) -> tuple[int, Refusal]:
+        """With how far the rule is from taking it."""
+        roots = [node] if is_single(rule) else [*self._below(node, outline(rule).reach)]
+        for match, miss in (each for root in roots for each in self._survey.matches(rule, root)):
+            if node in match.nodes:
+                overlaps = Refusal(f"the rule '{rule.name}' takes it only with a neighbour")
+                return 0, _failing(rule, miss) if miss else overlaps
+        matcher = Matcher(self._survey.editor, rule, lenient=True)
+        near = [
+            match.misses
+            for root in roots
+            for match in matcher.matches(root)
+            if node in match.nodes and match.misses
+            if not any(miss.cause in (Cause.OP, Cause.BOUNDARY) for miss in match.misses)
+        ]
+        if misses := min(near, key=len, default=None):
+            return len(misses), _failing(rule, misses[0])
+        how = "match it" if is_single(rule) else "fit it with its neighbours"
+        return _MAX_READERS, Refusal(f"the rule '{rule.name}' does not {how}", span=rule.span)
+
+    def _below(self, node: ir.Node, reach: int) -> Iterator[ir.Node]:
+        """`node` and its nearest readers, among those that the survey has."""
+        found = [node]
+        for each in found:
+            yield each
+            readers = (reader for value in each.outputs for reader in value.consumers())
+            fresh = [r for r in readers if r not in found and r in self._survey.numbers]
+            found += fresh[: min(_MAX_READERS, 4 * reach) - len(found)]
+
+
+def _failing(rule: Rule, miss: Miss) -> Refusal:
+    if miss.cause == Cause.UNMENTIONED:
+        return Refusal(f"the rule '{rule.name}' allows no such attribute", miss.reason, miss.span)
+    return Refusal(f"the rule '{rule.name}' wants `{miss.span.words}`", miss.reason, miss.span)
 
 
 def _names(rule: Rule, node: ir.Node) -> bool:

@@ -30,6 +30,7 @@ class Request:
     assumed_size: int = ASSUMED_SIZE
     time_limit: float = TIME_LIMIT
     native_check: "NativeCheck | None" = None
+    require: str | None = None  # the device that must take every node
 
     def __post_init__(self) -> None:
         if self.strategy not in STRATEGIES:

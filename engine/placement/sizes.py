@@ -4,30 +4,26 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.constants import Array
-from rewrite.engine.graph.evaluate import evaluate
 from rewrite.engine.graph.inference import Inference, Scope
 from rewrite.engine.graph.op_inference import Draft
 from rewrite.engine.graph.sizes import Fact, Symbol, fact_of
+from rewrite.engine.graph.tables import follow_table, static_shape
 from rewrite.engine.language.values import Unknown
-from rewrite.engine.ops.call import InvalidNode, Trait
-from rewrite.engine.ops.registry import has_trait
+from rewrite.engine.ops.call import InvalidNode
 from rewrite.engine.placement.request import ASSUMED_SIZE
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 Shape = tuple[int, ...]
-
-_MAX_TABLE = 64  # elements
 
 
 class Sizes:
     """Assumes nothing, as a guard must not: a dynamic size is Unknown."""
 
     def shape(self, value: ir.Value) -> Shape:
-        if (shape := _static(fact_of(value))) is None:
+        if (shape := static_shape(fact_of(value))) is None:
             raise Unknown(f"the size of '{value.name}' is dynamic")
         return shape
 
@@ -58,8 +54,8 @@ class AssumedSizes(Sizes):
         self._unranked: list[ir.Value] = []
 
     def shape(self, value: ir.Value) -> Shape:
-        shape = _static(fact_of(value))
-        return (_static(self.fact(value)) or ()) if shape is None else shape
+        shape = static_shape(fact_of(value))
+        return (static_shape(self.fact(value)) or ()) if shape is None else shape
 
     def fact(self, value: ir.Value) -> Fact:
         return self._facts.get(value) or fact_of(value)
@@ -123,7 +119,7 @@ class AssumedSizes(Sizes):
                 drafts = [Draft()] * len(node.outputs)
             for value, draft in zip(node.outputs, drafts, strict=True):
                 scope.facts[value] = self._completed(value, draft, scope)
-            _follow_table(node, scope, tables)
+            follow_table(node, scope, tables)
         return scope.facts
 
     def _inputs(self, graph: ir.Graph) -> Iterator[tuple[ir.Value, Fact]]:
@@ -137,7 +133,7 @@ class AssumedSizes(Sizes):
                 if isinstance(size, Symbol):
                     self._symbols.setdefault(size, 1)
         for value in graph.inputs:
-            if _static(fact := fact_of(value)) is None:
+            if static_shape(fact := fact_of(value)) is None:
                 sizes = self._given.get(value.name or "") or [
                     self._symbols.setdefault(size, self._size) if isinstance(size, Symbol) else size
                     for size in ((self._size,) if fact.shape is None else fact.shape)
@@ -148,16 +144,16 @@ class AssumedSizes(Sizes):
     def _completed(self, value: ir.Value, draft: Draft, scope: Scope) -> Fact:
         known = fact_of(value)
         fact = draft.complete(known)
-        if value.name in self._given and _static(known) is None:
+        if value.name in self._given and static_shape(known) is None:
             fact = Fact(fact.type, tuple(self._given[value.name or ""]))
             self._notes.append(f"'{value.name}' is {list(fact.shape or ())}")
         elif fact.shape is None:
             node = value.producer()
             sources = [scope.fact(each) for each in (node.inputs if node else ()) if each]
-            shapes = [_static(source) or () for source in sources]
+            shapes = [static_shape(source) or () for source in sources]
             fact = Fact(fact.type, max(shapes, key=math.prod, default=()))
             self._unranked += [value] if value.name else []
-        elif _static(fact) is None:
+        elif static_shape(fact) is None:
             if any(isinstance(size, Symbol) and size not in self._symbols for size in fact.shape):
                 self._unknown.append(value)
             sizes = (
@@ -165,7 +161,7 @@ class AssumedSizes(Sizes):
                 for size in fact.shape
             )
             fact = Fact(fact.type, tuple(sizes))
-        self._learn(known, _static(fact) or ())
+        self._learn(known, static_shape(fact) or ())
         return fact
 
     def _learn(self, known: Fact, sizes: Sequence[int]) -> None:
@@ -174,44 +170,10 @@ class AssumedSizes(Sizes):
                 self._symbols.setdefault(symbol, size)
 
 
-def _follow_table(node: ir.Node, scope: Scope, tables: dict[ir.Value, Array]) -> None:
-    """Inference follows sizes only through vectors, and exporters arrange pads in a matrix."""
-    if not has_trait(node, Trait.MOVES) or len(node.outputs) != 1:
-        return
-    fact = scope.fact(node.outputs[0])
-    shape = _static(fact)
-    if fact.type != ir.DataType.INT64 or shape is None or math.prod(shape) > _MAX_TABLE:
-        return
-    if _contents(node.outputs[0], scope, tables) is not None:
-        return
-    inputs = {value: _contents(value, scope, tables) for value in node.inputs if value is not None}
-    if any(each is None for each in inputs.values()):
-        return
-    arrays = [None if value is None else inputs[value] for value in node.inputs]
-    if results := evaluate(node, scope.opsets[""], arrays):
-        tables[node.outputs[0]] = results[0]
-        if len(shape) <= 1:
-            scope.facts[node.outputs[0]] = fact._replace(elements=tuple(map(int, results[0].flat)))
-
-
-def _contents(value: ir.Value, scope: Scope, tables: Mapping[ir.Value, Array]) -> Array | None:
-    fact = scope.fact(value)
-    if fact.type != ir.DataType.INT64:
-        return None
-    if fact.elements is not None and all(isinstance(each, int) for each in fact.elements):
-        return np.array(fact.elements, np.int64).reshape(_static(fact) or ())
-    return tables.get(value)
-
-
-def _static(fact: Fact) -> Shape | None:
-    if fact.shape is None:
-        return None
-    sizes = [size for size in fact.shape if isinstance(size, int) and size >= 0]
-    return tuple(sizes) if len(sizes) == len(fact.shape) else None
-
-
 def _is_open(fact: Fact) -> bool:
-    return _static(fact) is None or any(isinstance(each, Symbol) for each in fact.elements or ())
+    return static_shape(fact) is None or any(
+        isinstance(each, Symbol) for each in fact.elements or ()
+    )
 
 
 def _some(values: list[ir.Value]) -> str:

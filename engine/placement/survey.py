@@ -1,5 +1,6 @@
 """Finds where each node may run. That does not depend on any assumed size."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -53,11 +54,19 @@ class Survey:
         self.call, self.arguments = call, arguments or {}
         self.is_fused = call is not None and call.domain == FUSED_DOMAIN
         self.editor = Editor(model)
-        self.nodes = list(model.graph)
+        self._survey(model.graph)
+
+    def within(self, subgraph: ir.Graph) -> "Survey":
+        """The survey of a subgraph of one of the nodes."""
+        (inner := copy.copy(self))._survey(subgraph)
+        return inner
+
+    def _survey(self, graph: ir.Graph) -> None:
+        self.nodes = list(graph)
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
         self._bodies: dict[Hashable, Survey | None] = {}
         self._matchers: dict[Rule, Matcher] = {}
-        self._index = rulebook.index(frozenset(map(op_of, self.nodes)))
+        self._index = self.rulebook.index(frozenset(map(op_of, self.nodes)))
         first: dict[object, ir.Node] = {}
         # For each node, the first that is like it.
         self.likeness = [first.setdefault(self._signature(node), node) for node in self.nodes]
@@ -97,9 +106,11 @@ class Survey:
                 found[device] = Way(device, rank, self)
         return found
 
-    def left_out(self, device: int) -> ir.Node | None:
-        """A node that cannot be on `device` if all the others are."""
-        choices: list[list[Option]] = [[] for _ in self.nodes]
+    def left_out(
+        self, device: int, but: Callable[[ir.Node], bool] = lambda _: False
+    ) -> ir.Node | None:
+        """A node that cannot be on `device` if all the others are, but for some that need not."""
+        choices = [[Option(device, (n,), 0.0)] * but(node) for n, node in enumerate(self.nodes)]
         for nodes, _ in self.ways_to(device):
             for node in nodes:
                 choices[node].append(Option(device, nodes, 0.0))

@@ -1,22 +1,25 @@
 """One run of `rewrite apply`, up to the point where its model is saved."""
 
-from collections.abc import Callable, Collection, Sequence
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnx
 import onnx_ir as ir
 
 from rewrite.engine.inputs.npz import load_inputs
+from rewrite.engine.interface.input_shapes import Changes
+from rewrite.engine.interface.surgery import operate
 from rewrite.engine.io.files import load_model
 from rewrite.engine.language.rule import Phase, RuleSet
-from rewrite.engine.pipeline import Options, prepare_model, transform_model
-from rewrite.engine.placement.plan import Plan
+from rewrite.engine.pipeline import Options, convert_model, transform_model
+from rewrite.engine.placement.plan import Misfits, Plan
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.engine.rewriting.driver import Observer, Report
 from rewrite.engine.rewriting.meanings import attach
-from rewrite.engine.verify.oracle import why_refused
+from rewrite.engine.verify.opset_guard import OpsetGuard, runs_any_model_at
 from rewrite.engine.verify.promise import PromiseKeeper
 from rewrite.engine.workbench.census import Census, take_census
 from rewrite.engine.workbench.report.journal import Journal
@@ -28,14 +31,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    source: Path
+    source: str | os.PathLike[str] | onnx.ModelProto
     rules: RuleSet
     options: Options
     check: bool = False
-    inputs: Path | None = None
+    inputs: Path | Mapping[str, Any] | None = None
     max_error: float | None = None
     forbid: Sequence[str] = ()
     keep_journal: bool = False
+    force_opset: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     plan: Plan | None = None
     journal: Journal | None = None
+    mended: dict[str, str] = field(default_factory=dict)
 
     def ops(self) -> list[tuple[str, int, int]]:
         """Each op, with its counts before and after."""
@@ -73,40 +78,74 @@ class Outcome:
         return {op: counts[op] for op in self.job.forbid if counts[op]}
 
     @property
+    def misfits(self) -> list[Misfits]:
+        """The nodes that the required device cannot take."""
+        return self.plan.misfits if self.plan else []
+
+    @property
     def passed(self) -> bool:
-        return not self.remaining and (self.verdict is None or self.verdict.matches)
+        return not self.failures()
+
+    def failures(self) -> list[str]:
+        found = [f"{n} {op} remain{'s' * (n == 1)}" for op, n in self.remaining.items()]
+        if self.verdict is not None and not self.verdict.matches:
+            found.insert(0, "check failed (rewrite bisect finds the rewrite to blame)")
+        if count := sum(len(each.nodes) for each in self.misfits):
+            device = self.job.options.placement.require
+            found.append(f"{count:,} node{'s' * (count != 1)} cannot go to {device}")
+        return found
 
 
 def run_job(job: Job, step: Callable[[str], None]) -> Outcome:
     """`step` is told what is going on."""
-    model = load_model(job.source)
-    before, warnings = take_census(model), []
+    model, options = load_model(job.source), job.options
+    before = take_census(model)
     _check_ops_exist(job.forbid, {*before.ops, *before.calls})
+    attach(model, job.rules.defined)
+    changes = _operate(job, model)
+    warnings = list(changes.warnings)
     if count := sum(value.is_initializer() for value in model.graph.inputs):
         warnings.append(
             f"callers may override {count} of the initializers, so no rule takes those for "
-            "constants; remove them from the graph's inputs to have them folded"
+            "constants; --freeze has them folded"
         )
-    model = prepare_model(model, job.options)
-    why = why_refused(model) if job.options.opset else ""
-    if why and not why_refused(load_model(job.source)):
-        warnings.append(f"ONNX Runtime cannot run the model at opset {job.options.opset}: {why}")
+    original = model.clone() if job.check or options.opset else model
+    model = convert_model(model, options)
+    guard = OpsetGuard(original, model) if options.opset else None
 
-    feed = load_inputs(job.inputs, model) if job.inputs else None
+    feed = None if job.inputs is None else load_inputs(job.inputs, model)
     keeper = PromiseKeeper(model) if job.check else None
     journal = Journal() if job.keep_journal else None
     step("rewriting")
     observers = filter(None, [_Ticker(step), keeper, journal])
-    report, plan = transform_model(model, job.rules, job.options, *observers)
+    report, plan = transform_model(model, job.rules, options, *observers)
+    if guard and (objection := guard.objection(model)):
+        if not job.force_opset and runs_any_model_at(model.opset_imports[""]):
+            raise RewriteError(
+                f"{objection}; the newest opset at which it runs is {guard.newest_that_runs()}"
+                " (for another runtime, add --force-opset)"
+            )
+        warnings.append(objection)
 
     verdict = None
     if keeper is not None:
         from rewrite.engine.verify.models import Verifier
 
         promise = keeper.promise(job.rules.rules, report, job.max_error)
-        attach(original := load_model(job.source), job.rules.defined)
         verdict = Verifier(original, promise, feed).verify(model, step)
-    return Outcome(job, model, before, take_census(model), report, verdict, warnings, plan, journal)
+    after = take_census(model)
+    return Outcome(
+        job, model, before, after, report, verdict, warnings, plan, journal, changes.mended
+    )
+
+
+def _operate(job: Job, model: ir.Model) -> Changes:
+    try:
+        return operate(model, job.options.surgery)
+    except RewriteError as error:
+        if error.span or isinstance(job.source, onnx.ModelProto):
+            raise
+        raise RewriteError(f"{os.fspath(job.source)}: {error}") from error
 
 
 class _Ticker(Observer):

@@ -57,7 +57,7 @@ def test_a_rule_that_never_fires_is_named(desk):
         ("net.onnx -r flod", "did you mean 'fold'"),
         ("net.onnx --disable conv-batchnrom", "did you mean 'conv-batchnorm'"),
         ("net.onnx --forbid Rleu", "did you mean 'Relu'"),
-        ("net.onnx --input-shape x:1,a", "takes NAME:1,3,224,224"),
+        ("net.onnx --input-shape x:1,2.5", "takes NAME:1,3,224,224"),
         ("net.onnx --input net.onnx", "not an .npz file"),
         ("net.onnx --input net.calib.npz", "must have the shape [1, 3, 32, 32]"),
         ("net.onnx --report net.onnx", "already uses that file"),
@@ -72,3 +72,41 @@ def test_bad_input_gives_one_error_and_keeps_the_output(desk, arguments, message
     assert message in outcome.err.splitlines()[0]
     assert message in json.loads(outcome.out)["error"]
     assert Path("o.onnx").read_text() == "kept"
+
+
+def test_surgery_flags(desk):
+    cuts = "--cut-input pool --cut-output block1.relu2 --rename pool=in --rename block1.relu2=out"
+    desk.run(f"apply net.onnx -o o.onnx {cuts} --input-shape in:n,_,?,9 --freeze --check")
+    graph = onnx.load("o.onnx").graph
+    assert [value.name for value in (*graph.input, *graph.output)] == ["in", "out"]
+    dims = graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_param or dim.dim_value for dim in dims] == ["n", 16, 0, 9]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--cut-input block1.relu1", "net.onnx: the cut leaves the output 'y' without its input"),
+        ("--rename x", "--rename takes OLD=NEW"),
+        ("--rename x=a --rename x=b", "gives 'x' two names"),
+        ("--input-shape x:-1,3,32,32", "or NAME:batch,3,_,224"),
+        ("--input-shape x:1,4,32,32", "Conv 'stem' prevents it"),
+        ("--require npu", "no loaded rule file declares it"),
+        ("--partitions parts", "--partitions: there is no plan to write"),
+        ("-r npu.yaml --partitions net.npz", "it is a file"),
+        ("-r npu.yaml --partitions o.onnx", "already uses o.onnx"),
+    ],
+)
+def test_a_toolchain_flag_that_cannot_be_followed_writes_nothing(desk, flags, cause):
+    before = set(Path().iterdir())
+    assert cause in desk.run(f"apply net.onnx -o o.onnx {flags}", code=2).err
+    assert set(Path().iterdir()) == before
+
+
+def test_a_failed_requirement_writes_neither_model_nor_parts(desk):
+    desk.model("g (float[4] x) => (float[4] y) { a = Relu(x)  y = Sin(a) }")
+    line = "apply m.onnx -o o.onnx -r npu.yaml --require npu --partitions parts"
+    assert "1 Sin: no rule puts Sin on npu\n  y\n" in desk.run(line, code=1).out
+    assert not Path("o.onnx").exists() and not Path("parts").exists()
+    (part,) = desk.json(f"{line} --cut-output a")["partitions"]["parts"]
+    assert part == {"file": "0.onnx", "device": "npu", "inputs": ["x"], "outputs": ["a"]}

@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from rewrite.engine.inputs.npz import load_inputs
+from rewrite.engine.interface.surgery import operate
 from rewrite.engine.io.files import load_model
 from rewrite.engine.language.rule import Rule, RuleSet
 from rewrite.engine.pipeline import Options, prepare_model, rewrite_model
@@ -54,7 +55,8 @@ def bisect(
     feed = None if inputs is None else load_inputs(inputs, model)
     step("rewriting")
     report = rewrite_model(model, rules, options, keeper := PromiseKeeper(model))
-    verifier = Verifier(load_model(source), keeper.promise(rules.rules, report, max_error), feed)
+    operate(original := load_model(source), options.surgery)
+    verifier = Verifier(original, keeper.promise(rules.rules, report, max_error), feed)
     total, verdict = report.fired.total(), verifier.verify(model, step, locate=False)
     del model
     if verdict.matches:

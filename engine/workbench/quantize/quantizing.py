@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from rewrite.engine.graph.annotate import ANNOTATED, infer_shapes
+from rewrite.engine.graph.annotate import infer_shapes
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.editor import FOLDING, Editor
 from rewrite.engine.graph.names import Names
@@ -23,12 +23,6 @@ from rewrite.engine.workbench.quantize.selection import choose_nodes
 from rewrite.grammar.errors import RewriteError
 
 PER_CHANNEL_OPSET = 13
-
-
-def freeze_weights(model: ir.Model) -> None:
-    """A weight that callers could override becomes a constant, since it is to be stored as int8."""
-    model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
-    model.meta[ANNOTATED] = False
 
 
 def quantize(

@@ -73,14 +73,20 @@ function layOut(boxes) {
   return { items, arrows, left, width: right - left, height: top - ROW_GAP + 1 };
 }
 
-function drawArrow({ route, item, offset }) {
+// Its line and its tip, as paths.
+function arrowPaths({ route, item, offset }) {
   const x = item.x + offset, y = item.top;
   let path = `M${route[0].x},${route[0].top + route[0].height}`;
   route.forEach((stop, index) => {
     const next = route[index + 1] ?? { x, top: y - 5 }, middle = (stop.bottom + next.top) / 2;
     path += `V${stop.bottom}C${stop.x},${middle} ${next.x},${middle} ${next.x},${next.top}`;
   });
-  return shape("g", {}, shape("path", { d: path }), shape("path", { class: "tip", d: `M${x},${y}l-3,-6h6z` }));
+  return [path, `M${x},${y}l-3,-6h6z`];
+}
+
+function drawArrows(arrows, kind) {
+  const [lines, tips] = [0, 1].map((part) => arrows.map((arrow) => arrowPaths(arrow)[part]).join(""));
+  return shape("g", { class: kind }, shape("path", { d: lines }), shape("path", { class: "tip", d: tips }));
 }
 
 function drawBox({ box, texts, x, top, width, height }) {
@@ -88,21 +94,26 @@ function drawBox({ box, texts, x, top, width, height }) {
     "g",
     { class: box.kind },
     shape("title", {}, [box.title, ...box.lines].join("\n")),
-    shape("rect", { x: x - width / 2, y: top, width, height, rx: box.kind === "value" ? 16 : 3 }),
+    shape("rect", { x: x - width / 2, y: top, width, height, rx: /value|transfer/.test(box.kind) ? 16 : 3 }),
     ...texts.map((text, line) => shape("text", { x, y: top + PADDING + (line + 0.75) * LINE }, text)),
   );
 }
 
+// Returns the element of each box.
 function draw(frame, boxes) {
   frame.replaceChildren();
-  if (!boxes.length) return;
+  if (!boxes.length) return [];
   const { items, arrows, left, width, height } = layOut(boxes);
   const svg = shape("svg", { viewBox: `${left} 0 ${width} ${height}`, role: "img" });
   // It shrinks to fit only as far as it stays legible; past that, the two figures stack.
   frame.parentNode.style.setProperty("--least", `${0.75 * width}px`);
   svg.style.width = `clamp(var(--least), 100%, ${width}px)`;
-  svg.append(...arrows.map(drawArrow), ...items.map(drawBox));
+  const moves = ({ route, item }) => [route[0], item].some((end) => end.box.kind === "transfer");
+  const drawn = items.map(drawBox);
+  svg.append(drawArrows(arrows.filter((arrow) => !moves(arrow)), "staying"));
+  svg.append(drawArrows(arrows.filter(moves), "moving"), ...drawn);
   frame.append(svg);
+  return drawn;
 }
 
 // The rules, and one firing of one of them.
@@ -183,5 +194,3 @@ function fillTable(table, rows) {
   table.before(Object.assign(controls, { className: "controls", id: `${table.id}-controls` }));
   show(0);
 }
-
-for (const [id, rows] of Object.entries(data.plan ?? {})) if (rows.length) fillTable(byId(id), rows);

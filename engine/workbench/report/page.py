@@ -12,17 +12,19 @@ from rewrite.engine.workbench.apply_job import Outcome
 from rewrite.engine.workbench.catalogue import contract_of, source_of
 
 
-def render(outcome: Outcome, tolerance: str) -> bytes:
+def render(outcome: Outcome, title: str, tolerance: str) -> bytes:
     """`tolerance` words what the check allowed, if there was one."""
-    template, style, script = (
-        files("rewrite.engine.workbench.report").joinpath(f"page.{suffix}").read_text("utf-8")
-        for suffix in ("html", "css", "js")
+    template, style, *scripts = (
+        files("rewrite.engine.workbench.report").joinpath(name).read_text("utf-8")
+        for name in ("page.html", "page.css", "page.js", "placement.js")
     )
+    script = "\n".join(scripts)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["duration"] = duration
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = environment.from_string(template).render(
         outcome=outcome,
+        title=title,
         tolerance=tolerance,
         ops=outcome.ops(),
         data={"rules": _rules(outcome), "plan": _plan(outcome.plan)},
@@ -50,12 +52,17 @@ def _rules(outcome: Outcome) -> list[dict[str, Any]]:
     ]
 
 
-def _plan(plan: Plan | None) -> dict[str, list[list[str]]] | None:
-    """The rows of two tables."""
+def _plan(plan: Plan | None) -> dict[str, list[Any]] | None:
+    """The rows of two tables, and what the drawing needs besides."""
     if plan is None:
         return None
     devices = [device.name for device in plan.devices]
+    moved = {each.tensor: row for row, each in enumerate(plan.transfers)}
+    refused = {name for each in plan.misfits for name in each.nodes}
     return {
+        "devices": devices,
+        "flows": [[*flow, moved.get(flow.tensor)] for flow in plan.flows],
+        "misfits": [row for row, each in enumerate(plan.decisions) if each.name in refused],
         "nodes": [
             [name, op, on, *(duration(costs[d]) if d in costs else "-" for d in devices), reason]
             for name, op, on, reason, _, costs in plan.decisions

@@ -2,45 +2,15 @@ import numpy as np
 import onnx
 import pytest
 
-from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.prepare import (
     convert_opset,
     inline_functions,
-    set_input_shapes,
     without_kernels,
 )
 from rewrite.engine.io.files import load_model, to_proto
 from rewrite.grammar.errors import RewriteError
-from tests.graphs import assert_same_results, finished, floats, run
+from tests.graphs import assert_same_results, floats, run
 from tests.support import ops, parse
-
-DYNAMIC = (
-    "g (float[N,3] x) => (float[M,3] y, int64[2] s) { y = Concat<axis = 0>(x, x) s = Shape(y) }"
-)
-
-
-def test_input_shapes_reach_the_outputs():
-    model = load_model(parse(DYNAMIC))
-    Editor(model)
-    set_input_shapes(model, {"x": [4, 3]})
-    result = finished(Editor(model))
-    assert ops(result) == ["Concat", "Constant"]
-    assert [dim.dim_value for dim in result.graph.output[0].type.tensor_type.shape.dim] == [8, 3]
-
-
-@pytest.mark.parametrize(
-    ("shapes", "cause"),
-    [
-        ({"X": [1, 3]}, "no input 'X'; did you mean 'x'"),
-        ({"x": [1, 4]}, r"declares \[N,3\]"),
-        ({"x": [3]}, r"declares \[N,3\]"),
-        ({"x": [-1, 3]}, "negative"),
-    ],
-)
-def test_input_shapes_that_do_not_fit(shapes, cause):
-    with pytest.raises(RewriteError, match=cause):
-        set_input_shapes(load_model(parse(DYNAMIC)), shapes)
-
 
 CONSTANTS = """float[4] up = {1, 1, 1.5, 2.5}, float[4] down = {1, 1, 0.6, 0.4}, float[0] none = {},
   float[4] mixed = {1, 1, 1.5, 0.6},

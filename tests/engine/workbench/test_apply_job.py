@@ -28,14 +28,6 @@ def test_weights_that_callers_may_override_get_a_warning(apply):
     assert outcome.passed and outcome.after.ops == {"Mul": 1}
 
 
-@pytest.mark.parametrize("op", ["RandomUniformLike", "Bernoulli"])
-def test_an_opset_at_which_onnx_runtime_lacks_an_op_gets_a_warning(apply, op):
-    text = f"g (float[1] x) => (float[1] y) {{ y = {op}(x) }}"
-    assert not apply(text, opset=21, forbid=["Relu"]).warnings
-    (warning,) = apply(text, opset=23, forbid=["Relu"]).warnings
-    assert "cannot run the model at opset 23" in warning and "RandomUniformLike" in warning
-
-
 def test_inline_lets_rules_see_the_constants_that_a_function_takes(apply):
     text = """<ir_version: 10, opset_import: ["" : 18, "my" : 1]>
         g (float[2] x) => (float[2] y) <float one = {1}> { y = my.Scaled(x, one) }

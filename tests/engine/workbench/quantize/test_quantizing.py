@@ -7,11 +7,12 @@ from onnx import numpy_helper
 
 import rewrite
 from rewrite.engine.inputs.npz import load_samples
+from rewrite.engine.interface.surgery import freeze
 from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.ort import ort, plain_session
 from rewrite.engine.pipeline import Options
-from rewrite.engine.workbench.quantize.quantizing import freeze_weights, quantize
+from rewrite.engine.workbench.quantize.quantizing import quantize
 from rewrite.grammar.errors import RewriteError
 from tests.support import EXAMPLES, ROOT, ops, parse
 
@@ -77,7 +78,7 @@ def built(shape, body, opset=17):
 
 
 def quantized(source, samples=None, exclude=()):
-    freeze_weights(model := load_model(source))
+    freeze(model := load_model(source))
     shape = (16, *model.graph.inputs[0].shape)
     samples = samples or [{"x": x} for x in np.random.default_rng(0).normal(size=shape).astype("f")]
     nodes = quantize(model, load_rules(["fold"]), Options(), samples, exclude, lambda _: None)

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.cli import conftest
 from tests.rulekit import rule
-from tests.support import parse
+from tests.support import ROOT, parse
 
 desk = conftest.desk
 
@@ -103,9 +103,31 @@ def test_five_thousand_nodes_build_only_what_is_shown(desk, visit):
     assert "51 to 100 of 2500" in page.inner_text("#nodes-controls")
     page.fill("#nodes-controls input", "n4998")
     assert page.locator("#nodes tbody tr").count() == 1
+    page.fill("#graph-search", "n3000")
+    assert "n3000" in page.text_content("#graph .chosen")
+    page.click("#graph-next")
+    assert page.inner_text("#graph-range") == "nodes 1531 to 1590 of 2500"
 
 
 def test_a_run_in_which_nothing_fires(desk, visit):
     desk.model("g (float[4] x) => (float[4] y) { y = Relu(x) }")
     desk.run("apply m.onnx -o o.onnx --report r.html")
     assert visit().inner_text("#no-rule") == "No rule fired."
+
+
+def test_the_placement_is_drawn_by_device_with_its_transfers(desk, visit):
+    vendor = ROOT / "tests/data/toolchain/vendor.yaml"
+    line = f"apply net.onnx -o o.onnx -r fold -r {vendor} --require npu --report r.html"
+    plan, page = desk.json(line, code=1)["placement"], visit()
+    script = (
+        "boxes => boxes.map(b => [b.lastChild.textContent, getComputedStyle(b.children[1]).fill])"
+    )
+    fills = dict(page.locator("#graph .node").evaluate_all(script))
+    assert fills.keys() == plan["nodes"].keys()
+    pairs = {(about["device"], fills[name]) for name, about in plan["nodes"].items()}
+    assert len(pairs) == len(set(fills.values())) == 2
+    moves = page.locator("#graph .transfer text:first-of-type").all_text_contents()
+    assert sorted(moves) == sorted(f"{t['from']} → {t['to'][0]}" for t in plan["transfers"])
+    assert page.locator("#graph .misfit").count() == len(plan["misfits"])
+    page.click("#graph .node:has-text('MaxPool')")
+    assert page.inner_text("#graph-about") == "pool is on host: no rule puts MaxPool on npu"

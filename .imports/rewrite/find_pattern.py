@@ -1,0 +1,1 @@
+../../api/find_pattern.py

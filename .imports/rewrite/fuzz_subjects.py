@@ -1,0 +1,1 @@
+../../api/fuzz_subjects.py

@@ -1,0 +1,1 @@
+../../api/verify_models.py
