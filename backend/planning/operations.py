@@ -11,9 +11,8 @@ from rewrite.engine.graph.annotate import infer_shapes
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.sizes import fact_of
 from rewrite.engine.graph.symbols import Symbol
-from rewrite.engine.graph.walk import subgraphs
+from rewrite.engine.graph.walk import reads, subgraphs
 from rewrite.engine.ops.schemas import Op
-from rewrite.engine.placement.effort import reads
 
 
 @dataclass(eq=False)

@@ -59,7 +59,7 @@ class Worlds:
         """Of a value that is computed from constants, and from sizes that stay fixed."""
         if (data := array_of(value)) is not None:
             return data
-        sizes = {
+        sizes: dict[ir.Value, Array] = {
             each: np.array(fact.elements, each.dtype and each.dtype.numpy()).reshape(fact.shape)  # type: ignore[arg-type]
             for each in sources_of([value])
             if each in self.varying and (fact := fact_of(each)).elements is not None
