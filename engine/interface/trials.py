@@ -55,7 +55,7 @@ def try_rows(original: ir.Model, new: ir.Model, axes: Mapping[str, int]) -> None
     except CannotRun as error:
         raise Blocked(f"the model then fails: {error}") from None
     if random_nodes(original):
-        raise Untried("it runs, but draws random numbers, so its rows cannot be compared")
+        raise Untried("it draws random numbers, so its rows cannot be compared")
     coarse = _is_coarse(original)
     for output, got, rows in zip(
         new.graph.outputs, results, zip(*wanted, strict=True), strict=True

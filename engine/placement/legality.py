@@ -33,7 +33,7 @@ def is_data(node: ir.Node) -> bool:
 
 
 def _refused(survey: Survey, device: int) -> Iterator[tuple[ir.Node, list[Refusal]]]:
-    name, refusals = survey.rulebook.devices[device].name, Refusals(survey)
+    name, refusals = survey.rulebook.devices[device].name, Refusals(survey, thorough=True)
     taken = {number for numbers, _ in survey.ways_to(device) for number in numbers}
     whole = True
     for number, node in enumerate(survey.nodes):

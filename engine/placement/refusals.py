@@ -29,8 +29,9 @@ class Refusal(NamedTuple):
 
 
 class Refusals:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    def __init__(self, survey: Survey, thorough: bool = False) -> None:
+        """`thorough` also finds what fails in a rule of several nodes, at a cost for each node."""
+        self._survey, self._thorough = survey, thorough
         self._known: dict[Hashable, list[Refusal]] = {}
         self._naming: dict[Hashable, list[Rule]] = {}
 
@@ -41,8 +42,8 @@ class Refusals:
         """One for each of the rules that come nearest."""
         survey = self._survey
         node = survey.nodes[number]
-        alike = survey.rulebook.blind and all(map(is_single, self._rules(node, device)))
-        key = survey.likeness[number] if alike else node
+        local = not self._thorough or all(map(is_single, self._rules(node, device)))
+        key = survey.likeness[number] if local and survey.rulebook.blind else node
         if (key, device) not in self._known:
             self._known[key, device] = self._refusals(key, device)
         return self._known[key, device]
@@ -63,7 +64,7 @@ class Refusals:
         if (body := survey.body(node)) and (inner := body.left_out(device)):
             return [
                 each._replace(cause=f"its body holds {inner.op_type}, and {each.cause}")
-                for each in Refusals(body).of(body.numbers[inner], device)
+                for each in Refusals(body, self._thorough).of(body.numbers[inner], device)
             ]
         ranked = sorted(
             (self._by_rule(rule, node) for rule in self._rules(node, device)), key=lambda r: r[0]
@@ -73,7 +74,9 @@ class Refusals:
 
     def _by_rule(self, rule: Rule, node: ir.Node) -> tuple[int, Refusal]:
         """With how far the rule is from taking it."""
-        roots = [node] if is_single(rule) else [*self._below(node, outline(rule).reach)]
+        roots = [node]
+        if not is_single(rule):
+            roots = [*self._below(node, outline(rule).reach)] if self._thorough else []
         for match, miss in (each for root in roots for each in self._survey.matches(rule, root)):
             if node in match.nodes:
                 overlaps = Refusal(f"the rule '{rule.name}' takes it only with a neighbour")

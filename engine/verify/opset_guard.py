@@ -20,16 +20,19 @@ class OpsetGuard:
     def __init__(self, original: ir.Model, converted: ir.Model) -> None:
         self._original = original
         self._old, self._new = (model.opset_imports.get("", 0) for model in (original, converted))
-        moved = self._old != self._new
-        self._refused = moved and bool(why_refused(converted)) and not why_refused(original)
+        self._refused = self._old != self._new and bool(why_refused(converted))
+        # A model with a plugin's ops loads here at no opset, so only the list of kernels can tell.
+        self._loaded = self._refused and not why_refused(original)
 
     def objection(self, result: ir.Model) -> str:
         """What ONNX Runtime has against `result`, and had not before. Rules may have removed it."""
+        if not self._refused:
+            return ""
         if lost := lost_kernels(result, self._old, self._new):
             nodes = (node for root in root_graphs(result) for node in nested_nodes(root))
             first = next(node for node in nodes if not node.domain and node.op_type in lost)
             why = f"it has no {' or '.join(lost)} there, for {describe(first)}"
-        elif not (self._refused and (why := why_refused(result))):
+        elif not (self._loaded and (why := why_refused(result))):
             return ""
         return f"ONNX Runtime cannot run the model at opset {self._new}: {why}"
 
@@ -38,7 +41,7 @@ class OpsetGuard:
             if not lost_kernels(self._original, self._old, opset):
                 with suppress(RewriteError):
                     raised = convert_opset(self._original.clone(), opset)
-                    if not self._refused or not why_refused(raised):
+                    if not self._loaded or not why_refused(raised):
                         return opset
         return self._old
 

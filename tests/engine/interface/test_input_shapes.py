@@ -100,6 +100,11 @@ def baked(n):
             f"""a = {ints(-1)}  f = Reshape(x, a)
             i = Constant<value = int64[{n},3] {{{rows}}}>()  y = Gather(f, i)""",
         ),
+        "units": (
+            (n, 6),
+            4,
+            f"a = {ints(-1)}  f = Reshape(x, a)  b = {ints(n, 1, 1, 6)}  y = Reshape(f, b)",
+        ),
         "state": (
             (n, 3, 12),
             2,

@@ -45,3 +45,11 @@ def test_a_retired_op_keeps_its_opset():
     feed = {"x": floats(1, 2, 3, 3)}
     want = run(to_proto(load_model(IMAGE_SCALER)), **feed)
     np.testing.assert_allclose(rewrite.Session(IMAGE_SCALER).run(None, feed), want, rtol=1e-5)
+
+
+def test_a_plugins_op_is_no_objection_and_hides_none():
+    text = """<ir_version: 8, opset_import: ["" : 15, "my" : 1]>
+        g (float[2] x) => (float[2] y) { t = my.Op(x)  y = LAST(t) }"""
+    assert not rewrite.apply(parse(text.replace("LAST", "Neg")), opset=23).warnings
+    with pytest.raises(rewrite.RewriteError, match=r"no RandomUniformLike there.* runs is 21 "):
+        rewrite.apply(parse(text.replace("LAST", "RandomUniformLike")), opset=23)
