@@ -16,7 +16,7 @@ from rewrite.backend.target import cpu_features
 from rewrite.engine.graph.prepare import inline_functions
 from rewrite.engine.io.files import load_model, to_proto
 from rewrite.engine.io.loading import TEXT_SUFFIX
-from rewrite.engine.ort import ort, plain_session
+from rewrite.engine.ort import on_cpu, ort, plain_session
 from rewrite.grammar.errors import RewriteError
 
 Feeds = Mapping[str, Any]
@@ -47,7 +47,7 @@ def fastest_session(source: str | bytes, threads: int) -> Any:
     options.inter_op_num_threads = 1
     options.log_severity_level = 4
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs only
-    return ort.InferenceSession(source, options, ["CPUExecutionProvider"])
+    return on_cpu(source, options)
 
 
 def open_onnxruntime(path: Path, threads: int) -> Run:

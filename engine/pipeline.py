@@ -41,6 +41,7 @@ class Options:
     stop_after: int | None = None
     placement: Request = field(default_factory=Request)
     inline: bool = False
+    shallow: Collection[Rule] = ()  # rules that keep to the main graph
 
 
 def prepare_model(model: ir.Model, options: Options) -> ir.Model:
@@ -148,16 +149,22 @@ def optimise(model: ir.Model, rules: RuleSet | Iterable[RuleSource] = FOR_THE_BA
 def _run_for_backend(model: ir.Model, loaded: RuleSet, observers: Sequence[Observer]) -> None:
     """Once the rules that speak of defined ops are done, the others start on their meanings."""
     rules = [rule for rule in loaded.rules if rule.phase != Phase.PLACE]
+    # Subgraphs run on the host, which is slow on what is meant for the kernels.
+    options = Options(shallow=set(filter(is_for_kernels, rules)))
     if loaded.defined:
         own = [
             r for r in rules if not loaded.defined.keys().isdisjoint(ops_made(r) + ops_matched(r))
         ]
         turn = phases_of(rules).index
         last = max((turn(rule.phase) for rule in own), default=-1)
-        _run(model, [r for r in rules if turn(r.phase) <= last], Options(), observers, Report())
+        _run(model, [r for r in rules if turn(r.phase) <= last], options, observers, Report())
         spell_out(model)
         rules = [rule for rule in rules if rule not in own]
-    _run(model, rules, Options(), observers, Report())
+    _run(model, rules, options, observers, Report())
+
+
+def is_for_kernels(rule: Rule) -> bool:
+    return rule.built_in and rule.span.source.name.startswith(("rules/fuse/", "rules/lower/"))
 
 
 def _places(rules: RuleSet, options: Options) -> bool:
@@ -175,7 +182,14 @@ def _run(
     """Run `rules`, and report on them together with what ran `before`."""
     limit = None if options.stop_after is None else options.stop_after - before.fired.total()
     disabled, observer = frozenset(options.disable), Several(observers)
-    return before + run_rules(model, rules, disabled=disabled, stop_after=limit, observer=observer)
+    return before + run_rules(
+        model,
+        rules,
+        disabled=disabled,
+        stop_after=limit,
+        observer=observer,
+        shallow=options.shallow,
+    )
 
 
 @dataclass

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from rewrite.grammar.errors import RewriteError
 
 MEMBERSHIP = Path("/proc/self/cgroup")
+CPUS = Path("/sys/devices/system/cpu")
 CGROUPS = Path("/sys/fs/cgroup")
 
 # How ONNX Runtime, protobuf, the dynamic linker and `threading` say that they got no memory.
@@ -30,6 +31,12 @@ def allowed_cpus() -> frozenset[int]:
 def usable_cores() -> int:
     """How many threads can work at once, under the CPU affinity and any cgroup's quota."""
     return min([len(allowed_cpus()), *_quotas()])
+
+
+def physical_cores() -> int:
+    """Likewise, but a core counts once however many hardware threads it has."""
+    lists = (CPUS / f"cpu{cpu}/topology/thread_siblings_list" for cpu in allowed_cpus())
+    return min([len({each.read_text() if each.exists() else each for each in lists}), *_quotas()])
 
 
 @cache

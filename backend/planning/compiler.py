@@ -35,7 +35,7 @@ class Compiler:
         schedule, self._unplaced = None if hosted else self._unplaced, None
         schedule = schedule or self._plan(hosted)
         inspection = Inspection({}, {}) if self._inspect else None
-        executable = assemble(schedule, Signature.of(self._model.graph), inspection)
+        executable = assemble(schedule, Signature.of(self._model), inspection)
         return Planned(executable, *inspection or ())
 
     def _plan(self, hosted: Collection[ir.Node]) -> Schedule:

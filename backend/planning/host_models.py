@@ -1,19 +1,23 @@
-"""Some of the operations as a model of their own, for ONNX Runtime."""
+"""Models for ONNX Runtime: some of the operations, or all."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from rewrite.backend.body import Array
 from rewrite.backend.planning.operations import Operation, Operations, Site, Slot
 from rewrite.backend.planning.tracing import Trace
+from rewrite.backend.runtime.executable import WholeModel
 from rewrite.backend.sizes import is_fixed
 from rewrite.engine.graph.constants import byte_size, tensor_from
 from rewrite.engine.io.encode import describe_tensor, embed
+from rewrite.engine.io.files import to_proto
 from rewrite.engine.io.kept import type_proto
 from rewrite.engine.ops.call import is_plain
+from rewrite.engine.verify.oracle import weight_bytes, why_refused
 
 # Past this, constants are fed like inputs: a serialized model cannot hold 2 GB.
 MAX_EMBEDDED_BYTES = 1 << 30
@@ -85,6 +89,14 @@ def host_model(
         return model.SerializeToString(), fed
 
     return HostModel(build, inputs, outputs, run, [each for each in run if each.site in hosted])
+
+
+def whole_model(model: ir.Model, below: float) -> WholeModel | None:
+    """None if ONNX Runtime lacks a kernel for it, or cannot be given it in one piece."""
+    if weight_bytes(model) > MAX_EMBEDDED_BYTES or "NOT_IMPLEMENTED" in why_refused(model):
+        return None
+    nodes = [(n.name or n.op_type, n.op_type) for n in model.graph if n.op_type != "Constant"]
+    return WholeModel(np.frombuffer(to_proto(model).SerializeToString(), np.uint8), nodes, below)
 
 
 def _declared(slot: Slot) -> onnx.TypeProto:

@@ -78,6 +78,14 @@ class HostPart(NamedTuple):
     kinds: Sequence[tuple[int, str]]  # dispatches, with their ops
 
 
+class WholeModel(NamedTuple):
+    """The model for one session of ONNX Runtime, where that is quicker than the program."""
+
+    model: Array  # serialized
+    nodes: Sequence[tuple[str, str]]  # the name and the op of each
+    below: float  # it serves inputs with fewer elements in all; at infinity there is no program
+
+
 def _empty() -> Array:
     return np.zeros(0, np.int64)
 
@@ -104,18 +112,6 @@ class Executable:
     calls: dict[int, KernelCall] = field(default_factory=dict)
     hosts: dict[int, HostPart] = field(default_factory=dict)
     dispatches: list[tuple[str, str]] = field(default_factory=list)  # names and devices
+    whole: WholeModel | None = None
     is_random: bool = False
     quantizes: bool = False  # it rounds to a grid, so that tiny differences can grow to whole steps
-
-    @property
-    def takes_all(self) -> bool:
-        """Whether it serves all inputs that fit the signature."""
-        inlets = [*self.inputs, *(each for part in self.hosts.values() for each in part.results)]
-        fixed = all(
-            parameter.fixed_shape is not None for parameter in self.signature.inputs.values()
-        )
-        return (
-            fixed
-            and len(inlets) == len(self.inputs)
-            and not any(g.sizes for g in self.guards.values())
-        )

@@ -1,13 +1,15 @@
-"""Operations that have no kernel run in ONNX Runtime, with its optimisations off."""
+"""What has no kernel, or is quicker without, runs in ONNX Runtime."""
 
 import ctypes
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from rewrite.engine.ort import plain_options, plain_session
+from rewrite.backend.runtime.host_optimisers import WITHHELD
+from rewrite.engine.ort import on_cpu, ort, plain_options, plain_session
 from rewrite.engine.resources import is_out_of_memory
 from rewrite.grammar.errors import RewriteError
 
@@ -18,38 +20,80 @@ _SOURCE_LOCATION = re.compile(
 _threaded: "WeakSet[HostSession]" = WeakSet()
 
 
+class HostSettings(NamedTuple):
+    threads: int = 1
+    level: int = 99  # of graph optimisation, as ONNX Runtime numbers them
+    withheld: Sequence[str] = ()  # optimisers, beyond those that are not trusted
+    config: Mapping[str, str] = {}
+    given: Any = None  # the caller's SessionOptions, which may bring ops of their own
+
+
 class HostSession:
-    """It opens on first use. `nodes` have the name and the op of each node that is called "#i#"."""
+    """It opens on first use.
+
+    A part of a model has `nodes`: the name and the op of each node that is called "#i#".
+    """
 
     def __init__(
-        self, model: Callable[[], bytes | str], nodes: Sequence[tuple[str, str]], threads: int
+        self,
+        model: Callable[[], bytes | str],
+        settings: HostSettings,
+        nodes: Sequence[tuple[str, str]] = (),
     ) -> None:
-        self._model, self._nodes, self._threads = model, nodes, threads
+        self._model, self._settings, self._nodes = model, settings, nodes
         self._opened: Any = None
-        if threads > 1:
+        self._run: Any = None
+        if settings.threads > 1 or settings.given is not None:
             _threaded.add(self)
 
     def run(self, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
         try:
-            self._opened = session = self._opened or self._open()
-            return list(session.run(names, feeds))
+            results: list[Any] = (self._run or self.opened()._sess.run)(names, feeds, None)
         except RewriteError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no other root
             kind = MemoryError if is_out_of_memory(error) else RewriteError
             raise kind(self._explain(error)) from error
+        return results
+
+    def opened(self) -> Any:
+        """ONNX Runtime's session."""
+        if (session := self._opened) is None:
+            session = self._opened = self._open()
+            self._run = session._sess.run  # past its wrapper's checks, which ours have made
+        return session
 
     def abandon(self) -> None:
         """Leak a session whose threads were lost in a fork: freeing it would wait for them."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._opened))
-        self._opened = None
+        self._opened = self._run = None
 
     def _open(self) -> Any:
-        options = plain_options(self._threads)
-        # Its threads must not spin on the cores that the next native dispatch needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_cpu_mem_arena = False  # an arena for each session would hoard memory
-        return plain_session(self._model(), options=options)
+        model, settings = self._model(), self._settings
+        withheld = WITHHELD.union(settings.withheld)
+        with suppress(Exception):  # an optimiser may refuse what runs as it is written
+            return plain_session(model, options=self._options(settings.level), withheld=withheld)
+        try:
+            return plain_session(model, options=self._options(0))
+        except Exception:
+            if settings.given is None:
+                raise
+        if isinstance(model, str):  # `plain_session` would write its folder into the options
+            return on_cpu(model, settings.given, withheld)
+        return plain_session(model, options=settings.given, withheld=withheld)
+
+    def _options(self, level: int) -> Any:
+        options = plain_options(self._settings.threads)
+        options.graph_optimization_level = ort.GraphOptimizationLevel(level)
+        options.enable_mem_pattern = False  # it would keep a plan for every shape that it meets
+        config = dict(self._settings.config)
+        if self._nodes:
+            # Its threads must not spin on the cores that the next native dispatch needs.
+            config["session.force_spinning_stop"] = "1"
+            options.enable_cpu_mem_arena = False  # an arena for each part would hoard memory
+        for key, value in config.items():
+            options.add_session_config_entry(key, value)
+        return options
 
     def _explain(self, error: Exception) -> str:
         """ONNX Runtime's complaint, about the user's node and without its source locations."""

@@ -1,10 +1,12 @@
 """A model that is ready to be called with named arrays, of any sizes that it takes.
 
 One program serves all sizes that are as its plan assumes. Where a size of 1 broadcasts, or a rank
-is seen for the first time, the model is planned again knowing that. All else runs on the host.
+is seen for the first time, the model is planned again knowing that. All else runs on the host,
+as does a model that is quicker there.
 """
 
 import copy
+import math
 import threading
 import time
 from collections import Counter, defaultdict
@@ -17,10 +19,11 @@ import numpy as np
 from rewrite.backend.body import Body
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.runtime.executable import NO_PINS, Executable, Pins
-from rewrite.backend.runtime.host import HostSession
+from rewrite.backend.runtime.host import HostSession, HostSettings
 from rewrite.backend.runtime.program import LinkedProgram, Unexpected
 from rewrite.backend.runtime.workspace import OtherRank
 from rewrite.backend.target import Target
+from rewrite.grammar.errors import RewriteError
 
 MAX_PROGRAMS = 8
 
@@ -32,6 +35,9 @@ class Dispatch:
     name: str  # of a node of the lowered model
     device: Literal["native", "host"]
     kinds: tuple[str, ...]  # its kernels' labels, or the ops that the host runs
+
+
+AS_IT_CAME = Dispatch("the whole model", "host", ())
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class Resort(NamedTuple):
 
     planned: Callable[[Pins], Planned]
     original: Callable[[], bytes | str]  # the model as it came, or its path
+    host: HostSettings
 
 
 class _Variant(NamedTuple):
@@ -68,59 +75,66 @@ class _Variant(NamedTuple):
 
 class Runner:
     def __init__(self, planned: Planned, target: Target, resort: Resort | None = None) -> None:
-        self.signature, self.target, self._resort = planned.executable.signature, target, resort
-        self.quantizes = planned.executable.quantizes
-        self._variants = [
-            _Variant(NO_PINS, planned, LinkedProgram(planned.executable, target.threads))
-        ]
+        executable = planned.executable
+        self.signature, self.target, self._resort = executable.signature, target, resort
+        self.quantizes, self._whole = executable.quantizes, executable.whole
+        self._host = resort.host if resort else HostSettings(target.threads)
+        self.original = resort and HostSession(resort.original, self._host)
+        self._in_one = self._whole and HostSession(self._whole.model.tobytes, self._host)
+        self._variants: list[_Variant] = []
+        if not self._whole or self._whole.below < math.inf:
+            self._variants.append(_Variant(NO_PINS, planned, LinkedProgram(executable, self._host)))
         self._made, self._lock = 1, threading.Lock()
-        self._last: _Variant | Literal["host"] | None = None
-        self._host = resort and HostSession(resort.original, (), target.threads)
-        inputs, inlets = self.signature.inputs, planned.executable.inputs
+        self._last: _Variant | HostSession | None = None
         # Where the program has every input's sizes, it checks them itself.
-        checks_all = [each.name for each in inlets if each.rank is not None] == list(inputs)
-        self._dtypes = {name: each.dtype for name, each in inputs.items()} if checks_all else None
+        sized = [each.name for each in executable.inputs if each.rank is not None]
+        self._checks_sizes = sized == list(self.signature.inputs)
 
     def run(
         self, names: Sequence[str] | None, feeds: Mapping[str, Any], seconds: Any = None
     ) -> list[Any]:
         """The named outputs, which are the caller's to keep."""
-        wanted, dtypes = self.signature.wanted(names), self._dtypes
-        usual = (
-            type(feeds) is dict
-            and dtypes is not None
-            and feeds.keys() == dtypes.keys()
-            and all(type(x) is np.ndarray and x.dtype == dtypes[k] for k, x in feeds.items())
-        )
-        arguments = feeds if usual else self.signature.arguments(feeds)
-        variants = self._variants
+        signature, variants = self.signature, self._variants
+        wanted, usual = signature.wanted(names), signature.is_usual(feeds)
+        if (whole := self._whole) is not None:
+            if not (usual and signature.sizes_agree(feeds)):
+                feeds, usual = _given(signature.arguments(feeds)), False
+            if not variants or sum([getattr(x, "size", 1) for x in feeds.values()]) < whole.below:
+                return self._on_host(self._in_one, wanted, feeds)
+        arguments = feeds if usual and self._checks_sizes else signature.arguments(feeds)
         failures: list[tuple[_Variant, Unexpected | OtherRank]] = []
         while variants:
-            variant, *variants = variants
+            variant, values = variants[0], dict(arguments)
             try:
-                values = variant.program.run(dict(arguments), seconds)
+                variant.program.run(values, seconds)
             except (Unexpected, OtherRank) as failure:
-                arguments = self.signature.arguments(feeds)
+                arguments = signature.arguments(feeds)
                 failures.append((variant, failure))
-                variants = variants or self._planned_for(failures)
+                variants = variants[1:] or self._planned_for(failures)
                 continue
             if failures:
-                self._variants = [
-                    variant,
-                    *(each for each in self._variants if each is not variant),
-                ]
+                others = (each for each in self._variants if each is not variant)
+                self._variants = [variant, *others]
             self._last, constants = variant, variant.planned.executable.constant_outputs
-            return [
-                np.array(constants[n])
-                if n in constants
-                else copy.deepcopy(values[n])
-                if n in arguments
-                else values[n]
-                for n in wanted
-            ]
-        assert self._host is not None
-        self._last = "host"
-        return self._host.run(wanted, {name: x for name, x in arguments.items() if x is not None})
+            results = []
+            for name in wanted:
+                if name in arguments or name in constants:
+                    results.append(copy.deepcopy((values | constants)[name]))
+                else:
+                    results.append(values[name])
+            return results
+        return self._on_host(self.original, wanted, _given(arguments))
+
+    def _on_host(
+        self, session: HostSession | None, wanted: Sequence[str], feeds: Mapping[str, Any]
+    ) -> list[Any]:
+        assert session is not None
+        self._last = session
+        try:
+            return session.run(wanted, feeds)
+        except RewriteError:
+            self.signature.arguments(feeds)  # a wrong shape is explained better there
+            raise
 
     def _planned_for(
         self, failures: Sequence[tuple[_Variant, Unexpected | OtherRank]]
@@ -140,9 +154,7 @@ class Runner:
                     return known
                 if self._made < MAX_PROGRAMS:
                     self._made, planned = self._made + 1, self._resort.planned(pins)
-                    new = _Variant(
-                        pins, planned, LinkedProgram(planned.executable, self.target.threads)
-                    )
+                    new = _Variant(pins, planned, LinkedProgram(planned.executable, self._host))
                     # A program that lacked a rank can serve nothing.
                     useless = isinstance(failure, OtherRank) and _lacks_ranks(
                         variant.planned.executable
@@ -162,8 +174,12 @@ class Runner:
     def steps(self) -> list[CountedDispatch]:
         """Of the last run."""
         last = self._last
+        if self._whole and last is self._in_one:
+            return [
+                CountedDispatch(Dispatch(name, "host", (op,))) for name, op in self._whole.nodes
+            ]
         if not isinstance(last, _Variant):
-            return [CountedDispatch(Dispatch("the whole model", "host", ()))] * (last is not None)
+            return [CountedDispatch(AS_IT_CAME)] * (last is not None)
         executable, registers = last.planned.executable, last.program.registers
         found: defaultdict[int, list[tuple[int, str, int, int]]] = defaultdict(list)
         for at, call in executable.calls.items():
@@ -196,13 +212,19 @@ class Runner:
         began = time.perf_counter()
         self.run(None, feeds)
         if not isinstance(self._last, _Variant):
-            return [(step, time.perf_counter() - began) for step in self.steps]
+            spent, steps = time.perf_counter() - began, self.steps
+            return [(step, spent / len(steps)) for step in steps]
         times = np.zeros((runs, len(self._last.planned.executable.instructions)))
         for row in times:
             self.run(None, feeds, row)
         steps, seconds = self.steps, np.median(times, axis=0)
         sharers = Counter(at for step in steps for at in step.instructions)
         return [(s, float(sum(seconds[at] / sharers[at] for at in s.instructions))) for s in steps]
+
+
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the optional inputs that are absent."""
+    return {name: x for name, x in arguments.items() if x is not None}
 
 
 def _lacks_ranks(executable: Executable) -> bool:

@@ -17,8 +17,9 @@ from rewrite.backend.runtime.executable import (
     KernelCall,
     Need,
     Outlet,
+    WholeModel,
 )
-from rewrite.backend.runtime.signature import NodeArg, Parameter, Signature
+from rewrite.backend.runtime.signature import Metadata, NodeArg, Parameter, Signature
 
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
@@ -28,11 +29,13 @@ _RECORDS: dict[str, Any] = {
         HostPart,
         Inlet,
         KernelCall,
+        Metadata,
         Need,
         NodeArg,
         Outlet,
         Parameter,
         Signature,
+        WholeModel,
     )
 }
 

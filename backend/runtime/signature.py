@@ -1,7 +1,9 @@
 """A model's inputs and outputs, and the checks on what a caller gives for them."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from rewrite.engine.io.kept import type_name, type_proto
 from rewrite.engine.ort import ort
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
+_NUMERIC = re.compile(r"tensor\((bool|float|float16|double|u?int(8|16|32|64))\)")
+
 
 @dataclass(frozen=True)
 class NodeArg:
@@ -21,6 +25,27 @@ class NodeArg:
     name: str
     type: str  # such as "tensor(float)"
     shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a model says of itself, under ONNX Runtime's names."""
+
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 2**63 - 1  # which stands for none
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(model: ir.Model) -> "Metadata":
+        graph, version = model.graph, model.model_version
+        texts = model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string
+        producer, name, domain, doc, graph_doc = (text or "" for text in texts)
+        version = Metadata.version if version is None else version
+        return Metadata(producer, name, domain, doc, graph_doc, version, dict(model.metadata_props))
 
 
 def describe(value: ir.Value) -> NodeArg:
@@ -110,22 +135,59 @@ class Parameter:
 class Signature:
     inputs: dict[str, Parameter] = field(default_factory=dict)
     outputs: list[NodeArg] = field(default_factory=list)
+    metadata: Metadata = field(default_factory=Metadata)
 
     def __post_init__(self) -> None:
         self._output_names = [output.name for output in self.outputs]
+        self._dtypes = [(name, each.dtype) for name, each in self.inputs.items()]
+        first: dict[int | str, tuple[str, int]] = {}
+        self._ties = [
+            (name, axis, *first[size])
+            for name, each in self.inputs.items()
+            for axis, size in enumerate(each.sizes or ())
+            if isinstance(size, str) and first.setdefault(size, (name, axis)) != (name, axis)
+        ]
 
     @staticmethod
-    def of(graph: ir.Graph) -> "Signature":
-        inputs = {value.name or "": Parameter.of(value) for value in graph.inputs}
-        return Signature(inputs, list(map(describe, graph.outputs)))
+    def of(model: ir.Model) -> "Signature":
+        inputs = {value.name or "": Parameter.of(value) for value in model.graph.inputs}
+        return Signature(inputs, list(map(describe, model.graph.outputs)), Metadata.of(model))
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Whether all inputs and outputs are tensors of numpy's own types."""
+        ends = [*(each.arg for each in self.inputs.values()), *self.outputs]
+        return all(_NUMERIC.fullmatch(each.type) for each in ends)
+
+    def is_usual(self, feeds: Any) -> bool:
+        """Whether they are just an array of the right dtype for each input. Quick."""
+        if type(feeds) is not dict or len(feeds) != len(self._dtypes):
+            return False
+        for name, dtype in self._dtypes:
+            if type(array := feeds.get(name)) is not np.ndarray or array.dtype != dtype:
+                return False
+        return True
+
+    def sizes_agree(self, usual: Mapping[str, NDArray[Any]]) -> bool:
+        """Whether the sizes that share a name are equal. Quick."""
+        try:
+            for name, axis, other, its_axis in self._ties:
+                if usual[name].shape[axis] != usual[other].shape[its_axis]:
+                    return False
+        except IndexError:
+            return False
+        return True
+
+    def check_inputs(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.inputs:
+                raise _unknown("input", name, list(self.inputs))
 
     def arguments(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """A checked value for every input."""
         if not isinstance(feeds, Mapping):
             raise RewriteError(f"inputs are a dict of arrays by name, not {type(feeds).__name__}")
-        for name in feeds:
-            if name not in self.inputs:
-                raise _unknown("input", name, list(self.inputs))
+        self.check_inputs(feeds)
         named: dict[int | str, tuple[int, str]] = {}
         arguments = {}
         for name, parameter in self.inputs.items():
@@ -137,14 +199,16 @@ class Signature:
                 arguments[name] = parameter.default
         return arguments
 
-    def wanted(self, names: Any) -> list[str]:
+    def wanted(self, names: Any) -> Sequence[str]:
         """The outputs that a caller asks for; all of them for None or an empty list."""
-        if names is not None and not isinstance(names, list | tuple):
+        if names is None:
+            return self._output_names
+        if not isinstance(names, (list, tuple)):
             raise RewriteError(f"output names are a list or None, not {type(names).__name__}")
-        for name in names or ():
+        for name in names:
             if name not in self._output_names:
                 raise _unknown("output", name, self._output_names)
-        return list(names or self._output_names)
+        return names or self._output_names
 
 
 def _unknown(kind: str, name: object, names: list[str]) -> RewriteError:

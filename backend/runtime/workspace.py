@@ -1,9 +1,11 @@
 """The registers and the memory that one caller's run works in."""
 
-import math
+import ctypes
 import mmap
+import struct
 import sys
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +13,14 @@ import numpy as np
 from rewrite.backend.body import Array
 from rewrite.backend.kernel import ALIGNMENT, SLACK
 from rewrite.backend.runtime.executable import Executable, Inlet, Outlet
-from rewrite.backend.runtime.machine import THREADS_USED
+from rewrite.backend.runtime.machine import THREADS_USED, ZERO
 from rewrite.backend.runtime.memory import address, allocate, uninitialised
 
 MAX_BYTES = 1 << 46  # of one block: far beyond any memory
-_KEPT = (
-    2  # blocks for each output, since a caller often holds one result while it asks for the next
-)
+# Blocks for each output, since a caller often holds one result while it asks for the next.
+_KEPT = 2
+_COPIED_BYTES = 8192  # a smaller result is quicker to copy than its block is to replace
+_first_byte = ctypes.c_char.from_buffer
 
 
 class _Block(NamedTuple):
@@ -30,22 +33,30 @@ class OtherRank(Exception):
     """Its arguments are the tensor's name and its rank."""
 
 
+class Outlets:
+    """Some outlets, laid out to be read quickly: a small model's run is mostly such work."""
+
+    def __init__(self, outlets: Sequence[Outlet]) -> None:
+        places = [ZERO, ZERO]  # so that the getter always gives a tuple
+        self.listed = []
+        for name, dtype, block, offset, sizes in outlets:
+            first = len(places)
+            places += offset, *sizes
+            self.listed.append((name, np.dtype(dtype), block, first, slice(first + 1, len(places))))
+        self.read = itemgetter(*places)
+
+
 class Workspace:
     def __init__(self, executable: Executable, threads: int) -> None:
         self._executable = executable
         self.registers = registers = executable.registers.copy()
-        self.address = address(registers)
+        self.address, self._words = address(registers), registers.data
         registers[THREADS_USED] = threads
         registers[executable.slabs] = list(map(address, executable.weights))
         self._blocks = [_Block(allocate(0), 0)] * len(executable.blocks)
         self._spare: dict[int, list[_Block]] = {each.block: [] for each in executable.outputs}
-        self._output_places = [
-            executable.blocks[block] + n for block in self._spare for n in (0, 1)
-        ]
-        self._output_sizes = np.array(
-            [size for each in executable.outputs for size in each.sizes], int
-        )
-        self._output_dtypes = [np.dtype(each.dtype) for each in executable.outputs]
+        self._outputs = Outlets(executable.outputs)
+        self.given_away = list(self._spare)  # the blocks that the caller may still hold
 
     def receive(self, inlets: Sequence[Inlet], values: dict[str, Any]) -> None:
         """`values` gets the copies that have to be made, and keeps them alive."""
@@ -54,34 +65,37 @@ class Workspace:
             array = values[name]
             if array.ndim != rank:
                 raise OtherRank(name, array.ndim)
-            start = array.ctypes.data if is_read else 0
-            # Kernels may read a little past the end, which is safe within the last element's page.
-            room = -(start + array.nbytes) % mmap.PAGESIZE
-            if is_read and not (
-                room >= SLACK and (flags := array.flags).c_contiguous and flags.aligned
-            ):
-                values[name] = uninitialised(array.nbytes).view(array.dtype).reshape(array.shape)
-                values[name][...] = array
-                start = values[name].ctypes.data
+            start = 0
+            if is_read:
+                try:
+                    start = ctypes.addressof(_first_byte(array))  # four times as quick as `address`
+                except (TypeError, ValueError):  # it is read-only, strided or empty
+                    start = address(array) if array.flags.c_contiguous else 0
+                # Kernels may read a little past the end, which is safe within the last page.
+                room = -(start + array.nbytes) % mmap.PAGESIZE
+                if not start or room < SLACK or start % array.itemsize:
+                    copy = uninitialised(array.nbytes).view(array.dtype).reshape(array.shape)
+                    copy[...] = array
+                    values[name], start = copy, address(copy)
             words.append(start)
             words += array.shape
         if inlets:
-            self.registers[inlets[0].first : inlets[0].first + len(words)] = words
+            struct.pack_into(f"{len(words)}q", self._words, 8 * inlets[0].first, *words)
 
     def offer_outputs(self) -> None:
         """A block serves again once the caller has let go of every array in it, so that its pages
         need not be mapped and cleared anew.
         """
-        words: list[int] = []
-        for number, spare in self._spare.items():
-            for block in spare:
+        for number in self.given_away:
+            for block in (spare := self._spare[number]):
                 if sys.getrefcount(block.memory) == 2:
                     break
             else:
                 block = self._new_output(number, spare[-1].memory.size if spare else 0)
-            self._blocks[number] = block
-            words += block.address, block.memory.size - SLACK - ALIGNMENT
-        self.registers[self._output_places] = words
+            self._blocks[number], first = block, self._executable.blocks[number]
+            self._words[first] = block.address
+            self._words[first + 1] = block.memory.size - SLACK - ALIGNMENT
+        self.given_away.clear()
 
     def _new_output(self, number: int, size: int) -> _Block:
         memory, spare = np.empty(max(size, SLACK + ALIGNMENT), np.uint8), self._spare[number]
@@ -110,18 +124,23 @@ class Workspace:
         self._blocks[number] = block
         self.registers[first : first + 2] = block.address, size
 
-    def lent(self, outlet: Outlet) -> Array:
-        """Valid until the machine goes on."""
-        block, shape = self._blocks[outlet.block], self.registers[outlet.sizes].tolist()
-        start = block.skip + int(self.registers[outlet.offset])
-        return np.ndarray(shape, outlet.dtype, block.memory.data, start if math.prod(shape) else 0)
+    def lend(self, outlets: Outlets, feeds: dict[str, Any]) -> None:
+        """The arrays are valid until the machine goes on."""
+        words = outlets.read(self._words)
+        for name, dtype, block, offset, sizes in outlets.listed:
+            memory, _, skip = self._blocks[block]
+            start = 0 if 0 in (shape := words[sizes]) else skip + words[offset]
+            feeds[name] = np.ndarray(shape, dtype, memory, start)
 
-    def outputs(self) -> dict[str, Any]:
-        sizes, found = iter(self.registers[self._output_sizes].tolist()), {}
-        for outlet, dtype in zip(self._executable.outputs, self._output_dtypes, strict=True):
-            memory, _, skip = self._blocks[outlet.block]
-            shape = [next(sizes) for _ in outlet.sizes]
-            array = np.ndarray(shape, dtype, memory, skip)
+    def deliver(self, values: dict[str, Any]) -> None:
+        """Add the outputs, which are the caller's to keep."""
+        words = self._outputs.read(self._words)
+        for name, dtype, block, _, sizes in self._outputs.listed:
+            memory, _, skip = self._blocks[block]
+            array = np.ndarray(words[sizes], dtype, memory, skip)
             # A small result must not keep a large block from serving again.
-            found[outlet.name] = array if array.nbytes * 4 + 1024 > memory.size else array.copy()
-        return found
+            if array.nbytes < _COPIED_BYTES or array.nbytes * 4 < memory.size:
+                array = array.copy()
+            else:
+                self.given_away.append(block)
+            values[name] = array

@@ -32,8 +32,11 @@ def field_header(number: int, length: int) -> bytes:
     return bytes(header)
 
 
-def read_apart(file: DataFile) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """A model without the data of its main graph's large initializers, and that data by name."""
+def read_apart(file: DataFile, bare: bool = False) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """A model without the data of its main graph's large initializers, and that data by name.
+
+    With `bare`, the data is not read.
+    """
     reader = _Reader(file)
     model = onnx.ModelProto()
     weights = {}
@@ -46,7 +49,7 @@ def read_apart(file: DataFile) -> tuple[onnx.ModelProto, dict[str, Array]]:
             rest, data = reader.split(*tensor, RAW_DATA, 0)
             header = model.graph.initializer.add()
             header.MergeFromString(rest)
-            for start, end in data:
+            for start, end in () if bare else data:
                 weights[header.name] = file.read(start, end - start)
     return model, weights
 

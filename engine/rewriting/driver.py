@@ -85,8 +85,12 @@ def run_rules(
     disabled: Collection[str] = (),
     stop_after: int | None = None,
     observer: Observer | None = None,
+    shallow: Collection[Rule] = (),
 ) -> Report:
-    """Rewrite `model` in place. Placement rules are ignored; `disabled` also names mechanisms."""
+    """Rewrite `model` in place. Placement rules are ignored; `disabled` also names mechanisms.
+
+    The `shallow` rules keep to the main graph.
+    """
     report = Report()
     if all(rule.phase == Phase.PLACE for rule in rules):
         return report
@@ -102,7 +106,7 @@ def run_rules(
                 open_groups(editor)
                 editor.tidy()
             observer.phase_starts(phase, editor, functions)
-            _Worklist(editor, functions, chosen, report, stop_after, observer).run()
+            _Worklist(editor, functions, chosen, report, stop_after, observer, shallow).run()
             observer.phase_ends(phase, editor, functions)
             if phase in OPEN_PHASES:
                 close_groups(editor, functions)
@@ -123,9 +127,10 @@ class _Worklist:
         report: Report,
         stop_after: int | None,
         observer: Observer,
+        shallow: Collection[Rule],
     ) -> None:
         self.editor, self.functions, self.report = editor, functions, report
-        self.observer = observer
+        self.observer, self.shallow = observer, shallow
         self.left = None if stop_after is None else stop_after - report.fired.total()
         self.rules = sorted(rules, key=lambda rule: -outline(rule).size)
         self.undecided: dict[tuple[str, ir.Node], str] = {}
@@ -173,6 +178,8 @@ class _Worklist:
         matcher = Matcher(self.editor, rule)
         # Where a match can end at several nodes, the last of them gives the longest.
         elastic = len(matcher.outline.roots) > 1
+        if rule in self.shallow:
+            nodes = {node: None for node in nodes if node.graph is self.editor.model.graph}
         for node in reversed(nodes) if elastic else nodes:
             if not self.editor.alive(node):
                 continue

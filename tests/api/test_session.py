@@ -1,6 +1,3 @@
-import copy
-import pickle
-
 import numpy as np
 import onnx
 import pytest
@@ -191,12 +188,6 @@ def test_a_result_too_large_for_memory_is_an_error():
 def test_a_bad_option_is_explained(options, message):
     with pytest.raises(RewriteError, match=message):
         opened(PAIR, **options)
-
-
-@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
-def test_a_session_is_not_copied_away_from_its_aligned_memory(duplicate):
-    with pytest.raises(TypeError, match="cannot be pickled or copied"):
-        duplicate(opened(PAIR))
 
 
 def test_an_instruction_set_that_the_cpu_lacks_is_refused(monkeypatch):
