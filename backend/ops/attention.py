@@ -8,7 +8,8 @@ import numpy as np
 from rewrite.backend import body as graph
 from rewrite.backend.body import Body, Node
 from rewrite.backend.codegen.expressions import Refusal
-from rewrite.backend.kernel import Kernel, variants
+from rewrite.backend.kernel import Kernel, Read, Write, variants
+from rewrite.backend.layout import Layout
 from rewrite.backend.ops.anchor_planner import (
     AnchorPlanner,
     only_first_output,
@@ -17,11 +18,14 @@ from rewrite.backend.ops.anchor_planner import (
 )
 from rewrite.backend.ops.attention_blocks import Attention, Tiles, scratch_parts
 from rewrite.backend.ops.attention_few import FEW_QUERIES, FewQueries
+from rewrite.backend.ops.attention_survey import Survey
 from rewrite.backend.ops.tasks import Layouts
 from rewrite.backend.sizes import ceil_div, is_fixed, round_up
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.library import float_products
 from rewrite.engine.graph.symbols import Size
+
+_LEAST_SURVEYED = 96  # keys
 
 
 def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) -> list[Kernel]:
@@ -46,6 +50,7 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
         body = replacing(body, node, Node(op, inputs, (bias,)), node)
 
     tiles, match = Tiles.of(target, depth, width), float_products(target)
+    survey, marks = _survey(AnchorPlanner(body, layouts, target), node, bias, tiles.block)
 
     def kernel(
         kind: type[Attention], mask_axes: Sequence[int], units: Size, floats: Size
@@ -72,6 +77,7 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
             planner.prologue(k, *groups),
             planner.prologue(v, *groups),
             planner.prologue(bias, *([axis] for axis in mask_axes)) if mask else None,
+            planner.arguments.add(marks) if marks and kind is Attention else None,
             planner.tail(y, *groups, order=order),
             match,
         )
@@ -79,7 +85,7 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
         return planner.kernel("attention", units, ops // 4, recipe, scratch=4 * floats, ops=ops)
 
     units = batch * heads * ceil_div(queries, tiles.block)
-    many = kernel(
+    many = survey + kernel(
         Attention, (0, 1, 3, 2), units, sum(scratch_parts(tiles, round_up(keys, tiles.block)))
     )
     if keys == queries:  # there is no past, so few queries are little work
@@ -87,6 +93,32 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
     room = tiles.key_width + tiles.value_width + round_up(keys, match.lanes) + match.lanes
     few = kernel(FewQueries, range(4), batch * shared, heads // shared * FEW_QUERIES * room)
     return variants(queries, FEW_QUERIES, few, many)
+
+
+def _survey(
+    planner: AnchorPlanner, node: Node, bias: graph.Value, block: int
+) -> tuple[list[Kernel], Read | None]:
+    """It pays for a mask that serves all heads, and differs from one query to the next."""
+    batch, heads, queries, keys = bias.shape
+    if node.input(3) is None or (isinstance(keys, int) and keys < _LEAST_SURVEYED):
+        return [], None
+    steps = [layout.strides for layout in planner.operands(bias)]
+    if (heads != 1 and any(each[1] for each in steps)) or not any(each[2] for each in steps):
+        return [], None
+    marks = graph.Value(bias.dtype, (batch, ceil_div(queries, block), round_up(keys, block)))
+    layout = Layout.dense(marks.shape)
+    recipe = partial(
+        Survey,
+        block,
+        planner.arguments.number(queries),
+        planner.arguments.number(keys),
+        bool(node.attrs["is_causal"]),
+        planner.prologue(bias, *([axis] for axis in range(4))),
+        planner.arguments.add(Write(marks, layout)),
+    )
+    units, scratch = batch * marks.shape[1], 8 * marks.shape[2]
+    kernels = planner.kernel("mask survey", units, batch * queries * keys, recipe, scratch=scratch)
+    return kernels, Read(marks, layout)
 
 
 KERNELS = {"Attention": lower_attention}

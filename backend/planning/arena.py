@@ -23,6 +23,12 @@ class Buffer:
     outside: bool = False  # it is an input or an output, and not in the arena
 
 
+def output_chain(output: Buffer, start: int) -> list[Buffer]:
+    """The output, and a buffer that it may overwrite, which is then made in the output's memory."""
+    ending = (each for each in output.over if each.last == output.first and each.first >= start)
+    return [output, *[each for each in ending if each.size == output.size and not each.outside][:1]]
+
+
 def assign_offsets(buffers: Sequence[Buffer]) -> Size:
     """Returns the bytes needed. Takes the place that was freed last, as it is the warmest."""
     ending: defaultdict[int, dict[Buffer, None]] = defaultdict(dict)

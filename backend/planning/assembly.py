@@ -12,7 +12,7 @@ from rewrite.backend import jit
 from rewrite.backend.body import Array, Body
 from rewrite.backend.kernel import SLACK, Entropy, Kernel, Packed, Param, Upcoming
 from rewrite.backend.layout import Layout
-from rewrite.backend.planning.arena import Buffer, assign_offsets
+from rewrite.backend.planning.arena import Buffer, assign_offsets, output_chain
 from rewrite.backend.planning.code import Code
 from rewrite.backend.planning.constants import Constants
 from rewrite.backend.planning.operations import Site
@@ -181,9 +181,11 @@ class _Assembly:
         for size in [size for size in self._guards if code.can_tell(size)]:
             self._guard(size, code.size(size), ZERO, self._guards.pop(size))
         buffers = [buffer for buffer in schedule.buffers if start <= buffer.first < end]
-        inner = [buffer for buffer in buffers if not buffer.outside]
+        outer = [output_chain(buffer, start) for buffer in buffers if buffer.outside]
+        placed = {buffer for chain in outer for buffer in chain}
+        inner = [buffer for buffer in buffers if buffer not in placed]
         shares = [(inner, assign_offsets(inner))] if inner else []
-        for members, size in [*shares, *(([each], each.size) for each in buffers if each.outside)]:
+        for members, size in [*shares, *((chain, chain[0].size) for chain in outer)]:
             self._need(block := self._new_block(), code.size(size))
             self._blocks |= dict.fromkeys(members, block)
             self._bases |= dict.fromkeys(members, self._made.blocks[block])

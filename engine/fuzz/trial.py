@@ -16,7 +16,7 @@ from rewrite.engine.fuzz.report import undeclared
 from rewrite.engine.graph.editor import FOLDING, MERGING, Editor
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Rule
-from rewrite.engine.ops.schemas import kernel_types
+from rewrite.engine.ops.schemas import STRAYS, kernel_types
 from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.matcher import Matcher
@@ -191,6 +191,8 @@ def _judge(
 
 
 def _invalid(model: onnx.ModelProto) -> str:
+    if any((node.domain, node.op_type) in STRAYS for node in model.graph.node):
+        return ""  # ONNX's checker knows nothing of it
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

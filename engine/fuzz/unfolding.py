@@ -210,7 +210,14 @@ class Unfolding:
         wanted = self.choices.choose((*key, "listed op"), ops) if ops[1:] else ops[0]
         name = self._op_name(node, wanted, key)
         least, most = self._input_counts(name)
-        arities = entry_of(schemas.split_op(name)).input_counts or range(least, min(most, 15) + 1)
+        entry = entry_of(schemas.split_op(name))
+        arities = entry.input_counts or range(least, min(most, 15) + 1)
+        wanted_at = {
+            at: not left_out
+            for number, group in enumerate(entry.left_out)
+            for left_out in [self.choices.chance((*key, "left out", number), 0.4)]
+            for at in group
+        }
         inputs: list[Value | None] = []
         for index, part in enumerate(node.inputs):
             later = node.inputs[index + 1 :]
@@ -220,9 +227,11 @@ class Unfolding:
                     last = not any(isinstance(each, p.Rest) for each in later)
                     counts = [n - fixed for n in arities if n >= fixed]
                     counts = counts[:4] if last else [n for n in range(3) if n <= max([0, *counts])]
-                    inputs += self._rest(part, frame, (*key, index), counts)
+                    for each in self._rest(part, frame, (*key, index), counts):
+                        kept = part.tensor.name or wanted_at.get(len(inputs), True)
+                        inputs.append(each if kept else None)
                 case p.Optional():
-                    required = len(inputs) < least
+                    required = wanted_at.get(len(inputs), len(inputs) < least or None)
                     inputs.append(self._optional(part.pattern, frame, (*key, index), required))
                 case _:
                     inputs.append(self.value(part, frame, (*key, index)))
@@ -334,14 +343,17 @@ class Unfolding:
     def _is_left_out(self, bind: p.Bind | p.BindMany, key: Key) -> bool:
         return isinstance(bind, p.BindIfRead) and (bind.refused or self.choices.chance(key, 0.3))
 
-    def _optional(self, pattern: p.Pattern, frame: Frame, key: Key, needed: bool) -> Value | None:
+    def _optional(
+        self, pattern: p.Pattern, frame: Frame, key: Key, needed: bool | None
+    ) -> Value | None:
+        """`needed` is None where chance decides."""
         if isinstance(pattern, p.Choice) and not pattern.options:
             return None
         name = pattern.name if isinstance(pattern, p.Tensor) else None
         if name and name in frame.home(name).names:
             present = frame.home(name).names[name] is not None
         else:
-            present = needed or self.choices.chance((*key, "present"), 0.6)
+            present = self.choices.chance((*key, "present"), 0.6) if needed is None else needed
         if present:
             return self.value(pattern, frame, key)
         self._bind(name, None, frame)

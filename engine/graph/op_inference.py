@@ -204,7 +204,7 @@ def _ask_onnx(call: Call, attributes: Mapping[str, ir.Attr], inputs: Inputs) -> 
     """About the node as it is written."""
     schema = at_opset(call.op, call.opset)
     if schema is None:
-        return [Draft(call.dtype()), *[Draft()] * (call.outputs - 1)]
+        return [*map(Draft, call.dtypes()), *[Draft()] * call.outputs][: call.outputs]
     names = ["" if fact is None else f"i{index}" for index, fact in enumerate(inputs)]
     outputs = [f"o{index}" for index in range(call.outputs)]
     node = onnx.NodeProto(op_type=call.name, domain=schema.domain, input=names, output=outputs)

@@ -4,7 +4,15 @@ from onnx.defs import OpSchema
 
 from rewrite.engine.language.patterns import op_name
 from rewrite.engine.ops.registry import entry_of
-from rewrite.engine.ops.schemas import Op, attributes_of, histories, history, split_op, today
+from rewrite.engine.ops.schemas import (
+    STRAYS,
+    Op,
+    attributes_of,
+    histories,
+    history,
+    split_op,
+    today,
+)
 from rewrite.grammar import syntax
 from rewrite.grammar.errors import RewriteError, Span, did_you_mean
 
@@ -21,7 +29,7 @@ def names_an_op(callee: str) -> bool:
 def resolve_op(callee: syntax.Name, also: tuple[str, ...] = ()) -> Op:
     """The op that `callee` names. `also` are other names worth suggesting for a misspelling."""
     domain, name = op = split_op(callee.text)
-    if name == "Any" or history(op):
+    if name == "Any" or history(op) or op in STRAYS:
         return op
     if known := [other for where, other in histories() if where == domain]:
         hint = did_you_mean(name, [*known, *also])

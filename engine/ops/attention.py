@@ -38,27 +38,51 @@ class Heads(NamedTuple):
     width: Size
 
 
+def separate(x: Array, heads: Any) -> Array:
+    """As [batch, head, position, element], if its heads lie side by side."""
+    return x if x.ndim == 4 else np.stack(np.split(x, heads, 2), 1)
+
+
+def joined(x: Array) -> Array:
+    return np.concatenate(list(x.swapaxes(0, 1)), 2)
+
+
+def attended(
+    q: Array, k: Array, v: Array, scale: float, cap: float, bias: Any, seen: Any = True
+) -> Any:
+    """A scale of 0 is the usual one. A query that sees no key gives zeros."""
+    k, v = (x.repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.swapaxes(2, 3) * (scale or q.shape[3] ** -0.5)
+    scores = cap * np.tanh(scores / cap) if cap else scores
+    weights = np.exp(
+        log_softmax(np.where(seen, scores + (0 if bias is None else bias), -np.inf), 3)
+    )
+    return np.where(np.broadcast_to(seen, scores.shape).any(3, keepdims=True), weights, 0) @ v
+
+
 class Attention(Call, ops="Attention"):
     passes = 2 * PRODUCT
     upgrades = {25: _hide_lowest}
     choices = {"is_causal": {0: 3.0, 1: 1.0}}
+    input_counts = (3, 4, 6)
+    output_counts = (1, 3)
+    left_out = ((3,), (4, 5))
 
     def heads(self, index: int) -> Heads:
         """The queries, keys or values, whether or not their heads lie side by side."""
         shape = self.dims(index)
         self.require(len(shape) == self.rank() and len(shape) in (3, 4))
-        if len(shape) == 4:
-            return Heads(*shape)
         count = self["kv_num_heads" if index else "q_num_heads"]
+        if len(shape) == 4:
+            self.equal(shape[1], count or shape[1])
+            return Heads(*shape)
         self.require(count is not None and count > 0)
         self.equal(shape[2] % count, 0)
         return Heads(shape[0], count, shape[1], shape[2] // count)
 
     def hiding(self) -> float:
         """A float mask hides a key at or below this. A query that sees no key gives zeros."""
-        dtype = self.fact(0).type
-        assert isinstance(dtype, DataType)
-        return -math.inf if self.opset >= 25 else float(dtype.min)
+        return -math.inf if self.opset >= 25 else self.lowest()
 
     def explicit(self) -> dict[str, Any]:
         return super().explicit() | {"hiding": self.hiding()}
@@ -81,6 +105,8 @@ class Attention(Call, ops="Attention"):
             keys += (past := self.dims(4)[2])
             self.matches(self.dims(4), k._replace(length=past))
             self.matches(self.dims(5), v._replace(length=past))
+            if self["is_causal"]:
+                self.equal(k.length, q.length)  # else the opsets disagree
         with suppress(Undecided):
             for mask in self.given(3):
                 self.require(len(mask) >= 2)
@@ -88,8 +114,7 @@ class Attention(Call, ops="Attention"):
                 self.fits(mask[:-2], q[:2])
                 if len(mask) == 4 and isinstance(mask[0], int):  # some opsets stretch a batch of 1
                     q = q._replace(batch=self.sizing.stretched(q.batch, mask[0]))
-        joined = [q.batch, q.length, q.heads * v.width]
-        y = q._replace(width=v.width) if self.rank() == 4 else joined
+        y = q._replace(width=v.width) if self.rank() == 4 else [*q[::2], q.heads * v.width]
         return [y, k._replace(length=keys), v._replace(length=keys), q._replace(width=keys)]
 
     def operations(self, results: int) -> int:
@@ -97,30 +122,23 @@ class Attention(Call, ops="Attention"):
 
     def values(self, q: Array, k: Array, v: Array, mask: Array | None = None, *cache: Array) -> Any:
         windowed = max(self["left_window_size"], self["right_window_size"]) >= 0
-        if cache or windowed or self.outputs > 1:
+        if cache[2:] or windowed or self.outputs > (3 if cache else 1):
             raise NotImplementedError
-
-        def split(x: Any, heads: Heads) -> Any:
-            if x.ndim == 3:
-                x = x.reshape(heads.batch, heads.length, heads.heads, heads.width).swapaxes(1, 2)
-            return x.repeat(self.heads(0).heads // heads.heads, 1)
-
-        q, k, v = (split(x, self.heads(at)) for at, x in enumerate((q, k, v)))
-        scores = q @ k.swapaxes(2, 3) * (self["scale"] or q.shape[3] ** -0.5)
-        if (cap := self["softcap"]) > 0:
-            scores = cap * np.tanh(scores / cap)
-        seen: Any = np.tri(*scores.shape[2:], dtype=np.bool_) if self["is_causal"] else np.True_
+        q, k, v = (separate(x, self.heads(at).heads) for at, x in enumerate((q, k, v)))
+        past = cache[0].shape[2] if cache else 0
+        if cache:
+            k, v = np.concatenate([cache[0], k], 2), np.concatenate([cache[1], v], 2)
+        seen: Any = np.tri(q.shape[2], k.shape[2], past, bool) | (not self["is_causal"])
         if mask is not None:
             seen = seen & (mask if mask.dtype == bool else ~(mask <= self.hiding()))
-            scores = scores if mask.dtype == bool else scores + mask
-        weights = np.exp(log_softmax(np.where(seen, scores, -np.inf), 3))
-        y = np.where(np.broadcast_to(seen, scores.shape).any(3, keepdims=True), weights, 0) @ v
-        return y if self.rank() == 4 else y.swapaxes(1, 2).reshape(self.result())
+        bias = None if mask is None or mask.dtype == bool else mask
+        y = attended(q, k, v, self["scale"], self["softcap"], bias, seen)
+        return [y if self.rank() == 4 else joined(y), k, v][: self.outputs]
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         q, k, v = op.x, op.required(1), op.required(2)
-        check(not op.given(4, 5, 6) and len(op.outputs) == 1)
+        check(not op.given(6) and (len(op.given(4, 5)), len(op.outputs)) in ((0, 1), (2, 3)))
         for value in (k, v, op.y):
             value.dtype.set(q.dtype)
             value.rank.set(q.rank)
@@ -141,6 +159,14 @@ class Attention(Call, ops="Attention"):
             else:
                 value.dim(1).set(length)
                 op.post(equal_products, op, [number, each], [value.dim(2)])
+        if op.input(4):
+            past, new, keys = op.decide("past", (0, 1, 2, 3)), keys, size("all keys")
+            if op.get("is_causal"):
+                new.set(queries)
+            keys.set(past + new.get())
+            for old, now, each in zip(op.given(4, 5), op.outputs[1:], (depth, width), strict=True):
+                old.has(q.dim(0), shared, past, each)
+                now.has(q.dim(0), shared, keys, each)
         for mask in op.given(3):
             check(mask.dtype.get() in (q.dtype.get(), DataType.BOOL))
             mask.rank.within(range(2, 5))

@@ -128,6 +128,7 @@ class Call:
     carries: ClassVar[Collection[int]] = ()  # inputs whose elements it follows to the result
     output_counts: ClassVar[tuple[int, ...]] = (1,)
     input_counts: ClassVar[tuple[int, ...]] = ()  # if the schema allows counts that never run
+    left_out: ClassVar[Sequence[Collection[int]]] = ()  # optional inputs that come and go together
     drawn_since: ClassVar[int] = 1
     common: ClassVar[bool] = False  # a rule on any op is most likely to get these wrong
 
@@ -398,6 +399,16 @@ class Call:
     def dtype(self) -> Any:
         """That of the first output, for an op that ONNX does not define."""
         return None
+
+    def dtypes(self) -> Sequence[Any]:
+        """Likewise, of the first few outputs."""
+        return [self.dtype()]
+
+    def lowest(self) -> float:
+        """The least finite number that the first input's type has."""
+        dtype = self.fact(0).type
+        assert isinstance(dtype, ir.DataType)
+        return float(dtype.min)
 
     def values(self, *inputs: Any, **_: Any) -> Any:
         """The result, or a list of several. Floats are not rounded to the outputs' types."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -27,7 +27,7 @@ _TRIPLE = ("quantized", "scale", "zero point")
 _UNARY_ROLES = dict(enumerate([*_TRIPLE, *_TRIPLE[1:]]))
 
 
-def _own(names: str) -> str:
+def own(names: str) -> str:
     return " ".join(f"{CONTRIB_DOMAIN}.{name}" for name in names.split())
 
 
@@ -40,6 +40,10 @@ class Contrib(Call):
     """No schema has checked its node. The first result is like the first input."""
 
     typed_by: ClassVar[int] = 0  # the input whose dtype it has
+    defaults: ClassVar[Mapping[str, Any]] = {}  # that its kernel has, and its schema lacks
+
+    def default(self, name: str) -> Any:
+        return self.defaults[name] if name in self.defaults else super().default(name)
 
     def dtype(self) -> Any:
         return self.fact(self.typed_by).type if self.has(self.typed_by) else None
@@ -48,12 +52,11 @@ class Contrib(Call):
         return [self.dims()]
 
 
-Contrib.variant(_own("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
-Contrib.variant(_own("QuantizeLinear"), typed_by=2, traits=Trait.QUANTIZES)
-Contrib.variant(_own("DequantizeLinear"), typed_by=1, traits=Trait.DEQUANTIZES)
+Contrib.variant(own("QuantizeLinear"), typed_by=2, traits=Trait.QUANTIZES)
+Contrib.variant(own("DequantizeLinear"), typed_by=1, traits=Trait.DEQUANTIZES)
 
 
-class Gelu(Contrib, ops=_own("Gelu QuickGelu FastGelu BiasGelu")):
+class Gelu(Contrib, ops=own("Gelu QuickGelu FastGelu BiasGelu")):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         op.y.like(op.x)
@@ -62,7 +65,7 @@ class Gelu(Contrib, ops=_own("Gelu QuickGelu FastGelu BiasGelu")):
             bias.has(op.x.dim(-1))
 
 
-class MatMulNBits(Contrib, ops=_own("MatMulNBits")):
+class MatMulNBits(Contrib, ops=own("MatMulNBits")):
     """Each column of the weights is packed, in blocks that have a scale and a zero point."""
 
     passes = PRODUCT
@@ -133,19 +136,71 @@ class MatMulNBits(Contrib, ops=_own("MatMulNBits")):
             bias.has(columns)
 
 
-class GatherBlockQuantized(Call, ops=_own("GatherBlockQuantized")):
+class GatherBlockQuantized(Contrib, ops=own("GatherBlockQuantized")):
+    """Rows of a matrix of codes, which have a scale and a zero point for each block of columns."""
+
+    typed_by = 2
     indices = 1
+    roles = {0: "quantized", 2: "scale", 3: "quantized"}
+    choices = {"bits": (4, 4, 8, 2), "block_size": (16, 32)}
 
     def indexed(self) -> list[Any]:
         return [self.dims()[self.axis(self["gather_axis"])]]
+
+    def per_element(self) -> int:
+        """The codes in one element of the table."""
+        return 8 // self["bits"] if self.fact(0).type == DataType.UINT8 else 1
+
+    def shapes(self) -> list[Partial]:
+        kind, block = self.fact(0).type, self["block_size"]
+        nibbles = kind in (DataType.INT4, DataType.UINT4)
+        self.require(self["bits"] in ((4,) if nibbles else (2, 4, 8)))
+        self.require((nibbles or kind == DataType.UINT8) and block >= 16 and block.bit_count() == 1)
+        self.require(self.rank() == 2 and self["gather_axis"] == 0)
+        self.require(self["quantize_axis"] in (1, -1))
+        rows, width = self.dims()[0], self.dims()[1] * self.per_element()
+        blocks = self.matches(self.dims(2), [rows, (width + block - 1) // block])[1]
+        for shape in self.given(3):
+            self.matches(shape, [rows, (blocks + self.per_element() - 1) // self.per_element()])
+        return [[*self.dims(1), width]]
+
+    def operations(self, results: int) -> int:
+        return results
+
+    def values(self, table: Array, rows: Array, scales: Array, zeros: Array | None = None) -> Any:
+        bits, is_packed = self["bits"], table.dtype == np.uint8
+
+        def codes(stored: Array) -> Any:
+            found = stored[rows].astype(int)
+            parts = found[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1
+            length = found.shape[-1] * self.per_element()
+            return parts.reshape(*rows.shape, length) if is_packed else found
+
+        block = np.arange(self.result()[-1]) // self["block_size"]
+        zero = is_packed << bits - 1 if zeros is None else codes(zeros)[..., block]
+        return (codes(table) - zero) * scales[rows][..., block]
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        rows, width = op.decide("rows", (1, 3)), op.decide("width", (16, 24, 64))
+        each, blocks = 8 // op.get("bits"), -(-width // op.get("block_size"))
+        op.x.has(rows, width // each)
+        op.required(2).has(rows, blocks)
+        for zeros in op.given(3):
+            zeros.has(rows, -(-blocks // each))
+        picked = op.required(1)
+        op.pick(picked.rank.within(range(3)), range(3))
+        op.y.has(*picked.dims(), width)
+        for item in picked.items():
+            op.pick(item.within(range(-rows, rows)), range(-rows, rows))
 
 
 class _ToFloat(Contrib):
     passes, weights, shapes = PRODUCT, 1, MatMul.shapes
 
 
-_ToFloat.variant(_own("DynamicQuantizeMatMul"), traits=Trait.QUANTIZES)
-_ToFloat.variant(_own("MatMulIntegerToFloat"), typed_by=2)
+_ToFloat.variant(own("DynamicQuantizeMatMul"), traits=Trait.QUANTIZES)
+_ToFloat.variant(own("MatMulIntegerToFloat"), typed_by=2)
 
 
 class _QLinear(Contrib):
@@ -153,7 +208,7 @@ class _QLinear(Contrib):
     roles = _UNARY_ROLES
 
 
-class QLinearUnary(_QLinear, ops=_own("QLinearSigmoid QLinearLeakyRelu")):
+class QLinearUnary(_QLinear, ops=own("QLinearSigmoid QLinearLeakyRelu")):
     input_counts = (5,)  # ONNX Runtime aborts on four
 
     @classmethod
@@ -162,7 +217,7 @@ class QLinearUnary(_QLinear, ops=_own("QLinearSigmoid QLinearLeakyRelu")):
         op.y.like(op.x)
 
 
-class QLinearSoftmax(_QLinear, ops=_own("QLinearSoftmax")):
+class QLinearSoftmax(_QLinear, ops=own("QLinearSoftmax")):
     choices = {"opset": (13, 11)}
 
     @classmethod
@@ -172,7 +227,7 @@ class QLinearSoftmax(_QLinear, ops=_own("QLinearSoftmax")):
         op.axis("axis", op.pick(op.x.rank.within(range(1, 5)), range(1, 5)))
 
 
-class QLinearBinary(_QLinear, ops=_own("QLinearAdd QLinearMul")):
+class QLinearBinary(_QLinear, ops=own("QLinearAdd QLinearMul")):
     roles = QLINEAR_ROLES
 
     def shapes(self) -> list[Partial]:
@@ -184,7 +239,7 @@ class QLinearBinary(_QLinear, ops=_own("QLinearAdd QLinearMul")):
         broadcast_values(op, op.given(0, 3))
 
 
-class QLinearConcat(_QLinear, ops=_own("QLinearConcat")):
+class QLinearConcat(_QLinear, ops=own("QLinearConcat")):
     typed_by = 1
     roles = dict(enumerate([*_TRIPLE[1:], *_TRIPLE * 4]))
     input_counts = (5, 8, 11)
@@ -203,7 +258,7 @@ class QLinearConcat(_QLinear, ops=_own("QLinearConcat")):
         concatenated(op, op.given()[2::3])
 
 
-class QGemm(_QLinear, ops=_own("QGemm")):
+class QGemm(_QLinear, ops=own("QGemm")):
     passes, weights, shapes = PRODUCT, 3, Gemm.shapes
     typed_by = 8
     roles = dict(enumerate([*_TRIPLE * 2, "quantized", *_TRIPLE[1:]]))
@@ -249,8 +304,8 @@ class _QLinearPool(_QLinear):
         ENTRIES["", op.name.rpartition("QLinear")[2]].draw(op)
 
 
-_QLinearPool.variant(_own("QLinearGlobalAveragePool"), choices={"channels_last": FLAG})
+_QLinearPool.variant(own("QLinearGlobalAveragePool"), choices={"channels_last": FLAG})
 _QLinearPool.variant(
-    _own("QLinearAveragePool"),
+    own("QLinearAveragePool"),
     choices={**Pool.choices, "count_include_pad": FLAG, "channels_last": FLAG},
 )

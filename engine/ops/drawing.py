@@ -30,6 +30,12 @@ def one_element(op: DrawnNode, value: Value) -> None:
     value.has(*[1] * op.pick(value.rank.within(FLAG), {0: 6.0, 1: 1.0}))
 
 
+def elements_below(op: DrawnNode, value: Value, limit: int) -> None:
+    """For a `listed` tensor of positions or counts."""
+    for item in value.items():
+        op.pick(item.within(range(limit)), range(limit))
+
+
 def broadcast_sizes(
     op: DrawnNode, operands: Sequence[Sequence[Variable]], result: Sequence[Variable]
 ) -> None:

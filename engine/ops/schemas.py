@@ -13,6 +13,7 @@ from rewrite.engine.ort import op_schemas, ort
 Op: TypeAlias = tuple[str, str]  # the domain and the name
 
 CONTRIB_DOMAIN = "com.microsoft"
+STRAYS = (("", "SimplifiedLayerNormalization"),)  # its own too, though in ONNX's domain
 NEWEST = 1 << 30  # as an opset
 
 
@@ -46,7 +47,7 @@ def today(op: Op) -> OpSchema | None:
 @cache
 def described(op: Op, opset: int = NEWEST) -> OpSchema | None:
     """ONNX's schema, or for one of its own ops, ONNX Runtime's."""
-    theirs = contrib_ops().get(op[1]) if op[0] == CONTRIB_DOMAIN else None
+    theirs = contrib_ops(op[0]).get(op[1]) if op[0] == CONTRIB_DOMAIN or op in STRAYS else None
     if theirs is None:
         return at_opset(op, opset)
 
@@ -81,9 +82,9 @@ def described(op: Op, opset: int = NEWEST) -> OpSchema | None:
 
 
 @cache
-def contrib_ops() -> dict[str, Any]:
+def contrib_ops(domain: str = CONTRIB_DOMAIN) -> dict[str, Any]:
     listed = sorted(op_schemas(), key=lambda each: each.since_version)
-    return {each.name: each for each in listed if each.domain == CONTRIB_DOMAIN}
+    return {each.name: each for each in listed if each.domain == domain}
 
 
 @cache

@@ -70,6 +70,7 @@ rules:
       tail((m = MatMul(operand, operand)
               | Gemm(operand, operand, operand?, **_)
               | MatMulInteger(_, _, _?, _?)
+              | com.microsoft.MatMulNBits(_, _, _, _?, none, _?, **_)
               | QLinearMatMul(_, _, _, _, _, _, _, _)))
     where: matched() > 1
     fuse: MatMulTail

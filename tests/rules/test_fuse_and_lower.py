@@ -6,6 +6,7 @@ import pytest
 from rewrite.engine.language.load import load_rules
 from tests.judge import judge
 from tests.rulekit import bodies, run
+from tests.rules import decoder_cases
 from tests.support import parse
 
 HEADER = '<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>'
@@ -338,7 +339,29 @@ def test_golden(sets, name, interface, body, expected, tmp_path):
     assert judge(tmp_path / "before.onnx", tmp_path / "after.onnx") is None
 
 
-@pytest.mark.parametrize(("name", "cases"), [("fuse", FUSE), ("lower", LOWER)])
+@pytest.mark.parametrize("case", decoder_cases.CASES, ids=lambda case: case[0])
+def test_golden_of_decoders(case):
+    name, interface, nodes, expected = case
+    after, report = run(decoder_cases.model_of(interface, nodes), ["fold", "fuse", "lower"])
+    assert name in report.fired
+    free = (
+        "Reshape",
+        "Transpose",
+        "Split",
+        "Slice",
+        "Squeeze",
+        "Unsqueeze",
+        "Shape",
+        "Range",
+        "Constant",
+        "Sub",
+    )
+    assert ", ".join(body for body in bodies(after) if body not in free) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "cases"), [("fuse", FUSE), ("lower", LOWER + decoder_cases.CASES)]
+)
 def test_every_rule_has_a_doc_and_a_golden_case(name, cases):
     loaded = load_rules([name]).rules
     assert {rule.name for rule in loaded} == {case[0] for case in cases}

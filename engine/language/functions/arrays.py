@@ -87,6 +87,18 @@ def eye(n: Any) -> Array:
 
 
 @function
+def packed(x: Any) -> Array:
+    """Each row of 4-bit integers as bytes: counted from the type's lowest, and the first below."""
+    whole = v.array(x)
+    if whole.data.dtype.name not in ("int4", "uint4") or not whole.data.ndim:
+        raise v.Unknown(f"{whole} has no rows of 4-bit integers")
+    codes = (whole.data.view(np.uint8) ^ 8 * (whole.data.dtype.name == "int4")) & 15
+    pairs = codes[..., 0::2].copy()
+    pairs[..., : codes.shape[-1] // 2] |= codes[..., 1::2] << 4
+    return v.stored(pairs)
+
+
+@function
 def cast(x: Any, type: Any) -> Array:
     whole, dtype = v.array(x), as_type(type).numpy()
     if v.kind(dtype) == "b":

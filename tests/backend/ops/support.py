@@ -16,10 +16,13 @@ seeds = st.integers(0, 2**16).map(np.random.default_rng)
 
 
 def model_of(text, feeds, constants=None, outputs="y", dynamic=False, opset=23):
-    """The nodes in `text` as a model. With `dynamic`, every size is a named one."""
+    """The nodes in `text` as a model. With `dynamic`, every size is a named one, or those of
+    these axes are.
+    """
     model = parse(f"g() => () {{ {text} }}", opset)
     for name, array in feeds.items():
-        shape = [f"{name}{axis}" for axis in range(array.ndim)] if dynamic else array.shape
+        named = range(array.ndim) if dynamic is True else dynamic or ()
+        shape = [f"{name}{axis}" if axis in named else n for axis, n in enumerate(array.shape)]
         code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, shape))
     for name, array in (constants or {}).items():

@@ -287,7 +287,9 @@ def test_attention(isa, rng, queries, keys, depth, width):
     text = f"p = Neg(q) e = Expand(m, s) a = Attention<{attributes}>({inputs}) y = Neg(a)"
     if "e" not in inputs:
         text = text.replace("e = Expand(m, s)", "")
-    check(text, feeds, {"s": [queries, keys]}, **anyhow(rng, feeds, isa), **CLOSE)
+    options = anyhow(rng, feeds, isa)
+    options["dynamic"] = options["dynamic"] and (0, feeds["q"].ndim - 2)  # heads are compiled in
+    check(text, feeds, {"s": [queries, keys]}, **options, **CLOSE)
 
 
 def test_attention_on_rows_that_are_all_masked(isa):
@@ -296,6 +298,40 @@ def test_attention_on_rows_that_are_all_masked(isa):
     rng = np.random.default_rng(0)
     feeds = {"q": sample(rng, (1, 1, 5, 4)), "k": sample(rng, (1, 1, 2, 4)), "m": mask}
     check("y = Attention(q, k, k, m)", feeds, isa=isa, **CLOSE)
+
+
+def banded(queries, keys, window, filler):
+    """A causal mask over a past, with a window."""
+    seen = np.tri(queries, keys, keys - queries, bool) & ~np.tri(
+        queries, keys, keys - queries - window, bool
+    )
+    return seen if filler is None else np.where(seen, 0, filler).astype("f4")
+
+
+@drawing(5)
+@given(rng=seeds, filler=st.sampled_from([None, -np.inf, -3e38, -1e4, -60.0]))
+def test_attention_leaves_out_only_keys_that_count_for_nothing(isa, rng, filler):
+    queries, keys = rng.choice([5, 33, 100]), rng.choice([100, 141])
+    mask = np.stack([banded(queries, keys, rng.choice([3, 40, 999]), filler) for _ in "ab"])
+    mask[1, rng.integers(queries)] = mask[1, 0, -1]  # a query that sees nothing, or all alike
+    if filler in (-1e4, -60.0):  # scores would round beside it
+        mask[1, :, 0] = 0
+    feeds = {"q": sample(rng, (2, 4, queries, 9)), "k": sample(rng, (2, 2, keys, 9))}
+    text = f"y = Attention<is_causal = {int(filler != -1e4 and rng.random() < 0.3)}>(q, k, k, m)"
+    check(text, feeds | {"m": mask[:, None]}, isa=isa, **CLOSE)
+
+
+@pytest.mark.parametrize(("name", "number"), [("k", 1e6), ("v", np.nan), ("m", np.nan)])
+def test_attention_heeds_a_masked_key_that_shows_through(isa, name, number):
+    rng = np.random.default_rng(0)
+    feeds = {each: np.abs(sample(rng, (1, 1, 100, 4))) for each in "qkv"}
+    feeds["m"] = banded(100, 100, 100, -1e4)
+    feeds[name][(0, -1) if name == "m" else (0, 0, -1, 0)] = number
+    assert "mask survey" in [
+        kernel.name
+        for kernel in prepare(model_of("y = Attention(q, k, v, m)", feeds), feeds, isa=isa).kernels
+    ]
+    check("y = Attention(q, k, v, m)", feeds, isa=isa, **CLOSE)
 
 
 def test_attention_with_wide_heads_and_many_keys(isa):

@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rewrite.backend.planning.arena import Buffer, assign_offsets
+from rewrite.backend.planning.arena import Buffer, assign_offsets, output_chain
 from rewrite.engine.graph.symbols import Symbol
 from tests.backend.harness import number
 
@@ -36,3 +36,12 @@ def test_a_chain_needs_two_buffers_and_one_if_it_works_in_place():
     for n in range(1, 50):
         chain.append(Buffer(640, n, n + 1, (chain[-1],)))
     assert assign_offsets(chain) == 640
+
+
+def test_an_output_takes_over_only_a_buffer_that_ends_where_it_begins():
+    def chain(earlier, start=0):
+        return output_chain(Buffer(M, 3, 3, (earlier,), outside=True), start)[1:]
+
+    assert chain(ending := Buffer(M, 1, 3)) == [ending]
+    assert not chain(ending, start=2)
+    assert not any(map(chain, [Buffer(M, 1, 4), Buffer(N, 1, 3), Buffer(M, 1, 3, outside=True)]))

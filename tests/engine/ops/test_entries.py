@@ -23,6 +23,7 @@ from rewrite.engine.ops.call import Trait
 from rewrite.engine.ops.registry import ENTRIES, call_of, entry_of, reference
 from rewrite.engine.ops.sequences import MAKERS, READERS
 from rewrite.engine.pipeline import FOR_THE_BACKEND, optimise
+from rewrite.engine.verify.oracle import why_refused
 from tests.engine.ops.nodes import CRASHED, Runtime, drawn, examples
 
 NODES = int(os.environ.get("REWRITE_TEST_NODES", 3))  # of each op
@@ -175,6 +176,8 @@ def kernels(node, truth, named=False):
 
 
 def named_kernels(node, truth):
+    if node.op[0] and why_refused(load_model(node.model(entry_of(node.op).steering, True))):
+        return None  # some of its own ops need fixed sizes
     return kernels(node, truth, named=True)
 
 
