@@ -4,7 +4,8 @@ Usage: python -m benchmarks.layers [--isa ISA]... [--seconds S]
 
 Each layer is a model of its own, with bias, ReLU and padding, and its output is checked against
 ONNX Runtime. GOPS count the plain algorithm, so Winograd's and the skipping of padded taps can
-take a layer past the peak. The weights use all of int8, so nothing may saturate.
+take a layer past the peak. The weights use all of int8, and the data is mostly small, as in a
+trained network: without VNNI the speed depends on that.
 """
 
 import argparse
@@ -63,7 +64,7 @@ def layer_model(layer, quantized=False, relu=True, channels_last=True):
     shape = layer.outputs, layer.inputs // layer.groups, layer.kernel, layer.kernel
     weights = random.standard_normal(shape, np.float32)
     constants = {"w": weights, "b": random.standard_normal(layer.outputs, np.float32)}
-    x = random.random((1, layer.inputs, layer.size, layer.size), np.float32)
+    x = random.exponential(1 / 25, (1, layer.inputs, layer.size, layer.size)).clip(0, 1).astype("f")
     attrs = f"strides={[layer.stride] * 2}, pads={[layer.kernel // 2] * 4}, group={layer.groups}"
     steps, extra = [f"Conv<{attrs}>(#, w, b)"] + ["Relu(#)"] * relu, ""
     if quantized:
@@ -74,7 +75,7 @@ def layer_model(layer, quantized=False, relu=True, channels_last=True):
             "bq": random.integers(-999, 999, layer.outputs, np.int32),
             "bs": scales * np.float32(1 / 255),
             "xs": np.float32(1 / 255),
-            "ys": np.float32(layer.products**0.5 / 128),
+            "ys": np.float32(layer.products**0.5 / 1024),
             "zero": np.uint8(0),
         }
         steps = ["DequantizeLinear(#, xs, zero)", *steps, "QuantizeLinear(#, ys, zero)"]

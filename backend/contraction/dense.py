@@ -11,9 +11,11 @@ from rewrite.backend.codegen.types import I64
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
+from rewrite.backend.contraction.guarded_products import GuardedProducts
 from rewrite.backend.contraction.packing import packed_ones
 from rewrite.backend.contraction.prefetching import Stream, choose_stream
 from rewrite.backend.contraction.products import Products
+from rewrite.backend.contraction.saturation import SHRINKS, measure
 from rewrite.backend.contraction.sparse import SparseTasks
 from rewrite.backend.contraction.sparse_plan import plan_sparse, sparse_params
 from rewrite.backend.contraction.staging import (
@@ -24,7 +26,7 @@ from rewrite.backend.contraction.staging import (
 )
 from rewrite.backend.contraction.tiles import resident_bytes
 from rewrite.backend.kernel import Arg, Kernel, Param, Read, Upcoming
-from rewrite.backend.sizes import ceil_div, greatest, is_fixed, least
+from rewrite.backend.sizes import Extent, ceil_div, greatest, is_fixed, least
 from rewrite.backend.target import Target
 from rewrite.engine.graph.symbols import Size, product
 
@@ -105,7 +107,7 @@ def describe(found: Contraction, plan: DensePlan, tail: Tail, bands: Size) -> st
         "vectors, in registers",
         f"for {names[0]} in {outer.trips}, {names[1]} in {middle.trips}:{skipping}",
         f"for ({inner}) / {match.depth} in {run.trips}:",
-        f"{match.intrinsic.name}  # {match}",
+        f"{match.intrinsic.name}  # {match}{'; guarded against saturation' * bool(match.exact)}",
     ]
     indented = ["  " * depth + line for depth, line in enumerate(lines)]
     return "\n".join([*indented, "  " * (len(lines) - 3) + str(tail)])
@@ -162,6 +164,9 @@ class _Task:
         channel = group * self.match.spread * form.inputs
         start = channel - top * plan.row_stride - left * column_stride
         self.origin = b.offset(image, start, self.match.data.target)
+        if self.match.exact:
+            with b.when(is_first | b.compare("==", block, 0)):
+                self._measure()
         if self.match.row_sums:
             with b.when(is_first | b.compare("==", block, 0)):
                 self._sweep(self._sum_tile, self.ones)
@@ -254,6 +259,25 @@ class _Task:
             if form.columns.padded or form.rows.padded:
                 convert.fill(target, end, length)
 
+    def _corner(self) -> Extent:
+        """From the origin to the band's first tap."""
+        row, column = (
+            self.rows[0] * self.form.rows.stride,
+            self.columns[0] * self.form.columns.stride,
+        )
+        return row * self.plan.row_stride + column * self.form.column_stride
+
+    def _measure(self) -> None:
+        """The band's measures lie in scratch memory as its data lies."""
+        b, plan, (rows, columns) = self.b, self.plan, (self.form.rows, self.form.columns)
+        (top, bottom), (left, right) = self.rows, self.columns
+        length = (columns.reach(right - left) - 1) * self.form.column_stride + self.form.inputs
+        zero = self.convert.zero if plan.is_centred else None
+        with b.loop(0, rows.reach(bottom - top), rows.stride if rows.taps == 1 else 1) as line:
+            offset = line.index * plan.row_stride
+            measures = b.offset(self.scratch, plan.measures_at + offset // SHRINKS)
+            measure(b, b.offset(self.origin, self._corner() + offset), length, zero, measures)
+
     def _sweep(self, tile: Callable[[list[Pixel], Index, Value], Value], upcoming: Value) -> None:
         """`tile` gets its pixels, and how many of them lie in the band."""
         b, (start, stop) = self.b, self.columns
@@ -304,9 +328,22 @@ class _Task:
             taps = ceil_div(above, rows.dilation), least(ceil_div(below, rows.dilation), rows.taps)
         width, vectors = len(starts), len(starts[0])
         offsets = [0, *offsets] if offsets else []
-        products = Products(b, plan, data, weights, width, vectors, pitch, ahead, offsets)
-        state = [*(start for column in starts for start in column), upcoming]
-        *totals, upcoming = products.emit(state, taps, column)
+        sums = [start for column in starts for start in column]
+        if self.match.exact:
+            block, places = (
+                b.offset(weights, -plan.header_bytes),
+                offsets or [n * steps[1] for n in range(width)],
+            )
+            measures = b.offset(
+                self.scratch, plan.measures_at + (first - self._corner()) // SHRINKS
+            )
+            guarded = GuardedProducts(
+                b, plan, block, data, measures, places, vectors, self.convert.zero, self.scratch
+            )
+            *totals, upcoming = guarded.emit(sums, upcoming, ahead)
+        else:
+            products = Products(b, plan, data, weights, width, vectors, pitch, ahead, offsets)
+            *totals, upcoming = products.emit([*sums, upcoming], taps, column)
         return [totals[n * vectors : (n + 1) * vectors] for n in range(width)], upcoming
 
     def _row_sum(self, row: Index, column: Index) -> Value:

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal, NamedTuple
 from rewrite.backend.contraction.bands import band_size
 from rewrite.backend.contraction.form import Contraction, Form
 from rewrite.backend.contraction.narrow import Narrow, narrow_form
+from rewrite.backend.contraction.saturation import SHRINKS, STEPS
 from rewrite.backend.contraction.tiles import (
     LINE,
     SMALLEST,
@@ -61,6 +62,7 @@ class DensePlan:
     band_columns: Extent = 1
     skips: bool = False  # taps in the padding are left out; otherwise the padding is staged
     flat: bool = False  # a band has whole rows, and tiles run on from one row to the next
+    zero_vanishes: bool = False  # see `zero_point_vanishes`
     narrow: Narrow | None = None  # how the weights are stored, if not as the instruction takes them
 
     @property
@@ -171,8 +173,24 @@ class DensePlan:
         return ("start", *sums, *(("zero",) if self.match.row_sums else ()))
 
     @property
-    def header_bytes(self) -> int:
+    def is_centred(self) -> bool:
+        """Whether a guarded plan measures its data about a zero point."""
+        return self.match.exact is not None and not self.zero_vanishes
+
+    @property
+    def limits_at(self) -> int:
+        """In a block. A guarded plan's header goes on with what `saturation` says of each chunk."""
         return len(self.header_rows) * self.tile.vectors * self.match.intrinsic.vector_bytes
+
+    @property
+    def lane_sums_at(self) -> int:
+        chunks = self.steps // STEPS if self.match.exact else 0
+        return self.limits_at + int(round_up(4 * chunks, LINE))
+
+    @property
+    def header_bytes(self) -> int:
+        chunks = self.steps // STEPS if self.is_centred else 0
+        return self.lane_sums_at + chunks * self.tile.vectors * self.weight_bytes
 
     @property
     def block_bytes(self) -> Extent:
@@ -201,7 +219,20 @@ class DensePlan:
         return self.staged_bytes + (round_up(sums, LINE) if self.match.row_sums else 0)
 
     @property
+    def totals_at(self) -> Extent:
+        """Where a guarded plan has a tile's sums in scratch memory."""
+        return self.staged_bytes
+
+    @property
+    def measures_at(self) -> Extent:
+        return self.totals_at + (self.tile.width + 1) * self.tile.vectors * self.weight_bytes
+
+    @property
     def scratch_bytes(self) -> Extent:
+        if self.match.exact:
+            lines = (self.form.rows.reach(self.band_rows) - 1) * self.row_stride
+            last = self.form.columns.reach(self.band_columns) * self.form.column_stride
+            return self.measures_at + (lines + last) // SHRINKS
         steps = self.narrow.padded(self.steps) if self.narrow else 0
         return self.widened_at + steps * self.tile.vectors * self.weight_bytes
 
@@ -229,9 +260,10 @@ def plan_dense(
     form = found.form
     padded = form.rows.padded or form.columns.padded
     fixed = form.rows.is_fixed and form.columns.is_fixed
-    skips = padded and zero_point_vanishes(found, match) and fixed
+    vanishes = zero_point_vanishes(found, match)
+    skips = padded and vanishes and fixed and match.exact is None
     skips = skips and not form.planar and form.channels >= MIN_SKIPPING_CHANNELS
-    plan = DensePlan(form, match, data_zero_of(found, match), skips=skips)
+    plan = DensePlan(form, match, data_zero_of(found, match), skips=skips, zero_vanishes=vanishes)
     flat = not fixed and form.rows.out != 1
     plan = replace(plan, flat=flat, narrow=narrow_form(found, match, target))
     result_size = max(value.dtype.itemsize for value in found.body.outputs)
@@ -251,8 +283,9 @@ def _complete(
         form.columns.stride * typical(form.column_stride) * match.data.target.itemsize,
         plan.weight_bytes,
         match.lanes * result_size,
-        match.intrinsic.cost,
-        match.intrinsic.temporaries,
+        2 if match.exact else match.intrinsic.cost,
+        1 if match.exact else match.intrinsic.temporaries,
+        match.exact is not None,
     )
     plan = replace(plan, tile=choose_tile(work, target, allowed))
     if plan.skips:

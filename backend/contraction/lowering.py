@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from rewrite.backend.body import Body, Value
 from rewrite.backend.codegen.tail import plan_tail
 from rewrite.backend.contraction.anchor import find_contraction
@@ -15,6 +17,7 @@ from rewrite.backend.contraction.few_rows import FEW_ROWS, few_rows_kernel
 from rewrite.backend.contraction.form import Contraction, window_axes
 from rewrite.backend.contraction.packing import packed_blocks
 from rewrite.backend.contraction.repacking import repacking_kernel
+from rewrite.backend.contraction.saturation import CHUNK, never_saturate
 from rewrite.backend.contraction.sparse_plan import plan_sparse, suited_to_skipping
 from rewrite.backend.contraction.transposed import goes_by_taps, overlap_kernel
 from rewrite.backend.contraction.unpacked import unpacked_kernel
@@ -22,12 +25,16 @@ from rewrite.backend.contraction.winograd import winograd_kernel
 from rewrite.backend.contraction.winograd_plan import WinogradPlan, plan_winograd
 from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write, variants
 from rewrite.backend.layout import Layout
+from rewrite.backend.sizes import is_fixed, known_factor
 from rewrite.backend.target import Target
-from rewrite.backend.tensorize.library import tensorize
+from rewrite.backend.tensorize.library import guarded_match, tensorize
 
 # The share of the direct kernel's cycles under which Winograd's is worth its memory.
 MARGIN = 0.85
 MARGIN_OVER_SPARSE = 0.75  # floats are often zero, and only the direct kernel can skip them
+LOW_ZERO_POINT = 32
+SAMPLE = 256  # output channels
+SAFE_PAIRS = 0.9997  # the share with which three in four chunks of a block have no other
 
 
 def plan_contraction(
@@ -35,7 +42,8 @@ def plan_contraction(
 ) -> DensePlan | DepthwisePlan | WinogradPlan | None:
     """The instruction and the loops around it; None if no instruction fits."""
     nest = found.nest()
-    match = next(tensorize(nest, target), None)
+    can_sum_rows = is_fixed(found.form.products)  # that takes a constant of ones
+    match = next((m for m in tensorize(nest, target) if can_sum_rows or not m.row_sums), None)
     if match is None:
         return None
     if match.interleaved:
@@ -43,7 +51,27 @@ def plan_contraction(
     direct = suited_to_skipping(found, plan_dense(found, match, target), target)
     skips_zeros = not found.is_integer and plan_sparse(found, direct, target)
     margin = MARGIN_OVER_SPARSE if skips_zeros else MARGIN
-    return plan_winograd(found, direct, tensorize(nest, target), margin, target) or direct
+    winograd = plan_winograd(found, direct, tensorize(nest, target), margin, target)
+    return winograd or _guarded(found, target) or direct
+
+
+def _guarded(found: Contraction, target: Target) -> DensePlan | None:
+    """Data about a zero point in the middle is large, so then the weights must be small."""
+    form = found.form
+    plain = found.is_integer and found.constant_weights and form.groups == 1 and not form.planar
+    if not plain or form.inputs % CHUNK or known_factor(form.column_stride) % CHUNK:
+        return None
+    match = guarded_match(found.nest(), target)
+    if match is None or match.interleaved or match.spread > 1:
+        return None
+    zero = found.data_zero
+    number = 0 if zero is None else None if zero.constant is None else int(zero.constant.flat[0])
+    if number is None or number + match.data.offset > LOW_ZERO_POINT:
+        sample = np.moveaxis(found.arranged_weights()[0, 0, :SAMPLE], 1, -1).astype(np.int16)
+        sample += match.weights.offset
+        if never_saturate(sample[..., ::2], sample[..., 1::2]).mean() < SAFE_PAIRS:
+            return None
+    return plan_dense(found, match, target)
 
 
 def lower(

@@ -6,6 +6,8 @@ from rewrite.backend.body import Array, Value
 from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.narrow import padded_to
+from rewrite.backend.contraction.saturation import lane_sums, limits
+from rewrite.backend.contraction.tiles import LINE
 from rewrite.backend.kernel import Packed
 from rewrite.backend.layout import Layout
 from rewrite.backend.tensorize.unify import Match
@@ -75,16 +77,22 @@ def packed_blocks(found: Contraction, plan: DensePlan) -> Packed:
             runs = np.ascontiguousarray(runs).view(f"u{match.depth * runs.itemsize}")
         steps: Array = runs.reshape(len(runs), -1, width, plan.steps).transpose(0, 1, 3, 2)
         steps = np.ascontiguousarray(steps).reshape(-1, plan.steps, width).view(weights.dtype)
+        if match.exact:
+            tables = [padded_to(limits(steps), 1, LINE // 4), *[lane_sums(steps)] * plan.is_centred]
+            return _with_headers(plan, header, *tables, steps)
         return _with_headers(plan, header, plan.narrow.packed(steps) if plan.narrow else steps)
 
-    shape = width, plan.form.planar, plan.run, plan.header_rows, plan.narrow
+    shape = width, plan.form.planar, plan.run, plan.header_rows, plan.header_bytes, plan.narrow
     return Packed(("blocks", *identity_of(found, match), *shape), sources_of(found), make)
 
 
-def _with_headers(plan: DensePlan, header: dict[str, Array], body: Array) -> Array:
+def _with_headers(plan: DensePlan, header: dict[str, Array], *body: Array) -> Array:
     width = plan.tile.vectors * plan.match.lanes
     rows = [padded_to(header[n].reshape(-1, plan.outputs), 1, width) for n in plan.header_rows]
-    parts = [*(row.reshape(-1, width) for row in rows), body.reshape(len(body), -1)]
+    parts = [
+        *(row.reshape(-1, width) for row in rows),
+        *(part.reshape(len(part), -1) for part in body),
+    ]
     return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts], axis=1)
 
 

@@ -128,7 +128,7 @@ def _can_skip(found: Contraction, dense: DensePlan) -> bool:
         and match.data.kind != "widen"
         and zero_point_vanishes(found, match)
         and not match.row_sums
-        and not (dense.narrow or dense.flat)
+        and not (dense.narrow or dense.flat or match.exact)
         and found.data_layout.is_dense
         and len(found.batches) <= 1
         and not any(batch.weight_stride for batch in found.batches)

@@ -60,6 +60,7 @@ class TileWork:
     result_bytes: int  # of one vector
     cost: int  # machine instructions for one step of one accumulator
     temporaries: int
+    guarded: bool = False  # see `guarded_products`
 
 
 @lru_cache(maxsize=4096)
@@ -111,6 +112,8 @@ def _tile_cycles(work: TileWork, width: int, vectors: int, target: Target) -> fl
     )
     # No limit is ever quite hidden behind the greatest.
     step = max(limits) + 0.02 * loads + 0.1 * streamed
+    if work.guarded:  # each column has a check, and one that fails it slows the others too
+        step += 2 + width / 6
     sets = WAY_BYTES // max(LINE, math.gcd(work.column_bytes, WAY_BYTES))
     if width > sets * (target.l1 // WAY_BYTES - 2):  # the columns evict each other
         step *= 1.5

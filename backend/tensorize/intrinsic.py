@@ -105,6 +105,13 @@ class Intrinsic:
             values[operand.name] = value
         return b.bitcast(_emit(b, self.emit, values), self.accumulator.element)
 
+    def pair_sums(self, b: Builder, first: Value, second: Value) -> Value:
+        """Of a built-in instruction that saturates: the part that multiplies the two factors."""
+        assert self.saturation is not None
+        values = {self.factors[0].name: first, self.factors[1].name: second}
+        (part,) = (n for n in self.emit.walk() if {x.detail for x in n.inputs} == values.keys())
+        return b.bitcast(_emit(b, part, values), self.saturation.to)
+
 
 def _emit(b: Builder, step: EmitNode, operands: Mapping[str, Value]) -> Value:
     inputs = [_emit(b, inner, operands) for inner in step.inputs]

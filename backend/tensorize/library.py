@@ -1,11 +1,12 @@
 """The instructions that a target may use, and the choice among them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
 from rewrite import rules
-from rewrite.backend.codegen.types import F32
+from rewrite.backend.codegen.types import F32, I16
 from rewrite.backend.target import Target
 from rewrite.backend.tensorize.intrinsic import Intrinsic
 from rewrite.backend.tensorize.nest import Access, Loop, Nest
@@ -81,6 +82,17 @@ def tensorize(nest: Nest, target: Target) -> Iterator[Match]:
         if not (own and builtin) and isinstance(match := unify(intrinsic, nest), Match):
             own = not builtin
             yield match
+
+
+def guarded_match(nest: Nest, target: Target) -> Match | None:
+    """For a kernel that sees to saturation itself, if the best instruction for bytes saturates."""
+    middle = sum(nest.weights.element.limits) // 2 + 1
+    matches = list(tensorize(replace(nest, weight_range=lambda: (middle, middle)), target))
+    best = matches[0] if matches and matches[0].intrinsic in builtin_intrinsics() else None
+    if best is None or best.intrinsic.saturation is None or best.swapped or best.row_sums:
+        return None
+    exact = (m.intrinsic for m in matches if m.lanes == best.lanes and m.data.target == I16)
+    return replace(best, exact=next(exact))
 
 
 def float_products(target: Target) -> Match:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rewrite.backend.codegen.builder import Builder
-from rewrite.backend.codegen.types import Type
+from rewrite.backend.codegen.types import I16, U16, Type
 from rewrite.backend.codegen.values import Value
 from rewrite.backend.tensorize.intrinsic import Intrinsic, Operand, spell
 from rewrite.backend.tensorize.nest import Access, Loop, Nest
@@ -43,6 +43,7 @@ class Match:
     data: Conversion
     weights: Conversion
     row_sums: bool  # whether a weight zero point is left over, to be multiplied by sums of data
+    exact: Intrinsic | None = None  # on 16-bit elements, if `intrinsic` may saturate on these bytes
 
     @property
     def lanes(self) -> int:
@@ -53,6 +54,10 @@ class Match:
         return self.intrinsic.depth
 
     def accumulate(self, b: Builder, total: Value, data: Value, weights: Value) -> Value:
+        if self.exact is not None:
+            x, w = b.bitcast(data, U16), b.bitcast(weights, I16)
+            total = self.exact.apply(b, total, x & 0xFF, w << 8 >> 8)
+            return self.exact.apply(b, total, x >> 8, w >> 8)
         factors = (weights, data) if self.swapped else (data, weights)
         return self.intrinsic.apply(b, total, *factors)
 

@@ -1,7 +1,7 @@
 version: 1
 intrinsics:
   - name: dot-8x4-u8i8-avx2
-    doc: vpmaddubsw, then vpmaddwd by ones. Used only where the weights rule out saturation.
+    doc: vpmaddubsw, then vpmaddwd by ones. Used only where the weights or the data rule out saturation.
     requires: [avx2]
     operands: int32[8] acc, uint8[8, 4] a, int8[8, 4] b
     computes: acc[i] += int32(a[i, k]) * int32(b[i, k])

@@ -1,7 +1,7 @@
 version: 1
 intrinsics:
   - name: dot-16x4-u8i8-avx512bw
-    doc: vpmaddubsw, then vpmaddwd by ones. Used only where the weights rule out saturation.
+    doc: vpmaddubsw, then vpmaddwd by ones. Used only where the weights or the data rule out saturation.
     requires: [avx512bw]
     operands: int32[16] acc, uint8[16, 4] a, int8[16, 4] b
     computes: acc[i] += int32(a[i, k]) * int32(b[i, k])

@@ -54,7 +54,7 @@ def _compiled_plainly(kernel, wanted, symbol):
 def _call_plainly(b, name, result, *arguments, pure=True):
     if not name.startswith("llvm.x86."):  # every such CPU fuses, and a quotient relies on it
         return _call(b, name.replace("llvm.fmuladd", "llvm.fma"), result, *arguments, pure=pure)
-    (meaning,) = (meaning for part, meaning in MEANINGS.items() if part in name)
+    (meaning,) = (meaning for part, meaning in MEANINGS.items() if part in name.replace("d.ub", "dubs"))
     immediates = (f"{each.number}" for each in arguments if each.type.lanes == 1)
     return _outlined(b, ".".join([name, *immediates]), meaning, result, arguments)
 
@@ -114,6 +114,12 @@ def _pack(element, b, x, y):
     return b.convert(b.clamp(both, *element.limits), element)
 
 
+def _pair_sums(b, x, w):
+    terms = b.convert(b.bitcast(x, U8), I32) * b.convert(b.bitcast(w, I8), I32)
+    even, odd = (b.shuffle(terms, None, range(start, terms.type.lanes, 2)) for start in (0, 1))
+    return b.convert(b.clamp(even + odd, *I16.limits), I16)
+
+
 def _picked(b, table, indices):
     result = b.const(table.type.x(indices.type.lanes), 0)
     for lane in range(indices.type.lanes):
@@ -152,6 +158,7 @@ MEANINGS = {
     "packssdw": partial(_pack, I16),
     "packsswb": partial(_pack, I8),
     "packuswb": partial(_pack, U8),
+    "pmaddubs": _pair_sums,
     "pshuf.b": _shuffle_bytes,
     "vpermi2var.qi": lambda b, low, at, high: _picked(b, b.concat([low, high]), at & 127),
     "permvar.sf": lambda b, table, at: _picked(b, table, at & 15),

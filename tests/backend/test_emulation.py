@@ -29,6 +29,7 @@ INTRINSICS = {
     "packssdw.512": ("avx512bw", I16, [I32, I32], []),
     "packsswb.512": ("avx512bw", I8, [I16, I16], []),
     "packuswb.512": ("avx512bw", U8, [I16, I16], []),
+    "pmaddubs.w.512": ("avx512bw", I16, [U8, I8], []),
     "pshuf.b.512": ("avx512bw", U8, [U8, U8], []),
     "vpermi2var.qi.512": ("avx512vbmi", U8, [U8, U8, U8], []),
     "permvar.sf.512": ("avx512f", F32, [F32, I32], []),
