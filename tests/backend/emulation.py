@@ -54,7 +54,8 @@ def _compiled_plainly(kernel, wanted, symbol):
 def _call_plainly(b, name, result, *arguments, pure=True):
     if not name.startswith("llvm.x86."):  # every such CPU fuses, and a quotient relies on it
         return _call(b, name.replace("llvm.fmuladd", "llvm.fma"), result, *arguments, pure=pure)
-    (meaning,) = (meaning for part, meaning in MEANINGS.items() if part in name.replace("d.ub", "dubs"))
+    spelt = name.replace("pmadd.ub", "pmaddubs")  # as AVX-512 spells it
+    (meaning,) = (meaning for part, meaning in MEANINGS.items() if part in spelt)
     immediates = (f"{each.number}" for each in arguments if each.type.lanes == 1)
     return _outlined(b, ".".join([name, *immediates]), meaning, result, arguments)
 
