@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rewrite.apply_rules import CheckFailed, apply
+    from rewrite.compile_model import compile
     from rewrite.engine.language.load import Rules
     from rewrite.find_pattern import find
     from rewrite.fuzz_subjects import fuzz
@@ -16,7 +17,17 @@ if TYPE_CHECKING:
     from rewrite.session import Session
     from rewrite.verify_models import verify
 
-__all__ = ["CheckFailed", "RewriteError", "Rules", "Session", "apply", "find", "fuzz", "verify"]
+__all__ = [
+    "CheckFailed",
+    "RewriteError",
+    "Rules",
+    "Session",
+    "apply",
+    "compile",
+    "find",
+    "fuzz",
+    "verify",
+]
 
 _HOMES = {
     "CheckFailed": "rewrite.apply_rules",
@@ -24,6 +35,7 @@ _HOMES = {
     "Rules": "rewrite.engine.language.load",
     "Session": "rewrite.session",
     "apply": "rewrite.apply_rules",
+    "compile": "rewrite.compile_model",
     "find": "rewrite.find_pattern",
     "fuzz": "rewrite.fuzz_subjects",
     "verify": "rewrite.verify_models",

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, cast
 
 import onnx
 
+from rewrite.backend.export.reopening import FolderOpening, is_folder
 from rewrite.backend.runtime.binding import Binding
 from rewrite.backend.runtime.opening import Opening
 from rewrite.backend.runtime.runner import AS_IT_CAME, Dispatch, Runner
@@ -60,6 +61,8 @@ class Session(InferenceSession):  # type: ignore[misc]
     `isa` is "avx512vnni", "avx512bw", "avx2" or "generic"; None takes the best that the CPU has.
     `placement="qualifying"` runs natively all that can be. Bad arguments raise `RewriteError`.
 
+    `model` may be a folder that `rewrite compile` has written.
+
     Several threads may call one session at once.
     """
 
@@ -95,7 +98,8 @@ class Session(InferenceSession):  # type: ignore[misc]
             asked = threads_of(sess_options)
             threads = asked if threads is _ONE else threads
         check_providers(providers, provider_options, sess_options)
-        opening = Opening(model, threads, isa, placement, rules, params, functions)
+        kind = FolderOpening if is_folder(model) else Opening
+        opening = kind(model, threads, isa, placement, rules, params, functions)
         try:
             opening.heed(sess_options, keywords.get("disabled_optimizers") or ())
         except OnlyForOnnxRuntime as reason:

@@ -126,14 +126,17 @@ class Library:
             self._linked = builder.link(_engine(), f"library {next(_serials)}") if symbols else {}
         self.addresses = [int(self._linked[symbol]) for symbol in symbols]
 
+    def function(self, number: int, result: Any, *arguments: Any) -> Any:
+        """One of the symbols, as a function of these C types. It keeps the library."""
+        function: Any = ctypes.CFUNCTYPE(result, *arguments)(self.addresses[number])
+        function.library = self
+        return function
+
 
 def load(kernel: Kernel, target: Target, result: Any, *arguments: Any) -> Any:
     """One kernel as a function of these C types."""
     symbol = symbol_of(kernel, target)
-    library = Library([symbol], [compiled(kernel, target, symbol)()])
-    function: Any = ctypes.CFUNCTYPE(result, *arguments)(library.addresses[0])
-    function.library = library
-    return function
+    return Library([symbol], [compiled(kernel, target, symbol)()]).function(0, result, *arguments)
 
 
 def assembly(kernel: Kernel, target: Target) -> str:

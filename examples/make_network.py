@@ -86,6 +86,7 @@ def main() -> None:
     onnx.save(model, HERE / "net.onnx")
     samples = np.random.default_rng(1).standard_normal((8, *SHAPE[1:])).astype(np.float32)
     np.savez(HERE / "net.npz", x=samples[:1])
+    np.save(HERE / "net.npy", samples[:1])
     np.savez(HERE / "net.calib.npz", x=samples)
     with tempfile.TemporaryDirectory() as scratch:
         folded = rewrite.apply(model).model

@@ -2,7 +2,7 @@
 
 `sh`: each line runs, and exits 0 unless it ends in a comment such as `# exits 1`.
 `python`: the blocks of a page run in one namespace.
-`yaml`, `onnxtxt`: saved under the name in their first line, `# NAME.yaml`, for a later block.
+`yaml`, `onnxtxt`, `c`: saved under the name in their first line, `# NAME.yaml`, for a later block.
 `text output`: each line, but for `...`, is part of a line that the block before printed.
 `text`, `json`: do not run.
 """
@@ -80,8 +80,8 @@ def run_page(page, capsys):
             case "python":
                 exec(compile(block.text, block.where, "exec"), namespace)
                 printed = capsys.readouterr().out
-            case "yaml" | "onnxtxt":
-                named = re.match(r"# ([\w-]+(\.\w+)+)\n", block.text)
+            case "yaml" | "onnxtxt" | "c":
+                named = re.match(r"(?:#|//) ([\w-]+(\.\w+)+)\n", block.text)
                 assert named, f"{block.where}: name the file in its first line, as # mine.yaml"
                 assert named[1] not in unused, f"{unused.get(named[1])}: no command uses this file"
                 Path(named[1]).write_text(block.text, "utf-8")

@@ -23,6 +23,11 @@ def address(array: Array) -> int:
     return int(array.ctypes.data)
 
 
+def has_slack(end: int) -> bool:
+    """Kernels may read a little past a tensor's end, which is safe within its last page."""
+    return -end % mmap.PAGESIZE >= SLACK
+
+
 def allocate(size: int) -> Array:
     """`size` zero bytes. Large blocks take no memory until they are touched."""
     if size < HUGE_PAGE // 2:

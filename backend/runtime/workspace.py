@@ -1,7 +1,6 @@
 """The registers and the memory that one caller's run works in."""
 
 import ctypes
-import mmap
 import struct
 import sys
 from collections.abc import Sequence
@@ -14,9 +13,10 @@ from rewrite.backend.body import Array
 from rewrite.backend.kernel import ALIGNMENT, SLACK
 from rewrite.backend.runtime.executable import Executable, Inlet, Outlet
 from rewrite.backend.runtime.machine import THREADS_USED, ZERO
-from rewrite.backend.runtime.memory import address, allocate, uninitialised
+from rewrite.backend.runtime.memory import address, allocate, has_slack, uninitialised
 
 MAX_BYTES = 1 << 46  # of one block: far beyond any memory
+HEADROOM = 8  # a block that grows again gets this part of its size on top
 # Blocks for each output, since a caller often holds one result while it asks for the next.
 _KEPT = 2
 _COPIED_BYTES = 8192  # a smaller result is quicker to copy than its block is to replace
@@ -71,9 +71,7 @@ class Workspace:
                     start = ctypes.addressof(_first_byte(array))  # four times as quick as `address`
                 except (TypeError, ValueError):  # it is read-only, strided or empty
                     start = address(array) if array.flags.c_contiguous else 0
-                # Kernels may read a little past the end, which is safe within the last page.
-                room = -(start + array.nbytes) % mmap.PAGESIZE
-                if not start or room < SLACK or start % array.itemsize:
+                if not start or not has_slack(start + array.nbytes) or start % array.itemsize:
                     copy = uninitialised(array.nbytes).view(array.dtype).reshape(array.shape)
                     copy[...] = array
                     values[name], start = copy, address(copy)
@@ -111,7 +109,7 @@ class Workspace:
         if size > MAX_BYTES:
             raise MemoryError(f"these sizes need {size:,} bytes")
         first = self._executable.blocks[number]
-        size += size // 8 if self.registers[first + 1] else 0
+        size += size // HEADROOM if self.registers[first + 1] else 0
         self.registers[first + 1] = 0
         if number in self._spare:
             self._spare[number][:] = [
