@@ -7,13 +7,16 @@ PYTEST_FLAGS ?= -n auto
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-isas test-ops test-lowest lint lock
+.PHONY: demo test test-slow test-isas test-ops test-lowest lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/pytest -q $(PYTEST_FLAGS)
+	$(BIN)/pytest -q $(PYTEST_FLAGS) -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/pytest -q $(PYTEST_FLAGS) -m slow
 
 # The tests again, on the oldest release of each dependency that pyproject.toml allows.
 test-lowest:
