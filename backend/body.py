@@ -112,6 +112,10 @@ class Body:
     def readers(self, value: Value) -> list[Node]:
         return [node for node in self.nodes if value in node.inputs]
 
+    def replacing(self, node: Node, *nodes: Node) -> "Body":
+        at = self.nodes.index(node)
+        return Body((*self.nodes[:at], *nodes, *self.nodes[at + 1 :]), self.outputs)
+
     def part(self, nodes: Iterable[Node]) -> "Body":
         """Some of the nodes as a body, whose outputs are all that the rest or the caller needs."""
         chosen = set(nodes)

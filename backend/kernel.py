@@ -5,7 +5,8 @@ which gives `Unsupported`, or kernels that run in order and write all of `body.o
 
 It is called once for all sizes, some of which are symbols. It generates no IR and packs nothing.
 It chooses the layout of each output, and may ask for another layout of an input, which costs a
-copy. A body that both refuse is split and offered again, piece by piece; a single op that both
+copy. So does an output that is not as `layouts` has it, if it has it.
+A body that both refuse is split and offered again, piece by piece; a single op that both
 refuse runs on the host. Reshapes, transposes, slices, splits and expands are views, and need none.
 Among variants for a few rows and for many, those that do not apply have no tasks.
 

@@ -24,6 +24,8 @@ from rewrite.engine.graph.symbols import Size, product
 
 OPS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "MatMul", "MatMulInteger"})
 MAX_PLANAR_CHANNELS = 4  # up to here, an image is read as it comes, one plane a channel
+MIN_PLANE = 48  # pixels, to fill the lanes
+MAX_PLANES = 256  # with more inputs, transposing the result costs little beside the products
 
 
 def find_contraction(
@@ -44,6 +46,8 @@ def find_contraction(
     if goes_by_taps(node):
         return tap_products(node)
     given = layouts.get(node.operand(0)) or Layout.dense(node.operand(0).shape)
+    if _stays_in_planes(body, node, layouts):
+        return _product_of_planes(body, node)
     if node.op.startswith("Conv"):
         found = _convolution(body, node, given, target)
     else:
@@ -90,6 +94,42 @@ def _convolution(
     operands = data, weights, None, None, bias
     layouts = layout, Layout.channels_last(result.shape)
     return Contraction(label, body, result, *operands, form, batches, *layouts, axes, arrange, True)
+
+
+def _stays_in_planes(body: Body, node: Node, layouts: Mapping[Value, Layout]) -> bool:
+    """Whether it is a pointwise convolution whose data is row-major, as its results must be."""
+    if node.op != "Conv" or node.attrs["group"] != 1 or any(node.attrs["pads"]):
+        return False
+    if any(each and each.constant is None for each in node.inputs[1:]):
+        return False
+    ends = (layouts.get(value) for value in (node.operand(0), *body.outputs))
+    in_planes = all(each and each.is_row_major for each in ends)
+    pointwise = {*node.attrs["kernel_shape"], *node.attrs["strides"]} == {1}
+    pays = typical(product(node.output.shape[2:])) >= MIN_PLANE
+    return in_planes and pointwise and pays and typical(node.operand(0).shape[1]) <= MAX_PLANES
+
+
+def _product_of_planes(body: Body, node: Node) -> Contraction:
+    """The weights take the data's part, and each image is a matrix: nothing is transposed."""
+    images, weights, bias = node.operand(0), node.operand(1), node.input(2)
+    (batch, outputs, *plane), inputs, source = node.output.shape, weights.shape[1], node.output
+    if bias is not None and bias.constant is not None:
+        source = Value(source.dtype, source.shape)
+        column = Value.of(bias.constant.reshape(-1, *[1] * len(plane)))
+        product_ = replace(node, inputs=(images, weights), outputs=(source,))
+        body = body.replacing(node, product_, Node("Add", (source, column), node.outputs))
+
+    def arrange(own: Layout) -> Layout:
+        shape = batch, product(plane), inputs, 1, 1
+        return Layout(shape, (own.strides[0], 1, own.strides[1], 0, 0))
+
+    form = Form(1, inputs, product(plane), Window(), Window(outputs, outputs), inputs, batch_axes=1)
+    layouts = Layout.dense(weights.shape), Layout.dense(source.shape)
+    axes = (0,), (), (1,), tuple(range(2, source.rank))
+    operands, label = (weights, images, None, None, None), "conv " + "x".join("1" * len(plane))
+    return Contraction(
+        label, body, source, *operands, form, (Batch(batch, 0, 1),), *layouts, axes, arrange
+    )
 
 
 def _is_read_in_planes(data: Value, given: Layout, columns: Window, target: Target) -> bool:

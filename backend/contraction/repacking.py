@@ -11,6 +11,7 @@ from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.staging import Converter, interleave, optional_read
+from rewrite.backend.contraction.tiles import LINE
 from rewrite.backend.kernel import Kernel, Param, Read, Write
 from rewrite.backend.layout import Layout
 from rewrite.backend.sizes import typical
@@ -92,6 +93,8 @@ def _pack_block(
                 row = b.index(step * depth + k)
                 at = start + first + (b.minimum(row, inputs - 1) if is_last else row) * stride
                 value = convert(b.load(element.x(lanes), source, at))
+                if n * lanes * element.itemsize % LINE == 0:  # rows are too many to be followed
+                    b.prefetch(b.offset(source, at + pitch * lanes, element), 0, level=2)
                 values.append(b.select(row < inputs, value, 0) if is_last else value)
             if sums:
                 sums[n] = sum((b.convert(value, I32) for value in values), sums[n])

@@ -120,11 +120,6 @@ def like(value: graph.Value, dtype: DTypeLike | None = None) -> graph.Value:
     return graph.Value(np.dtype(dtype or value.dtype), value.shape)
 
 
-def replacing(body: graph.Body, node: graph.Node, *nodes: graph.Node) -> graph.Body:
-    at = body.nodes.index(node)
-    return graph.Body((*body.nodes[:at], *nodes, *body.nodes[at + 1 :]), body.outputs)
-
-
 def only_first_output(body: graph.Body, node: graph.Node) -> None:
     if any(value in body.outputs or body.readers(value) for value in node.outputs[1:]):
         raise Refusal(f"{node.op} with more than its first output")

@@ -13,7 +13,6 @@ from rewrite.backend.layout import Layout
 from rewrite.backend.ops.anchor_planner import (
     AnchorPlanner,
     only_first_output,
-    replacing,
     require_float,
 )
 from rewrite.backend.ops.attention_blocks import Attention, Tiles, scratch_parts
@@ -47,7 +46,7 @@ def lower_attention(body: Body, node: Node, layouts: Layouts, target: Target) ->
             raise Refusal("Attention with a mask that is not float or bool")
         ends = (graph.Value.of(np.array(end, np.float32)) for end in (0, -np.inf))
         op, inputs = ("Where", (mask, *ends)) if mask.dtype == np.bool_ else ("Identity", (mask,))
-        body = replacing(body, node, Node(op, inputs, (bias,)), node)
+        body = body.replacing(node, Node(op, inputs, (bias,)), node)
 
     tiles, match = Tiles.of(target, depth, width), float_products(target)
     survey, marks = _survey(AnchorPlanner(body, layouts, target), node, bias, tiles.block)

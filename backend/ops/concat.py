@@ -10,7 +10,7 @@ from rewrite.backend.codegen.expressions import Refusal
 from rewrite.backend.codegen.program import Formulas
 from rewrite.backend.kernel import Kernel, Param, Write
 from rewrite.backend.layout import Layout
-from rewrite.backend.ops.anchor_planner import AnchorPlanner, replacing
+from rewrite.backend.ops.anchor_planner import AnchorPlanner
 from rewrite.backend.ops.elementwise import Map, flat_space
 from rewrite.backend.ops.tasks import Layouts, make_kernel, task_count
 from rewrite.backend.sizes import typical
@@ -51,7 +51,7 @@ def lower_concat(body: Body, node: Node, layouts: Layouts, target: Target) -> li
     start: Size = 0
     for value in (each for each in inputs if each.size != 0):
         part = graph.Value(result.dtype, value.shape)
-        nodes = replacing(body, node, Node("Identity", (value,), node.outputs)).nodes
+        nodes = body.replacing(node, Node("Identity", (value,), node.outputs)).nodes
         formulas = Formulas(Body((*nodes, Node("Identity", (result,), (part,))), (part,)), [part])
         window = Layout(part.shape, layout.strides)
         space = flat_space(part, order, [window, *formulas.layouts(part.shape, layouts)])

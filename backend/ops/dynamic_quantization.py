@@ -18,7 +18,7 @@ from rewrite.backend.codegen.types import F32, U8
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel, Read, Write
 from rewrite.backend.layout import Layout
-from rewrite.backend.ops.anchor_planner import AnchorPlanner, replacing
+from rewrite.backend.ops.anchor_planner import AnchorPlanner
 from rewrite.backend.ops.elementwise import PIECE, Map, flat_space
 from rewrite.backend.ops.loops import padded, sweep, values_at
 from rewrite.backend.ops.tasks import Layouts, Share, make_kernel, task_count
@@ -109,7 +109,7 @@ def lower_dynamic_quantization(
     planner = AnchorPlanner(body, layouts, target)
     order = planner.order(x)
     layout = Layout.dense(x.shape, order)
-    body = replacing(body, node, Node("QuantizeLinear", (x, *scalars), (y,)))
+    body = body.replacing(node, Node("QuantizeLinear", (x, *scalars), (y,)))
     formulas = Formulas(body, stored, scalars, exact=True, ranges={scalars[0]: USUAL_SCALES})
     space = flat_space(x, order, [layout, *formulas.layouts(x.shape, layouts)])
     *outer, width = space.extents

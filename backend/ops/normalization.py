@@ -25,7 +25,6 @@ from rewrite.backend.ops.anchor_planner import (
     extent,
     like,
     only_first_output,
-    replacing,
     require_float,
 )
 from rewrite.backend.ops.loops import padded, position, store_at, sweep, values_at
@@ -178,7 +177,7 @@ def lower_normalization(body: Body, node: Node, layouts: Layouts, target: Target
     else:
         affine = [Node("Mul", (plain, scale), (scaled if bias else node.output,))]
         affine += [Node("Add", (scaled, bias), (node.output,))] if bias else []
-    body = replacing(body, node, replace(node, inputs=(x,), outputs=(plain,)), *affine)
+    body = body.replacing(node, replace(node, inputs=(x,), outputs=(plain,)), *affine)
     kind: Kind = "rms" if node.op == "RMSNormalization" else "standardize"
     return _lower(AnchorPlanner(body, layouts, target), node, plain, kind, range(first, x.rank))
 

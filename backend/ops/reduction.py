@@ -21,7 +21,7 @@ from rewrite.backend.codegen.types import Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.layout import Layout
-from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent, like, replacing
+from rewrite.backend.ops.anchor_planner import AnchorPlanner, extent, like
 from rewrite.backend.ops.loops import moved, padded, store_at, sweep, values_at
 from rewrite.backend.ops.tasks import Layouts, Share
 from rewrite.backend.sizes import ceil_div
@@ -200,7 +200,7 @@ def _before_dequantizing(body: Body, node: Node) -> tuple[Body, Node]:
         Node("Mul", (real, scale), (scaled,)),
         Node("Div", (scaled, divisor), (y,)),
     )
-    return replacing(body, node, *nodes), anchor
+    return body.replacing(node, *nodes), anchor
 
 
 KERNELS = dict.fromkeys(_KINDS, lower_reduction)

@@ -39,6 +39,7 @@ class _Planner:
         self._trace = trace = Trace(operations, target, pins)
         self._schedule = Schedule(operations, trace, target)
         self._last_use = {value: slot.last_use for slot, value in trace.values.items()}
+        self._leaving = set(map(trace.value, operations.outputs.values()))
 
     def schedule(self) -> Schedule:
         position, steps = 0, self._trace.steps
@@ -142,6 +143,7 @@ class _Planner:
         if any(0 in value.shape for value in (*_needed(body), *body.outputs)):
             return Unsupported("a tensor is empty")
         layouts = {value: self._schedule.layout(value) for value in body.inputs}
+        layouts |= {v: Layout.dense(v.shape) for v in body.outputs if v in self._leaving}
         return lower(body, layouts, self._target)
 
     def _offer(self, body: Body, site: Site) -> bool:

@@ -26,9 +26,10 @@ few = drawing(7)
 CLOSE = {"rtol": 2e-5, "atol": 2e-5}
 
 
-def anyhow(rng, feeds, isa):
-    """Any layouts, with sizes compiled in or not."""
-    return {"isa": isa, "layouts": scrambled(rng, feeds), "dynamic": rng.random() < 0.5}
+def anyhow(rng, feeds, isa, may_vary=True):
+    """Any layouts, with sizes compiled in or not. `may_vary` can list the axes."""
+    layouts = scrambled(rng, feeds)
+    return {"isa": isa, "layouts": layouts, "dynamic": rng.random() < 0.5 and may_vary}
 
 
 def quantized(call):
@@ -58,7 +59,7 @@ def test_normalization(isa, shape, rng, op, bias):
     constants = {"g": sample(rng, shape[axis:]), "b": sample(rng, shape[axis:])}
     inputs = "a, g, b" if bias and op == "Layer" else "a, g"
     text = f"a = Add(x, r) n = {op}Normalization<axis={axis}, epsilon=0.01>({inputs}) y = Relu(n)"
-    check(text, feeds, constants, outputs="y a", **anyhow(rng, feeds, isa), **CLOSE)
+    check(text, feeds, constants, outputs="y a", **anyhow(rng, feeds, isa, range(axis)), **CLOSE)
 
 
 def test_instance_and_batch_normalization(isa):
@@ -118,7 +119,7 @@ def test_scans(isa, shape, rng, op):
 @drawing(10)
 @given(rng=seeds, channels=widths, rank=st.integers(1, 3), op=st.sampled_from(["Max", "Average"]))
 def test_pooling(isa, rng, channels, rank, op):
-    taps, strides, dilations = (rng.integers(1, top, rank) for top in (5, 4, rng.choice([2, 3])))
+    taps, strides, dilations = (rng.integers(1, top, rank) for top in (7, 4, rng.choice([2, 3])))
     pads = rng.integers(0, np.tile(taps, 2))
     sizes = taps * dilations + rng.integers(0, 5, rank)
     feeds = {"x": sample(rng, (rng.integers(1, 3), channels, *sizes))}
@@ -136,7 +137,8 @@ def test_pooling_of_few_channels_goes_along_the_rows(isa, rng, rank, op):
     pads, sizes = rng.integers(0, np.tile(taps, 2)), [8, rng.integers(100, 170)][-rank:]
     feeds = {"x": sample(rng, (2, 1 if isa == "generic" else rng.integers(1, 3), *sizes))}
     attributes = (
-        f"kernel_shape={taps.tolist()}, pads={pads.tolist()}, dilations={dilations.tolist()}"
+        f"kernel_shape={taps.tolist()}, pads={pads.tolist()}, dilations={dilations.tolist()}, "
+        f"strides={rng.integers(1, 7, rank).tolist()}, ceil_mode={rng.integers(2)}"
     ) + f", count_include_pad={rng.integers(2)}" * (op == "Average")
     text = f"p = {op}Pool<{attributes}>(x) y = Abs(p)"
     check(text, feeds, **anyhow(rng, feeds, isa), **CLOSE)
@@ -220,7 +222,8 @@ def test_gathering(isa, shape, rng, op):
     feeds = {"q": sample(rng, shape, "i1"), "i": np.asarray(rng.integers(-sizes, sizes, grids[op]))}
     attribute = "batch_dims" if op == "GatherND" else "axis"
     text = f"g = {op}<{attribute}={axis}>(q, i) y = DequantizeLinear(g, s, z)"
-    check(text, feeds, grid("", 0.1, 3, "i1"), **anyhow(rng, feeds, isa))
+    may_vary = range(axis + 1) if op == "GatherND" else True  # but not the length of its tuples
+    check(text, feeds, grid("", 0.1, 3, "i1"), **anyhow(rng, feeds, isa, may_vary))
 
 
 @pytest.mark.parametrize("index", [5, -6, 2**63 - 1, -(2**63)])

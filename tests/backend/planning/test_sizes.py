@@ -17,7 +17,7 @@ from rewrite.engine.ort import plain_session
 from tests.backend.harness import guarded
 from tests.backend.runtime.agreement import agreeing, devices, floats, opened, programs
 from tests.isas import IN_FULL
-from tests.support import parse
+from tests.support import ROOT, parse
 
 SIZES = 0, 1, 1, 2, 3, 4, 5, 7, 16, 17, 33, 70
 INTS = "int64 zero = {0}, int64 one = {1}, int64[1] a0 = {0}, int64[1] a1 = {1}, int64[1] a2 = {2}"
@@ -32,6 +32,18 @@ MODELS = {
         d = Conv<pads = [1, 1, 1, 1]>(c, w)  e = Add(d, c)
         f = Conv<pads = [1, 1, 1, 1], group = 64>(e, deep)  y = Conv<strides = [2, 2]>(f, point)""",
         {"stem": (64, 3, 7, 7), "w": (64, 64, 3, 3), "deep": (64, 1, 3, 3), "point": (9, 64, 1, 1)},
+    ),
+    "planes": (
+        "float[N, 24, H, W] x",
+        "a = Conv(x, w, b)  y = Relu(a)",
+        {"w": (40, 24, 1, 1), "b": (40,)},
+    ),
+    "wide pools": (
+        "float[N, 3, H, W] x",
+        """a = AveragePool<kernel_shape = [5, 7], pads = [2, 3, 2, 3], strides = [1, 2]>(x)
+        b = Conv<pads = [1, 1, 1, 1]>(a, w)
+        y = MaxPool<kernel_shape = [5, 5], pads = [2, 2, 2, 2]>(b)""",
+        {"w": (70, 3, 3, 3)},
     ),
     "bytes": (
         "float[N, 8, H, W] x",
@@ -192,3 +204,9 @@ def test_a_closed_session_frees_its_kernels():
     assert not is_code(address)
     with pytest.raises(rewrite.RewriteError, match="closed"):
         session.run(None, {})
+
+
+def test_pads_beside_auto_pad_get_an_error():
+    path = ROOT / "tests/data/refusals/conv-valid-with-pads.onnxtxt"
+    with pytest.raises(rewrite.RewriteError, match="pads"):
+        rewrite.Session(path).run(None, {"x": floats(1, 3, 512, 512)})
