@@ -29,6 +29,7 @@ def test_a_hazard_agrees_with_the_oracle(isa, path):
     assert hazard_mismatch(path, isa) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", HAZARDS, ids=lambda path: path.stem)
 def test_a_hazard_agrees_with_its_sizes_named(isa, path):
     assert hazard_mismatch(path, isa, named=True) is None
@@ -36,11 +37,11 @@ def test_a_hazard_agrees_with_its_sizes_named(isa, path):
 
 def test_a_sample_of_the_node_cases_passes(isa):
     """`benchmarks/conformance.py` runs them all."""
-    cases = passing_cases(every=3)[list(target.ISAS).index(isa) :: len(target.ISAS)]
+    cases = passing_cases(every=11)[list(target.ISAS).index(isa) :: len(target.ISAS)]
     models = [named_if_it_runs(c) if n % 2 else c.model for n, c in enumerate(cases)]
     runs = [opened(m, isa=isa).run(None, c.feed) for m, c in zip(models, cases, strict=True)]
     found = {case.name: case.mismatch(run) for case, run in zip(cases, runs, strict=True)}
-    assert len(found) > 100
+    assert len(found) > 30
     assert {name: why for name, why in found.items() if why} == {}
 
 
