@@ -299,6 +299,13 @@ LOWER = [
         "y = ReduceMin(x, last)",
         "ReduceMin(Cast ReduceMin Cast)",
     ),
+    (
+        "lower-float-range",
+        ("float x", "float[?] y"),
+        "zero = Constant<value_float = 0.0>() one = Constant<value_float = 1.0>()"
+        " y = Range(zero, x, one)",
+        "Ceil, Cast, Range, Cast",
+    ),
     ("lower-hardmax", DYNAMIC, "y = Hardmax(x)", "Hardmax(ArgMax Equal Cast)"),
     (
         "lower-lp-pool",
