@@ -27,8 +27,8 @@ Rules = Annotated[
         "--rules",
         "-r",
         metavar="RULES",
-        help="A built-in set (fold, fuse, lower, place), a rule file or a folder. Repeat it for "
-        "more. Naming any replaces the default, fold.",
+        help="A built-in set (fold, fuse, lower, place, unroll, drop-casts), a rule file or a "
+        "folder. Repeat it for more. Naming any replaces the default, fold.",
     ),
 ]
 Set = Annotated[
@@ -43,7 +43,8 @@ Disable = Annotated[
     list[str] | None,
     typer.Option(
         metavar="RULE",
-        help="Turn off a rule, or constant-folding, dead-code or common-subexpressions.",
+        help="Turn off a rule, or constant-folding, dead-code or common-subexpressions. "
+        "An op's name leaves its nodes as they are.",
     ),
 ]
 Opset = Annotated[

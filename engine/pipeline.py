@@ -14,6 +14,8 @@ from rewrite.engine.language.defined_ops import ops_made, ops_matched
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.language.phases import phases_of
 from rewrite.engine.language.rule import Phase, Rule, RuleSet
+from rewrite.engine.language.schemas import standard_ops
+from rewrite.engine.ops.schemas import described, split_op
 from rewrite.engine.placement import pins
 from rewrite.engine.placement.devices import devices_hint, read_devices
 from rewrite.engine.placement.hosting import SESSION_DEVICES
@@ -80,8 +82,9 @@ def rewrite_model(
     """Run every phase before placement, in place, on a prepared model."""
     known = [*(rule.name for rule in rules.rules), *MECHANISMS]
     for name in options.disable:
-        if name not in known:
-            raise RewriteError(f"no loaded rule is named '{name}'{did_you_mean(name, known)}")
+        if name not in known and not described(split_op(name)):
+            hint = did_you_mean(name, [*known, *standard_ops()])
+            raise RewriteError(f"no loaded rule is named '{name}'{hint}")
     attach(model, rules.defined)
     pinned = options.placement.pins
     devices = [device.name for device in read_devices(rules)]

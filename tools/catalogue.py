@@ -28,6 +28,9 @@ SETS = {
     "fuse": "Ops that can run as one dispatch become one model-local function.",
     "lower": "For the native backend: quantized ops become integer ops, and ops with no kernel "
     "are spelt out.",
+    "unroll": "Off by default: add `-r unroll` to `-r fold`. The graph grows, and loses its loops.",
+    "drop-casts": "Off by default: add `-r drop-casts` to `-r fold`. Results change, as they are "
+    "no longer rounded to 16 bits.",
 }
 
 

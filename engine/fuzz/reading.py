@@ -30,6 +30,7 @@ class Reader(Scope):
         super().__init__(names, rule.lets, sketch.nodes)
         self.sketch = sketch
         self.supposed: dict[Value, Array] = {}
+        self._read: dict[str, Any] = {}  # the lets, which may each use all before them
 
     def array_options(self, value: Value) -> Options | None:
         return None
@@ -91,7 +92,9 @@ class Reader(Scope):
                 for scope in (local, self.names, NAMED_CONSTANTS):
                     if name in scope and (scope is not NAMED_CONSTANTS or name not in self.lets):
                         return scope[name]
-                return self.term(self.lets[name], {}) if name in self.lets else None
+                if name in self.lets and name not in self._read:
+                    self._read[name] = self.term(self.lets[name], {})
+                return self._read.get(name)
             case s.ListOf():
                 return [term for item in tree.items for term in self._spread_term(item, local)]
             case s.Binary(operator="+") if self._is_list(tree.left, local):

@@ -1,7 +1,7 @@
 """Writes inferred types and shapes onto a model's values.
 
 Only the main graph's inputs and the constants are believed. Shapes that a model declares anywhere
-else are often stale, and runtimes do not enforce them.
+else are often stale, and runtimes do not enforce them; for the one exception, see `plugins`.
 """
 
 from collections import Counter, defaultdict
@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.inference import Inference, Scope, common, static_part
 from rewrite.engine.graph.op_inference import Draft
+from rewrite.engine.graph.plugins import Declarations
 from rewrite.engine.graph.sizes import (
     UNKNOWN,
     Fact,
@@ -47,6 +48,8 @@ def infer_shapes(model: ir.Model) -> None:
     with collector_paused():
         if not again:
             _annotate_inputs(model.graph)
+            if (declarations := Declarations(model)).plugins:
+                annotator.declarations = declarations
         annotator.graph(model.graph, Scope(model.opset_imports), again)
         _annotate_functions(model, annotator)
     model.meta[ANNOTATED] = True
@@ -56,6 +59,7 @@ class Annotator:
     def __init__(self, model: ir.Model) -> None:
         self._functions = model.functions
         self.inference = Inference(model)
+        self.declarations: Declarations | None = None
 
     def graph(self, graph: ir.Graph, scope: Scope, only_new: bool = False) -> None:
         for value in graph.initializers.values():
@@ -68,12 +72,18 @@ class Annotator:
                 continue
             for value, draft in zip(node._outputs, self._drafts(node, scope), strict=True):
                 declared = draft.shape is None and not self._has_a_schema(node, scope)
-                record(value, draft.complete(), keep_declared=declared)
-            for body in subgraphs(node):
-                facts = self.inference.body_inputs(node, body, scope)
-                for value, fact in zip(body.inputs, facts, strict=True):
-                    record(value, fact)
-                self.graph(body, scope)
+                fact = draft.complete()
+                if self.declarations:
+                    fact = self.declarations.settle(node, value, fact)
+                record(value, fact, keep_declared=declared)
+            self.bodies(node, scope)
+
+    def bodies(self, node: ir.Node, scope: Scope) -> None:
+        for body in subgraphs(node):
+            facts = self.inference.body_inputs(node, body, scope)
+            for value, fact in zip(body.inputs, facts, strict=True):
+                record(value, fact)
+            self.graph(body, scope)
 
     def refresh(self, node: ir.Node, scope: Scope) -> list[ir.Value]:
         """Infer `node` again, after its inputs changed, and return the values now known better."""

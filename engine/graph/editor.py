@@ -14,6 +14,7 @@ from rewrite.engine.graph.node_checks import Purity
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.surgery import Surgeon
 from rewrite.engine.graph.walk import ANNOTATION, collector_paused, is_used, move_input
+from rewrite.engine.ops.schemas import split_op
 
 __all__ = ["MECHANISMS", "Editor"]
 
@@ -33,6 +34,7 @@ class Editor(Surgeon):
         super().__init__(model)
         self.counts: Counter[str] = Counter()
         self._folds, self._sweeps, self._merges = (name not in disabled for name in MECHANISMS)
+        self._kept = {split_op(name) for name in disabled}
         self._folder = Folder(model)
         self._duplicates = Duplicates()
         self._is_pure = Purity(model)
@@ -70,6 +72,10 @@ class Editor(Surgeon):
             self._drain(more_to_come)
         touched, self._touched = self._touched, {}
         return [node for node in touched if self.alive(node)]
+
+    def is_kept(self, node: ir.Node) -> bool:
+        """Whether its op is disabled, so that nothing may rewrite, fold or merge it."""
+        return (node.domain, node.op_type) in self._kept
 
     def finish(self) -> None:
         """Leave a valid model: sorted, uniquely named, and without what nothing uses."""
@@ -131,7 +137,7 @@ class Editor(Surgeon):
 
     def _simplify(self, node: ir.Node) -> None:
         self._touched[node] = None
-        if not self._sweeps and not any(map(is_used, node.outputs)):
+        if self.is_kept(node) or (not self._sweeps and not any(map(is_used, node.outputs))):
             return
         if node._op_type == "Constant" and not node.domain:
             self._store_literal(node)

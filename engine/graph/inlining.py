@@ -1,6 +1,6 @@
 """Replaces calls of local functions by their bodies."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
@@ -59,7 +59,10 @@ def _inline(call: ir.Node, function: ir.Function, root: ir.Graph) -> list[ir.Nod
         root.opset_imports.setdefault(domain, version)
     graph = call.graph
     assert graph is not None
-    copier = _Copier(call, function)
+    values = dict.fromkeys(function.inputs) | dict(zip(function.inputs, call.inputs, strict=False))
+    defaults = {name: a for name, a in function.attributes.items() if a.value is not None}
+    prefix = f"{call.name or next((v.name for v in call.outputs), function.name)}/"
+    copier = Copier(values, prefix, call, {**defaults, **call.attributes})
     nodes = [copier.node(node) for node in function]
     own = {value for node in nodes for value in node.outputs}
     for old, formal in zip(call.outputs, function.outputs, strict=False):
@@ -86,16 +89,18 @@ def _inline(call: ir.Node, function: ir.Function, root: ir.Graph) -> list[ir.Nod
     return nodes
 
 
-class _Copier:
-    """Copies a function's body for one call, with its arguments and attributes filled in."""
+class Copier:
+    """Copies the body that `call` runs, with `values` and `arguments` filled in."""
 
-    def __init__(self, call: ir.Node, function: ir.Function) -> None:
-        self.values: dict[ir.Value, ir.Value | None] = dict.fromkeys(function.inputs)
-        self.values.update(zip(function.inputs, call.inputs, strict=False))
-        defaults = {name: a for name, a in function.attributes.items() if a.value is not None}
-        self._arguments = {**defaults, **call.attributes}
-        self._call = call
-        self._prefix = f"{call.name or next((v.name for v in call.outputs), function.name)}/"
+    def __init__(
+        self,
+        values: Mapping[ir.Value, ir.Value | None],
+        prefix: str,
+        call: ir.Node,
+        arguments: Mapping[str, ir.Attr] | None = None,
+    ) -> None:
+        self.values, self._prefix = dict(values), prefix
+        self._call, self._arguments = call, arguments
 
     def node(self, node: ir.Node) -> ir.Node:
         attributes = filter(None, map(self._attribute, node.attributes.values()))
@@ -124,6 +129,8 @@ class _Copier:
     def _attribute(self, attribute: ir.Attr) -> ir.Attr | None:
         name = attribute.name
         if attribute.ref_attr_name is not None:
+            if self._arguments is None:
+                return attribute
             given = self._arguments.get(attribute.ref_attr_name)
             if given is None:
                 return None

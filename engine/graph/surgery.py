@@ -102,25 +102,31 @@ class Surgeon:
         while given and given[-1] is None and op_type != "Loop":
             given.pop()
         node = ir.Node(domain, op_type, given, attributes, num_outputs=num_outputs)
-        scope = self._scope(near)
-        if node.domain not in scope.opsets:
-            scope = Scope({**scope.opsets, node.domain: self._version_for(node.domain)})
-        opset = scope.opsets[node.domain]
+        opset = self.opset(near, node.domain) or self._version_for(node.domain)
         try:
             if node.domain in _STANDARD_DOMAINS:
                 schema = at_opset((node.domain, op_type), opset)
                 if schema is None or schema.deprecated:
                     raise InvalidNode(f"opset {opset} has no {op_type}")
                 check_form(node, opset)
-            drafts = self._annotator.inference.node(node, scope)
+            self.infer_new(node, near)
         except InvalidNode:
             self.discard([node])
             raise
+        return node
+
+    def infer_new(self, node: ir.Node, near: ir.Node) -> None:
+        """Annotate a node that is to stand `near` another. Raises InvalidNode."""
+        scope = self._scope(near)
+        if node.domain not in scope.opsets:
+            scope = Scope({**scope.opsets, node.domain: self._version_for(node.domain)})
+        try:
+            drafts = self._annotator.inference.node(node, scope)
         finally:
             scope.facts.clear()
         for value, draft in zip(node.outputs, drafts, strict=True):
             record(value, draft.complete())
-        return node
+        self._annotator.bodies(node, scope)
 
     def discard(self, nodes: Iterable[ir.Node]) -> None:
         """Undo `new_node`."""
@@ -128,7 +134,8 @@ class Surgeon:
             for value in node.inputs:
                 if value is not None:
                     self._hints.pop(value, None)
-            drop_inputs(node)
+            for each in (node, *(x for body in subgraphs(node) for x in nested_nodes(body))):
+                drop_inputs(each)
 
     def replace(
         self,
@@ -256,6 +263,11 @@ class Surgeon:
             for body in subgraphs(node):
                 self._owner_of[body] = node
                 self._enter(body, root)
+                for inner in nested_nodes(body):
+                    for index, value in enumerate(inner.inputs):
+                        if value is not None and (attached := self._attach(value, at)) is not value:
+                            move_input(inner, index, attached)
+                    self._enqueue(inner)
             graph.insert_before(at, node)
             self._enqueue(node)
 

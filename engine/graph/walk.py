@@ -4,8 +4,9 @@ What runs for each node reads the fields behind onnx_ir's properties, at a third
 """
 
 import gc
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
 
 import onnx_ir as ir
 
@@ -107,6 +108,12 @@ def dependants_of(
     return found
 
 
+def region(node: ir.Node) -> Hashable:
+    """Nodes of different regions are never matched together."""
+    meta = node._metadata  # `meta` would make a store for each node that is looked at
+    return (node.graph, meta.get("group"), meta.get("pin")) if meta else (node._graph, None, None)
+
+
 def reader_count(value: ir.Value) -> int:
     # `uses()` copies its result, which is quadratic for a constant that every layer reads.
     return len(value._uses)
@@ -139,6 +146,12 @@ def describe(node: ir.Node) -> str:
         return f"{node.op_type} node '{node.name}'"
     made = next((value.name for value in node.outputs if value.name), None)
     return f"the {node.op_type} node that makes '{made}'" if made else f"a {node.op_type} node"
+
+
+def producers_first(nodes: Sequence[ir.Node]) -> list[ir.Node]:
+    among = set(nodes)
+    needs = {n: [p for x in n.inputs if x and (p := x.producer()) and p in among] for n in nodes}
+    return list(TopologicalSorter(needs).static_order())
 
 
 def sort_graph(graph: ir.Graph) -> None:

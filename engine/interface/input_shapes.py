@@ -7,6 +7,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from rewrite.engine.graph.annotate import ANNOTATED, infer_shapes
+from rewrite.engine.graph.plugins import follow
 from rewrite.engine.graph.sizes import Symbol, shape_of
 from rewrite.engine.graph.walk import dependants_of
 from rewrite.engine.interface.resizing import Change, resize
@@ -57,6 +58,7 @@ def set_input_shapes(model: ir.Model, shapes: WantedShapes) -> Changes:
     for value in stale:
         if value.shape is not None and value not in wanted:
             value.shape = _with_sizes(value.shape, [ir.SymbolicDim(None)] * len(value.shape))
+    follow(model, {old.value: new for _, _, old, new in pairs if not isinstance(old, int)})
     for value, shape in wanted.items():
         value.shape = shape
     model.meta[ANNOTATED] = False

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.finish import FIRST_IR_WITH_PRIVATE_INITIALIZERS
+from rewrite.engine.graph.opsets import leave_early_opsets
 from rewrite.engine.graph.walk import collector_paused, nested_graphs
 from rewrite.engine.io.decode import Decoder
 from rewrite.engine.io.paths import checked_path, real_path
@@ -114,6 +115,7 @@ def _convert(proto: onnx.ModelProto, weights: dict[str, Array], path: Path | Non
         for graph in nested_graphs(model.graph):
             graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
         model.ir_version = FIRST_IR_WITH_PRIVATE_INITIALIZERS
+    leave_early_opsets(model)
     return model
 
 

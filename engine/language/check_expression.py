@@ -7,6 +7,7 @@ from rewrite.engine.language.dtypes import DTYPES
 from rewrite.engine.language.evaluate import NAMED_CONSTANTS
 from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.functions.callers import CallersCall
+from rewrite.engine.language.functions.graphs import MAKE_NODES
 from rewrite.engine.language.rule import Kind
 from rewrite.engine.ops.schemas import attributes_of, split_op, today
 from rewrite.grammar import syntax as s
@@ -128,8 +129,8 @@ def _check_function(call: s.Call, nodes: bool) -> None:
         hint = did_you_mean(name, [*(schemas.standard_ops() if nodes else ()), *FUNCTIONS])
         hint = hint or "; name it under 'expressions:', or give it with --functions"
         raise RewriteError(f"unknown function '{name}'{hint}", call.callee.span)
-    if name == "inline" and not nodes:
-        raise RewriteError("inline makes nodes, so it belongs in 'rewrite:'", call.callee.span)
+    if name in MAKE_NODES and not nodes:
+        raise RewriteError(f"{name} makes nodes, so it belongs in 'rewrite:'", call.callee.span)
     if any(isinstance(argument, s.Star | s.DoubleStar) for argument in call.arguments):
         return
     keywords = {each.name.text: each for each in call.arguments if isinstance(each, s.Keyword)}

@@ -21,7 +21,8 @@ from rewrite.engine.language.stored import checked_rules
 from rewrite.grammar.document import MAX_BYTES, read_source
 from rewrite.grammar.errors import RewriteError, Source, collected, did_you_mean, raise_all
 
-BUILT_IN_SETS = ("fold", "fuse", "lower", "place")
+USUAL_SETS = ("fold", "fuse", "lower", "place")  # each builds on those before it
+BUILT_IN_SETS = (*USUAL_SETS, "unroll", "drop-casts")
 SUFFIXES = (".yaml", ".yml")
 
 

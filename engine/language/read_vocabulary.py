@@ -20,6 +20,7 @@ from rewrite.engine.language.patterns import Op
 from rewrite.engine.language.phases import read_order
 from rewrite.engine.language.rule import Kind
 from rewrite.engine.language.vocabulary import NamedPattern, Vocabulary
+from rewrite.engine.ops.registry import ops_with
 from rewrite.engine.ops.schemas import history
 from rewrite.grammar import syntax as s
 from rewrite.grammar.document import (
@@ -223,11 +224,12 @@ def _read_names(file: Mapping, own: Vocabulary, expander: Expander) -> None:
 
 
 def _op_list(node: Node, vocabulary: Vocabulary) -> tuple[Op, ...]:
-    """An item is an op, or the name of an earlier list."""
+    """An item is an op, the name of an earlier list, or a trait that ops have."""
     ops: list[Op] = []
     for item in as_items(node, "a list of ops"):
         text = as_scalar(item, "an op").value
-        ops += vocabulary.ops.get(text) or [schemas.resolve_op(s.Name(item.span, text))]
+        named = vocabulary.ops.get(text) or ops_with(text)
+        ops += named or [schemas.resolve_op(s.Name(item.span, text))]
     if not ops:
         raise RewriteError("this list of ops is empty", node.span)
     return tuple(dict.fromkeys(ops))

@@ -16,6 +16,7 @@ from rewrite.engine.graph.symbols import Size, exact_quotient, maximum, minimum,
 from rewrite.engine.ops.call import Partial, Trait, floating
 from rewrite.engine.ops.drawing import FLAG, fits_into
 from rewrite.engine.ops.elementwise import Elementwise, elementwise
+from rewrite.engine.ops.reordering import Order, Reordered
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -50,7 +51,6 @@ _ADD_OR_MUL = _ROUNDED | _COMMUTES | Trait.QUANTIZABLE
 elementwise("Add", np.add, _ADD_OR_MUL, carries=_ALL, on_sizes=operator.add, common=True)
 elementwise("Sub", np.subtract, _ROUNDED, carries=_ALL, on_sizes=operator.sub)
 elementwise("Mul", np.multiply, _ADD_OR_MUL, carries=_ALL, on_sizes=operator.mul, common=True)
-elementwise("Pow", _power, roles={1: "exponent"})
 elementwise("Sum", _of_all(np.add), _COMMUTES)
 elementwise("Mean", lambda *xs: reduce(np.add, xs) / len(xs), _COMMUTES)
 _EXTREME = Trait.NEVER_ROUNDS | _COMMUTES
@@ -73,6 +73,17 @@ elementwise(
     carries=_ALL,
     on_sizes=lambda c, a, b: (a if c else b) if isinstance(c, int) else None,
 )
+
+
+class Pow(Elementwise, ops="Pow"):
+    formula = _power
+    roles = {1: "exponent"}
+
+    def reordered(self, order: Order) -> Reordered:
+        """ONNX Runtime overflows integers differently from one position to the next."""
+        dtype = self.fact(0).type
+        self.require(isinstance(dtype, ir.DataType) and dtype.is_floating_point())
+        return super().reordered(order)
 
 
 class PRelu(Elementwise, ops="PRelu"):

@@ -30,6 +30,7 @@ from rewrite.engine.graph.constants import Array, tensor_from
 from rewrite.engine.graph.sizes import Dims, Fact, tensor_fact
 from rewrite.engine.graph.symbols import Size, Symbol, broadcast, first_nonzero, nonnegative, same
 from rewrite.engine.ops import schemas
+from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.schemas import Op
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class Trait(Flag):
     DEQUANTIZES = auto()
     QUANTIZABLE = auto()  # runtimes keep a feature map in 8 bits through it
     DATA_SHAPED = auto()  # the result's shape depends on the data, but is bounded by the input's
+    TRANSPOSABLE = auto()  # a Transpose can move through it, as `reordered` says
     _MOVES, _RESHAPES, _PICKS = auto(), auto(), auto()
     MOVES = _MOVES | NEVER_ROUNDS  # gives no element that its inputs and attributes lack
     RESHAPES = _RESHAPES | MOVES  # gives the same elements in the same order
@@ -431,6 +433,19 @@ class Call:
         except (NotImplementedError, IndexError):
             raise Undecided from None
         return [int(e) if isinstance(e, np.generic) else e for e in np.ravel(result)]
+
+    def reordered(self, order: Order) -> Reordered:
+        """Raises Opaque for an order that it cannot work in. By default only `axis` is special."""
+        return Reordered([order] * self.outputs, stated={"axis": order.index(self.axis())})
+
+    def between(self, order: Order, result: Order) -> Reordered:
+        """`reordered`, with the result's axes of size 1 elsewhere, for an op that makes those."""
+        raise Opaque("it cannot place axes of size 1")
+
+    def leaving(self, order: Order, axes: Iterable[int]) -> Reordered:
+        """`reordered`, for an op that treats all axes alike but these, which cannot move."""
+        self.require(all(order[axis] == axis for axis in axes))
+        return Reordered([order] * self.outputs)
 
     def is_pure(self) -> bool:
         """Whether it always gives the same result for the same inputs."""

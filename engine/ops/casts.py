@@ -79,7 +79,7 @@ class Cast(Elementwise, ops="Cast"):
 
 
 class CastLike(Cast, ops="CastLike"):
-    traits = Cast.traits & ~Trait.ELEMENTWISE  # the second input does not broadcast
+    traits = Cast.traits & ~Elementwise.traits  # the second input does not broadcast
     carries = ()
 
     def dtype(self) -> Any:

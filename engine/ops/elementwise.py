@@ -12,13 +12,14 @@ from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import Call, Partial, Trait, Undecided
 from rewrite.engine.ops.drawing import broadcast_values
+from rewrite.engine.ops.reordering import Order, Reordered
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
 
 
 class Elementwise(Call):
-    traits = Trait.ELEMENTWISE
+    traits = Trait.ELEMENTWISE | Trait.TRANSPOSABLE
     formula: ClassVar[Callable[..., Any] | None] = None  # of the inputs and the attributes by name
     on_sizes: ClassVar[Callable[..., Size | None] | None] = None  # one element of a shape
 
@@ -36,6 +37,10 @@ class Elementwise(Call):
         operands = np.broadcast_arrays(*map(self.array, range(len(self.inputs))))
         columns = zip(*(each.flat for each in operands), strict=True)
         return [None if None in column else compute(*column) for column in columns]
+
+    def reordered(self, order: Order) -> Reordered:
+        self.require(len(self.result()) == len(order))
+        return Reordered([order], range(len(self.inputs)))
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

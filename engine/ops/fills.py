@@ -14,6 +14,7 @@ from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import maximum, product
 from rewrite.engine.ops.call import Call, Partial, Trait
 from rewrite.engine.ops.drawing import ABSENT, FLAG, RANKS
+from rewrite.engine.ops.reordering import Order, Reordered
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -139,7 +140,7 @@ class EyeLike(Call, ops="EyeLike"):
 
 
 class Trilu(Call, ops="Trilu"):
-    traits = Trait.NEVER_ROUNDS
+    traits = Trait.NEVER_ROUNDS | Trait.TRANSPOSABLE
     listed = (1,)
     choices = {"upper": FLAG}
 
@@ -150,6 +151,9 @@ class Trilu(Call, ops="Trilu"):
 
     def values(self, x: Array, k: Array | None = None) -> Any:
         return (np.triu if self["upper"] else np.tril)(x, 0 if k is None else k.item())
+
+    def reordered(self, order: Order) -> Reordered:
+        return self.leaving(order, range(self.rank())[-2:])
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

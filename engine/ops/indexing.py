@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import Call, Partial, Trait, Undecided, with_size
 from rewrite.engine.ops.drawing import FLAG, SOME_AXES
+from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.upgrade import Upgrade
 
 if TYPE_CHECKING:
@@ -51,6 +53,7 @@ class _Indexing(Call):
 
 
 class Gather(_Indexing, ops="Gather"):
+    traits = _Indexing.traits | Trait.TRANSPOSABLE
     carries = (0,)
 
     def shapes(self) -> list[Partial]:
@@ -59,6 +62,12 @@ class Gather(_Indexing, ops="Gather"):
 
     def values(self, x: Array, indices: Array) -> Any:
         return np.asarray(np.take(x, indices.astype(np.int64), self.axis()), x.dtype)
+
+    def reordered(self, order: Order) -> Reordered:
+        axis, added = self.axis(), self.rank(1) - 1
+        result = [old + added * (old > axis) for old in order]
+        result[order.index(axis) : order.index(axis) + 1] = range(axis, axis + added + 1)
+        return replace(super().reordered(order), results=[tuple(result)])
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -82,6 +91,8 @@ def _along_axis(op: DrawnNode, indices: Value) -> None:
 
 
 class GatherElements(_Indexing, ops="GatherElements"):
+    traits = _Indexing.traits | Trait.TRANSPOSABLE
+
     def shapes(self) -> list[Partial]:
         self.require(self.rank() == self.rank(1))
         for axis, (size, picked) in enumerate(zip(self.dims(), self.dims(1), strict=True)):
@@ -94,6 +105,9 @@ class GatherElements(_Indexing, ops="GatherElements"):
 
     def values(self, x: Array, indices: Array) -> Any:
         return x[self.places(indices)]
+
+    def reordered(self, order: Order) -> Reordered:
+        return replace(super().reordered(order), data=(0, 1))
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -168,7 +182,11 @@ class _Scatter(_Indexing):
 
 
 class ScatterElements(_Scatter, ops="ScatterElements"):
+    traits = Trait.TRANSPOSABLE
     gather = GatherElements
+
+    def reordered(self, order: Order) -> Reordered:
+        return replace(super().reordered(order), data=(0, 1, 2))
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -224,7 +242,7 @@ class OneHot(Call, ops="OneHot"):
 
 
 class TopK(Call, ops="TopK"):
-    traits = Trait.NEVER_ROUNDS
+    traits = Trait.NEVER_ROUNDS | Trait.TRANSPOSABLE
     moved = {"k": 1}
     steering = (1,)
     choices = {"largest": FLAG}

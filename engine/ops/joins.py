@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from rewrite.engine.graph.sizes import Dims
 from rewrite.engine.graph.symbols import Size, maximum, minimum
 from rewrite.engine.ops.call import Call, Partial, Trait, with_size
 from rewrite.engine.ops.drawing import RANKS, broadcast_sizes, sum_to
+from rewrite.engine.ops.reordering import Order, Reordered, positions
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -39,7 +41,7 @@ def concatenated(op: DrawnNode, parts: list[Value]) -> None:
 
 class Concat(Call, ops="Concat"):
     common = True
-    traits = Trait.MOVES | Trait.QUANTIZABLE
+    traits = Trait.MOVES | Trait.QUANTIZABLE | Trait.TRANSPOSABLE
     since = 4
     carries = range(16)
 
@@ -57,6 +59,9 @@ class Concat(Call, ops="Concat"):
     def values(self, *parts: Array) -> Any:
         return np.concatenate(parts, self.axis())
 
+    def reordered(self, order: Order) -> Reordered:
+        return replace(super().reordered(order), data=range(len(self.inputs)))
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         concatenated(op, op.given())
@@ -65,7 +70,7 @@ class Concat(Call, ops="Concat"):
 
 
 class Expand(Call, ops="Expand"):
-    traits = Trait.MOVES
+    traits = Trait.MOVES | Trait.TRANSPOSABLE
     steering = (1,)
 
     def is_cheap(self) -> bool:
@@ -81,6 +86,10 @@ class Expand(Call, ops="Expand"):
     def values(self, x: Array, _: Array) -> Any:
         return np.broadcast_to(x, self.result())
 
+    def reordered(self, order: Order) -> Reordered:
+        self.require(self.dims(1) == (len(order),) and self.rank() <= len(order))
+        return Reordered([order], picks={1: order})
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         target, rank = op.required(1).vector(), op.x.rank.get()
@@ -91,7 +100,7 @@ class Expand(Call, ops="Expand"):
 
 
 class Tile(Call, ops="Tile"):
-    traits = Trait.MOVES
+    traits = Trait.MOVES | Trait.TRANSPOSABLE
     since = 6
     steering = (1,)
 
@@ -104,6 +113,9 @@ class Tile(Call, ops="Tile"):
 
     def values(self, x: Array, repeats: Array) -> Any:
         return np.tile(x, repeats.tolist())
+
+    def reordered(self, order: Order) -> Reordered:
+        return Reordered([order], picks={1: order})
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -118,7 +130,7 @@ class Tile(Call, ops="Tile"):
 
 
 class Pad(Call, ops="Pad"):
-    traits = Trait.MOVES | Trait.QUANTIZABLE
+    traits = Trait.MOVES | Trait.QUANTIZABLE | Trait.TRANSPOSABLE
     since = 2
     moved = {"pads": 1, "value": 2}
     steering = (1, 3)
@@ -163,6 +175,11 @@ class Pad(Call, ops="Pad"):
         fill = {"constant_values": 0 if value is None else value.reshape(())}
         grown = [(max(a, 0), max(b, 0)) for a, b in margins]
         return np.pad(x, grown, self["mode"], **(fill if self["mode"] == "constant" else {}))
+
+    def reordered(self, order: Order) -> Reordered:
+        if (listed := self.numbers(3)) is not None:
+            return Reordered([order], constants={3: positions(order, self.axes(listed))})
+        return Reordered([order], picks={1: [*order, *(axis + len(order) for axis in order)]})
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

@@ -13,8 +13,9 @@ from onnx_ir import DataType
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.symbols import product
-from rewrite.engine.ops.call import Call, InvalidNode, Partial, Undecided, along
+from rewrite.engine.ops.call import Call, InvalidNode, Partial, Trait, Undecided, along
 from rewrite.engine.ops.drawing import equal_products, fits_into, rank_from
+from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.upgrade import Upgrade
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def _flattening(up: Upgrade) -> None:
 
 
 class AlongAxis(Call):
+    traits = Trait.TRANSPOSABLE
     formula: ClassVar[Callable[..., Any]]  # of the data and the axis
 
     def shapes(self) -> list[Partial]:
@@ -63,6 +65,10 @@ class _Softmax(AlongAxis):
         if -1 not in self.spellings("axis", self.stated.setdefault("axis", -1)):
             return "runs over all axes from `axis` on"
         return super().demoted(schema)
+
+    def reordered(self, order: Order) -> Reordered:
+        self.require(self.opset >= 13 or order[-1] == self.axis())
+        return super().reordered(order)
 
 
 def log_softmax(x: Array, axis: int) -> Any:
@@ -103,6 +109,7 @@ def standardised(x: Array, axes: Iterable[int], epsilon: float, centred: bool = 
 
 
 class _PerChannel(Call):
+    traits = Trait.TRANSPOSABLE
     least_rank: ClassVar[int] = 3
 
     def shapes(self) -> list[Partial]:
@@ -114,6 +121,9 @@ class _PerChannel(Call):
 
     def scaled(self, x: Array, scale: Array, bias: Array) -> Any:
         return x * along(scale, 1, x.ndim) + along(bias, 1, x.ndim)
+
+    def reordered(self, order: Order) -> Reordered:
+        return self.leaving(order, [1] if self.name == "BatchNormalization" else [0, 1])
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -194,6 +204,7 @@ class GroupNormalization(_PerChannel, ops="GroupNormalization"):
 
 
 class LayerNormalization(Call, ops="LayerNormalization RMSNormalization"):
+    traits = Trait.TRANSPOSABLE
     passes = 3
     roles = {2: "addend"}
 
@@ -209,6 +220,10 @@ class LayerNormalization(Call, ops="LayerNormalization RMSNormalization"):
         centred = self.name == "LayerNormalization"
         y, *statistics = standardised(x, range(self.axis(), x.ndim), self["epsilon"], centred)
         return [y * scale + bias, *statistics][: self.outputs]
+
+    def reordered(self, order: Order) -> Reordered:
+        self.require(all(len(shape) <= self.rank() - self.axis() for shape in self.given(1, 2)))
+        return self.leaving(order, range(self.axis(), self.rank()))
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

@@ -12,6 +12,7 @@ from rewrite.engine.graph.symbols import minimum, nonnegative, product
 from rewrite.engine.ops.call import Call, Partial, Trait, count
 from rewrite.engine.ops.drawing import FLAG, POSITIVE
 from rewrite.engine.ops.others import Inferred
+from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.windows import (
     KERNEL_SIZES,
     STEPS,
@@ -113,6 +114,8 @@ class LpPool(Pool, ops="LpPool"):
 
 
 class GlobalPool(Call):
+    traits = Trait.TRANSPOSABLE
+
     def reduced_axes(self) -> list[int]:
         return list(range(2, self.rank()))
 
@@ -126,6 +129,9 @@ class GlobalPool(Call):
         if p := self["p"]:
             return (np.abs(x) ** p).sum(axes, keepdims=True) ** (1 / p)
         return (x.max if Trait.NEVER_ROUNDS in self.traits else x.mean)(axes, keepdims=True)
+
+    def reordered(self, order: Order) -> Reordered:
+        return self.leaving(order, [0, 1])
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

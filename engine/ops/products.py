@@ -23,6 +23,7 @@ from rewrite.engine.ops.call import (
 )
 from rewrite.engine.ops.drawing import FLAG, POSITIVE, broadcast_sizes, fits_into, one_element
 from rewrite.engine.ops.quantization import QLINEAR_ROLES, qlinear_grids
+from rewrite.engine.ops.reordering import Order, Reordered
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -46,6 +47,7 @@ def _product(op: DrawnNode, a: Value, b: Value) -> None:
 
 
 class MatMul(Call, ops="MatMul"):
+    traits = Trait.TRANSPOSABLE
     common = True
     passes = PRODUCT
     weights: ClassVar[int] = 1
@@ -67,6 +69,10 @@ class MatMul(Call, ops="MatMul"):
 
     def values(self, a: Array, b: Array) -> Any:
         return a @ b
+
+    def reordered(self, order: Order) -> Reordered:
+        self.require(self.rank(self.weights) == 2)
+        return self.leaving(order, [self.rank() - 1])
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -176,6 +182,7 @@ class Gemm(Call, ops="Gemm"):
 _EQUATIONS = (
     *("ij->ji", "ij->i", "ii->i", "ijk->ikj", "i,i->", "i,j->ij", "ij,jk->ik", "ij,kj->ik"),
     *("ij,ij->ij", "bij,bjk->bik", "bij,jk->bik", "bhid,bhjd->bhij", "ij,jk,kl->il"),
+    *("ij,j->i", "i,ij->j", "jk,bij->bik", "ji,jk->ik", "bij,j->bij", "bij,bj->bi", "ij,jk->ki"),
 )
 
 

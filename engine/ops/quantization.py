@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from rewrite.engine.fuzz.solver import Variable
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.ops.call import Call, Partial, Trait, Undecided, along, with_size
 from rewrite.engine.ops.drawing import FLAG, one_element
+from rewrite.engine.ops.reordering import Order, Reordered
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -39,7 +41,7 @@ def qlinear_grids(op: DrawnNode, channels: Variable) -> None:
 class _OnGrid(Call):
     """A scale and a zero point for the whole tensor, each slice along `axis`, or each block."""
 
-    traits = Trait.CONVERTS
+    traits = Trait.CONVERTS | Trait.TRANSPOSABLE
     roles = {1: "scale", 2: "zero point"}
 
     def demoted(self, schema: OpSchema) -> str:
@@ -70,6 +72,11 @@ class _OnGrid(Call):
         if block:
             return grid.take(np.arange(self.result()[axis]) // block, axis)
         return along(grid, axis, self.rank())
+
+    def reordered(self, order: Order) -> Reordered:
+        if self.is_per_tensor():
+            return Reordered([order])
+        return replace(super().reordered(order), data=(0, 1, 2) if self["block_size"] else (0,))
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -135,11 +142,14 @@ class DequantizeLinear(_OnGrid, ops="DequantizeLinear"):
 
 
 class DynamicQuantizeLinear(Call, ops="DynamicQuantizeLinear"):
-    traits = Trait.QUANTIZES
+    traits = Trait.QUANTIZES | Trait.TRANSPOSABLE
     output_counts = (3,)
 
     def shapes(self) -> list[Partial]:
         return [self.dims(), (), ()]
+
+    def reordered(self, order: Order) -> Reordered:
+        return Reordered([order, (), ()])
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import product
 from rewrite.engine.ops.call import Call, Partial, Trait, Undecided
 from rewrite.engine.ops.drawing import FLAG, rank_from
+from rewrite.engine.ops.reordering import Order, Reordered, positions, without
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -31,6 +33,7 @@ def _reduced(shape: Sequence[Any], axes: Collection[int], keep: int) -> list[Any
 
 
 class Reduction(Call):
+    traits = Trait.TRANSPOSABLE
     moved = {"axes": 1}
     steering = (1,)
     choices = {"keepdims": FLAG, "noop_with_empty_axes": {0: 3.0, 1: 1.0}}
@@ -54,6 +57,12 @@ class Reduction(Call):
         if not x.size or (x.dtype.kind != "f" and not self.on_integers):
             raise NotImplementedError
         return np.reshape(type(self).formula(x, tuple(self.reduced_axes())), self.result())
+
+    def reordered(self, order: Order) -> Reordered:
+        axes = self.reduced_axes()
+        self.require(axes)
+        result = order if self["keepdims"] else without(order, axes)
+        return Reordered([result], constants={1: sorted(positions(order, axes))})
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -93,6 +102,7 @@ class ReduceProd(Reduction, ops="ReduceProd"):
 
 
 class Search(Call, ops="ArgMax ArgMin"):
+    traits = Trait.TRANSPOSABLE
     choices = {"keepdims": FLAG, "select_last_index": FLAG}
 
     def shapes(self) -> list[Partial]:
@@ -106,6 +116,10 @@ class Search(Call, ops="ArgMax ArgMin"):
         last = x.shape[axis] - 1 - find(np.flip(x, axis), axis)
         return np.reshape(last if self["select_last_index"] else find(x, axis), self.result())
 
+    def reordered(self, order: Order) -> Reordered:
+        result = order if self["keepdims"] else without(order, [self.axis()])
+        return replace(super().reordered(order), results=[result])
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         axis = op.axis("axis", rank_from(op.x, 1))
@@ -114,6 +128,7 @@ class Search(Call, ops="ArgMax ArgMin"):
 
 
 class Cumulative(Call, ops="CumSum CumProd"):
+    traits = Trait.TRANSPOSABLE
     steering = (1,)
     choices = {"exclusive": FLAG, "reverse": FLAG}
 
@@ -129,6 +144,9 @@ class Cumulative(Call, ops="CumSum CumProd"):
         if self["exclusive"]:
             rows = np.concatenate([np.full_like(rows[:1], join.identity), rows[:-1]])
         return np.moveaxis(join.accumulate(rows, dtype=x.dtype)[::order], 0, axis.item())
+
+    def reordered(self, order: Order) -> Reordered:
+        return Reordered([order], constants={1: order.index(*self.axes(self.numbers(1) or ()))})
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

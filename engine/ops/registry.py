@@ -36,6 +36,7 @@ from rewrite.engine.ops import (  # noqa: F401
 )
 from rewrite.engine.ops.call import ENTRIES, Call, Entry, Opaque, Trait, Undecided
 from rewrite.engine.ops.schemas import Op
+from rewrite.engine.ort import op_schemas
 
 __all__ = [
     "ENTRIES",
@@ -43,12 +44,16 @@ __all__ = [
     "call_on",
     "entry_of",
     "has_trait",
+    "ops_with",
     "output_count",
     "reference",
     "steering_contents",
 ]
 
 _MOST_STEERING = 64  # elements
+_NAMED_TRAITS = {
+    name: Trait[name.upper()] for name in ("elementwise", "commutative", "moves", "transposable")
+}
 
 
 def entry_of(op: Op) -> Entry:
@@ -57,6 +62,15 @@ def entry_of(op: Op) -> Entry:
 
 def has_trait(node: ir.Node, trait: Trait) -> bool:
     return trait in entry_of((node.domain, node.op_type)).traits
+
+
+def ops_with(name: str) -> list[Op]:
+    """The standard ops that ONNX Runtime knows and that have the trait `name`, if it is one."""
+    if (trait := _NAMED_TRAITS.get(name)) is None:
+        return []
+    found = (op for op, entry in ENTRIES.items() if not op[0] and trait in entry.traits)
+    known = {each.name for each in op_schemas() if not each.domain}
+    return [op for op in found if op[1] in known and not schemas.history(op)[-1].deprecated]
 
 
 def call_of(node: ir.Node, opset: int | None, fact: Callable[[ir.Value], Fact] = fact_of) -> Call:

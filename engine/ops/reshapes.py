@@ -12,8 +12,9 @@ from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import Dims
 from rewrite.engine.graph.symbols import Size, Symbol, nonnegative, product, unknowns
-from rewrite.engine.ops.call import Call, Partial, Trait, Undecided, with_size
+from rewrite.engine.ops.call import Call, Opaque, Partial, Trait, Undecided, with_size
 from rewrite.engine.ops.drawing import equal_products, same_elements
+from rewrite.engine.ops.reordering import Order, Reordered, positions, regrouped, without
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -44,6 +45,7 @@ class Identity(_Reshaping, ops="Identity"):
 
 
 class Reshape(_Reshaping, ops="Reshape"):
+    traits = _Reshaping.traits | Trait.TRANSPOSABLE
     common = True
     since = 5
     steering = (1,)
@@ -90,6 +92,18 @@ class Reshape(_Reshaping, ops="Reshape"):
             return size
         return self.sizing.unless_zero(size, source[axis])
 
+    def reordered(self, order: Order) -> Reordered:
+        old, new = self.dims(), self.result()
+        if None in new or (result := regrouped(old, new, order)) is None:
+            raise Opaque("it joins axes that would be apart")
+        return self.between(order, result)
+
+    def between(self, order: Order, result: Order) -> Reordered:
+        old, new = self.dims(), self.result()
+        target = constant_target([old[axis] for axis in order], [new[axis] for axis in result])
+        self.require(target)
+        return Reordered([result], stated={"allowzero": 0}, constants={1: target})
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         x, y, target = op.x, op.y, op.required(1).vector()
@@ -101,6 +115,16 @@ class Reshape(_Reshaping, ops="Reshape"):
             op.post(_reshape_item, op, axis, target.at(axis))
         op.post(_one_inferred, op, target.variables())
         same_elements(op)
+
+
+def constant_target(old: Sequence[Size], new: Sequence[Size]) -> list[int] | None:
+    """What makes a Reshape turn one shape into the other, whatever the dynamic sizes are."""
+    target = [
+        size if isinstance(size, int) and size else 0 if size in old[at : at + 1] else -1
+        for at, size in enumerate(new)
+    ]
+    # A copied size may be 0, and nothing can then be inferred from the number of elements.
+    return None if target.count(-1) > 1 or (-1 in target and 0 in target) else target
 
 
 def _without_doubt(source: Dims, target: Partial, sizes: list[Size | None]) -> list[Size | None]:
@@ -185,6 +209,8 @@ class _OfAxes(_Reshaping):
 
 
 class Squeeze(_OfAxes, ops="Squeeze"):
+    traits = _OfAxes.traits | Trait.TRANSPOSABLE
+
     def shapes(self) -> list[Partial]:
         listed = self.numbers(1)
         self.require(listed != [], "ONNX and ONNX Runtime disagree about empty axes")
@@ -195,6 +221,11 @@ class Squeeze(_OfAxes, ops="Squeeze"):
         for axis in gone:
             self.equal(shape[axis], 1)
         return [[size for axis, size in enumerate(shape) if axis not in gone]]
+
+    def reordered(self, order: Order) -> Reordered:
+        axes = self.axes(self.numbers(1) or [a for a, size in enumerate(self.dims()) if size == 1])
+        self.require(axes)
+        return Reordered([without(order, axes)], constants={1: sorted(positions(order, axes))})
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -212,12 +243,25 @@ class Squeeze(_OfAxes, ops="Squeeze"):
 
 
 class Unsqueeze(_OfAxes, ops="Unsqueeze"):
+    traits = _OfAxes.traits | Trait.TRANSPOSABLE
+
     def axis_count(self) -> int:
         return self.rank() + len(self.stated.get("axes") or self.partial(1))
 
     def shapes(self) -> list[Partial]:
         new, sizes = self.axes(self.numbers(1) or ()), iter(self.dims())
         return [[1 if axis in new else next(sizes) for axis in range(self.axis_count())]]
+
+    def reordered(self, order: Order) -> Reordered:
+        new = self.axes(self.numbers(1) or ())
+        kept = [axis for axis in range(self.axis_count()) if axis not in new]
+        moved = (kept[axis] for axis in order)
+        return Reordered([tuple(a if a in new else next(moved) for a in range(self.axis_count()))])
+
+    def between(self, order: Order, result: Order) -> Reordered:
+        new = self.axes(self.numbers(1) or ())
+        self.require(without(result, new) == order)
+        return Reordered([result], constants={1: sorted(positions(result, new))})
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

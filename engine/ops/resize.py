@@ -13,6 +13,7 @@ from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import Call, InvalidNode, Partial, Trait, along, count
 from rewrite.engine.ops.drawing import ABSENT
+from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.slices import ENDLESS
 from rewrite.engine.ops.upgrade import Upgrade
 
@@ -55,7 +56,7 @@ def _with_optional_inputs(up: Upgrade) -> None:
 
 
 class Resize(Call, ops="Resize"):
-    traits = Trait.QUANTIZABLE
+    traits = Trait.QUANTIZABLE | Trait.TRANSPOSABLE
     since, drawn_since = 11, 13
     upgrades = {11: _with_region, 13: _with_optional_inputs}
     steering = (1, 2, 3)
@@ -140,6 +141,14 @@ class Resize(Call, ops="Resize"):
                     + x.take(np.minimum(below + 1, size - 1), axis) * part
                 )
         return x
+
+    def reordered(self, order: Order) -> Reordered:
+        scales, sizes = self.wanted()
+        kept = {a for a, n in enumerate(self.dims()) if scales.get(a) == 1 or sizes.get(a) == n}
+        self.require(not self["axes"] and not self["antialias"])
+        # ONNX Runtime interpolates only along the axes after the channels.
+        self.require(self["mode"] == "nearest" or (len(order) > 3 and set(order[:2]) <= kept))
+        return Reordered([order], picks={3 if sizes else 2: order})
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:

@@ -14,6 +14,7 @@ from rewrite.engine.graph.symbols import Size, Symbol, maximum, minimum, nonnega
 from rewrite.engine.ops.call import Call, Partial, Trait, with_size
 from rewrite.engine.ops.drawing import ABSENT, SOME_AXES, sum_to
 from rewrite.engine.ops.joins import joined_sizes
+from rewrite.engine.ops.reordering import Order, Reordered, positions
 from rewrite.engine.ops.upgrade import Upgrade
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Cut(NamedTuple):
 
 
 class Slice(Call, ops="Slice"):
-    traits = Trait.PICKS | Trait.QUANTIZABLE
+    traits = Trait.PICKS | Trait.QUANTIZABLE | Trait.TRANSPOSABLE
     moved = {"starts": 1, "ends": 2, "axes": 3}
     steering = (1, 2, 3, 4)
     steered_by_negatives = True
@@ -66,6 +67,11 @@ class Slice(Call, ops="Slice"):
             return slice(first, end if end >= 0 else None, step) if length else slice(0)
 
         return x[tuple(part(*cut) for cut in self.cuts())]
+
+    def reordered(self, order: Order) -> Reordered:
+        listed = self.numbers(3)
+        axes = self.axes(range(len(self.partial(1))) if listed is None else listed)
+        return Reordered([order], constants={3: positions(order, axes)})
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -136,7 +142,7 @@ def _counted_parts(up: Upgrade) -> None:
 
 
 class Split(Call, ops="Split"):
-    traits = Trait.MOVES | Trait.QUANTIZABLE
+    traits = Trait.MOVES | Trait.QUANTIZABLE | Trait.TRANSPOSABLE
     since = 2
     moved = {"split": 1}
     upgrades = {18: _counted_parts}

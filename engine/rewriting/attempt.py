@@ -1,7 +1,7 @@
 """Try one rule at one node: match, guard, build, and hold the result to the engine's guarantees."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import onnx
 import onnx_ir as ir
@@ -32,6 +32,7 @@ class Firing:
     replacements: dict[ir.Value, ir.Value]
     nodes: list[ir.Node]
     branch: ir.Graph | None = None  # a subgraph that takes the root's place
+    forebears: dict[ir.Node, ir.Node] = field(default_factory=dict)  # by new node
     assumed: tuple[Syntax, ...] = ()  # the rule's assumptions that are not known to hold here
 
     def commit(self) -> bool:
@@ -39,7 +40,7 @@ class Firing:
         if self.branch is not None:
             self.editor.inline_branch(self.match.root, self.branch)
             return True
-        inherit(self.match, self.nodes, self.replacements)
+        inherit(self.match, self.nodes, self.replacements, self.forebears)
         old, new = list(self.replacements), list(self.replacements.values())
         return self.editor.replace(old, new, self.nodes, self.match.root)
 
@@ -81,6 +82,9 @@ def prepare(
         return miss
     if opaque := _opaque(editor, match, match.nodes):
         return opaque
+    if kept := [node for node in match.nodes if editor.is_kept(node)]:
+        miss = _refusal(match, Cause.OPAQUE, f"{label(kept[0])} is left as it is: it is disabled")
+        return replace(miss, blockers=frozenset(kept))
     assumed = match.rule.assumptions and open_assumptions(match, builder)
     action = match.rule.action
     if isinstance(action, Fuse):
@@ -104,8 +108,11 @@ def _built(builder: Builder, action: Rewrite, as_written: bool) -> Firing | Miss
     editor, match = builder.editor, builder.match
     try:
         builder.build(action)
-        firing = Firing(editor, match, builder.replacements, builder.nodes, builder.branch)
-        outcome = _opaque(editor, match, firing.nodes) or _checked(firing, as_written)
+        made = builder.replacements, builder.nodes, builder.branch, builder.forebears
+        firing = Firing(editor, builder.match, *made)
+        # What is unrolled is copied as it is, and what is reordered has been weighed already.
+        new = () if builder.remade and not builder.forebears else firing.nodes
+        outcome = _opaque(editor, match, new) or _checked(firing, as_written, builder.remade)
     except Refused as refusal:
         outcome = _refusal(match, refusal.cause, str(refusal), refusal.opset)
     except Unknown as unknown:
@@ -150,7 +157,7 @@ def _refusal(match: Match, cause: Cause, why: str, opset: int | None = None) -> 
     return Miss(cause, match.rule.written.entries[key].span, match.root, lambda: why, opset=opset)
 
 
-def _checked(firing: Firing, as_written: bool) -> Firing | Miss:
+def _checked(firing: Firing, as_written: bool, remade: bool) -> Firing | Miss:
     match, replacements = firing.match, firing.replacements
     if firing.branch is not None:
         return firing
@@ -159,8 +166,10 @@ def _checked(firing: Firing, as_written: bool) -> Firing | Miss:
     for old, new in () if as_written else replacements.items():
         if _provably_differ(old, new):
             raise Refused(Cause.MISMATCH, f"{_typed(old)} would become {_typed(new)}")
+    if remade:
+        return firing
     read = [*replacements.values(), *(value for node in firing.nodes for value in node.inputs)]
-    if len(replacements) > 1 or match.value not in replacements:
+    if len(match.roots) > 1 or any(old.producer() is not match.root for old in replacements):
         _check_acyclic(firing.replacements, firing.nodes)
     kept = staying(match.nodes, replacements, firing.nodes)
     if kept and any(map(work, kept := kept - (needed := upstream(read, match.nodes)))):

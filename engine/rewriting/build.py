@@ -1,8 +1,8 @@
 """Evaluate a `rewrite:` into new nodes and constants, which are not yet part of the graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
-from rewrite.engine.graph.walk import is_used
+from rewrite.engine.graph.walk import is_used, producers_first
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language import values as v
 from rewrite.engine.language.evaluate import Locals, Scope
@@ -23,10 +23,13 @@ from rewrite.engine.rewriting.emit import MAX_INPUTS, emit, stated_outputs
 from rewrite.engine.rewriting.literals import role, sharing_type, type_for
 from rewrite.engine.rewriting.match import Match
 from rewrite.engine.rewriting.miss import Refused
+from rewrite.engine.rewriting.reorder import reorder
+from rewrite.engine.rewriting.unroll import unroll
 from rewrite.grammar import syntax as s
 from rewrite.grammar.errors import RewriteError
 
 MAX_TYPINGS = 64
+_REMAKE: dict[str, Callable[..., None]] = {"unroll": unroll, "reorder": reorder}
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Builder(Scope):
         self.nodes: list[ir.Node] = []
         self.replacements: dict[ir.Value, ir.Value] = {}
         self.branch: ir.Graph | None = None  # the subgraph that takes the root's place, if so
+        self.forebears: dict[ir.Node, ir.Node] = {}  # new nodes that stand for one old node each
+        self.remade = False  # whether `unroll` or `reorder` chose the replacements
         self._outputs: dict[s.Syntax, int] = {}
         self._made: dict[s.Syntax, Any] = {}
         # A value such as `Where(c, 1, 0)` has its type from literals alone. Like them, it takes the
@@ -56,6 +61,8 @@ class Builder(Scope):
     def build(self, action: Rewrite) -> None:
         for line in action.lines:
             self._line(line)
+            if self.remade and (len(action.lines) > 1 or line.targets):
+                raise RewriteError("unroll and reorder are a whole rewrite", line.span)
         for value in reversed(self._untyped):
             node = value.producer()
             if node and not value.uses() and value not in self.replacements.values():
@@ -84,6 +91,8 @@ class Builder(Scope):
         result = self.value(line.value)
         if isinstance(result, _Branch):
             self._take(result.graph, line)
+            return
+        if self.remade:
             return
         if own:
             self._assign(names[0], result)
@@ -179,6 +188,9 @@ class Builder(Scope):
         callee = tree.callee.text
         if callee == "inline":
             return _Branch(*arguments, *keywords.values())
+        if callee in _REMAKE:
+            self.remade = True
+            return _REMAKE[callee](self, *arguments, **keywords)
         if (variable := self.match.rule.variables.get(callee)) and variable.kind == Kind.OP:
             if (op := self.names[callee]) is None:
                 raise Unknown(f"{callee} belongs to an alternative that did not match")
@@ -194,14 +206,14 @@ class Builder(Scope):
         single = (x[0] if isinstance(x, _Parts) and len(x) == 1 else x for x in arguments)
         given = [x if x is None or isinstance(x, Ref) else v.array(x) for x in single]
         if tree not in self._outputs and (count := stated_outputs(op, given, keywords)):
-            return _Parts(self._node(op, given, keywords, count))
+            return _Parts(self.node(op, given, keywords, count))
         count = self._outputs.get(tree, 1)
         schema = schemas.today(op)
         made = min(max(count, schema.min_output), schema.max_output) if schema else count
         if meaning := self.editor.meanings.get(op):
             outputs = self._defined_node(op, given, keywords, min(count, meaning.outputs))
         else:
-            outputs = self._node(op, given, keywords, made)[:count]
+            outputs = self.node(op, given, keywords, made)[:count]
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _defined_node(
@@ -212,10 +224,10 @@ class Builder(Scope):
         options = [dtypes if x is not None and self._is_untyped(x) else [None] for x in given]
         for typing in islice(product(*options), MAX_TYPINGS):
             with suppress(Refused, Overflow):
-                return self._node(op, list(map(self._as, given, typing)), keywords, count)
-        return self._node(op, given, keywords, count)
+                return self.node(op, list(map(self._as, given, typing)), keywords, count)
+        return self.node(op, given, keywords, count)
 
-    def _node(self, op: Op, given: list[Any], keywords: dict[str, Any], count: int) -> list[Ref]:
+    def node(self, op: Op, given: list[Any], keywords: dict[str, Any], count: int) -> list[Ref]:
         if not _finite(keywords) and not self._had_infinity():
             raise Overflow("a computed attribute is not finite")
         node = emit(self.editor, op, self._inputs(op, given), keywords, count, self.match.root)
@@ -227,11 +239,26 @@ class Builder(Scope):
         def again(dtype: ir.DataType) -> Ref:
             inputs = [self._as(x, dtype) if at in sources else x for at, x in enumerate(given)]
             value = {} if fill is None else {"value": self._as(deciding[0], dtype)}
-            return self._node(op, inputs, keywords | value, 1)[0]
+            return self.node(op, inputs, keywords | value, 1)[0]
 
         if count == 1 and deciding and all(map(self._is_untyped, deciding)):
             self._untyped[node.outputs[0]] = again
         return [Ref(value, self.editor) for value in node.outputs]
+
+    def standard(
+        self, name: str, inputs: Iterable[Any], stated: dict[str, Any], count: int = 1
+    ) -> list[ir.Value]:
+        """`node`, for inputs that are values of the graph or plain numbers."""
+        given = [
+            Ref(x, self.editor) if isinstance(x, ir.Value) else x if x is None else v.array(x)
+            for x in inputs
+        ]
+        return [each.value for each in self.node(("", name), given, stated, count)]
+
+    def take_in(self, nodes: Iterable[ir.Node]) -> None:
+        """Count these among the matched nodes."""
+        whole = producers_first([*self.match.nodes, *nodes])
+        self.match = replace(self.match, nodes=tuple(whole))
 
     def _is_untyped(self, value: Ref | Array) -> bool:
         return value.value in self._untyped if isinstance(value, Ref) else value.dtype is None

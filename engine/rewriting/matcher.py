@@ -17,6 +17,7 @@ import onnx_ir as ir
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.graph.sizes import shape_of
+from rewrite.engine.graph.walk import region
 from rewrite.engine.language import operators
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Place, Rule
@@ -52,12 +53,6 @@ _Found = tuple[_Part, ir.Value, tuple[ir.Node, ...]]  # as `Match` has them
 
 class _Deeper(Exception):
     """Asks for `args`, a pattern and a node, to be matched first."""
-
-
-def region(node: ir.Node) -> Hashable:
-    """Nodes of different regions are never matched together."""
-    meta = node._metadata  # `meta` would make a store for each node that is looked at
-    return (node.graph, meta.get("group"), meta.get("pin")) if meta else (node._graph, None, None)
 
 
 class Matcher:

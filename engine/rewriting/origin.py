@@ -1,5 +1,8 @@
 """New nodes take the names, marks and metadata of those they replace, and record their origin."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from rewrite.engine.language.rule import Fuse
@@ -31,11 +34,22 @@ def _joined(items: list[str]) -> str:
     return _SEPARATOR.join(list(dict.fromkeys(items))[:MAX_LISTED])
 
 
-def inherit(match: Match, nodes: list[ir.Node], replacements: dict[ir.Value, ir.Value]) -> None:
+def inherit(
+    match: Match,
+    nodes: list[ir.Node],
+    replacements: Collection[ir.Value],
+    forebears: dict[ir.Node, ir.Node],
+) -> None:
     for root in match.roots if match.rule.once else ():  # it may stay, with the new nodes after it
         root.metadata_props[RULES_KEY] = _joined([match.rule.name, *_listed(root, RULES_KEY)])
     if not nodes:
         return
+    for new, old in forebears.items():
+        inherit(replace(match, roots=(old,), nodes=(old,)), [new], old.outputs, {})
+    if forebears:
+        others = set(match.nodes).difference(forebears.values())
+        match = replace(match, nodes=tuple(node for node in match.nodes if node in others))
+        nodes = [node for node in nodes if node not in forebears]
     matched = sorted(match.nodes, key=work, reverse=True)  # the anchor first
     record = {
         ORIGIN_KEY: _joined([name for node in matched for name in origin_of(node)]),

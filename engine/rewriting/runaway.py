@@ -4,6 +4,7 @@ from collections import deque
 
 import onnx_ir as ir
 
+from rewrite.engine.graph.walk import subgraphs
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.rewriting.attempt import Firing
 from rewrite.grammar.errors import RewriteError
@@ -36,7 +37,8 @@ class RunawayWatch:
             generation += 1
         new = [node for node in firing.nodes if alive(node)]
         self._generation.update(dict.fromkeys(new, generation))
-        self._left -= 1
+        unrolled = bool(subgraphs(match.root)) and generation <= MAX_GENERATIONS
+        self._left += REWRITES_PER_NODE * len(new) * unrolled - 1
         self._late_left -= generation > MAX_GENERATIONS
         if generation > MAX_GENERATIONS or self._left < SPARE_REWRITES:
             self._recent.append((match.rule, len(new) - len(used_up)))

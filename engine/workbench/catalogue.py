@@ -3,7 +3,7 @@
 import textwrap
 from functools import cache
 
-from rewrite.engine.language.load import BUILT_IN_SETS, load_rules
+from rewrite.engine.language.load import BUILT_IN_SETS, USUAL_SETS, load_rules
 from rewrite.engine.language.rule import Place, Rule, Tolerance
 from rewrite.grammar.errors import Span
 
@@ -17,7 +17,7 @@ def sets_up_to(name: str) -> tuple[str, ...]:
     """The built-in sets up to the one that holds the rule `name`; none if it is not built in."""
     for position, each in enumerate(BUILT_IN_SETS):
         if any(rule.name == name for rule in _rules_of(each)):
-            return BUILT_IN_SETS[: position + 1]
+            return USUAL_SETS[: position + 1] if each in USUAL_SETS else (USUAL_SETS[0], each)
     return ()
 
 

@@ -51,3 +51,17 @@ rules:
     let:
       entries: "[x if len(x) == 1 else x[i:i + 1] for x in parts for i in range(len(x))]"
     rewrite: Concat(*[chosen[i:i + 1] if c[i] else entries[i] for i in range(N)], axis=0)
+
+  - name: stack-reshaped
+    doc: Join values along an axis that they have, in place of stacking them on a new one before it.
+    match: y = Concat(Unsqueeze(x, const any[1] axes), Unsqueeze(_, axes), *rest, axis=a)
+    let:
+      axis: a % rank(y)
+    where:
+      - int(axes) % rank(y) == axis < rank(x)
+      - all(op(part) == "Unsqueeze" and inputs(part)[1] == axes for part in rest)
+    when:
+      - all(readers(part) == 1 for part in inputs(y))
+    rewrite: |
+      joined = Concat(*[inputs(part)[0] for part in inputs(y)], axis=axis)
+      Reshape(joined, reshaping(joined, y))

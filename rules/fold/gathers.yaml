@@ -1,4 +1,11 @@
 version: 1
+expressions:
+  # The sizes of `x` that tuples of indices choose from, and the position in them of each tuple.
+  indexed(i, x): shape(x)[:shape(i)[-1]]
+  places(i, sizes): reshape(i % sizes, [-1, len(sizes)]) @ [prod(sizes[axis + 1:]) for axis in range(len(sizes))]
+  all_in_order(i, x): |
+    prod(shape(i)[:-1]) == prod(indexed(i, x)) and all(places(i, indexed(i, x)) == range(prod(indexed(i, x))))
+  in_place(i, x, axis): shape(i) == shape(x) and all(i % shape(x)[axis] == along(range(shape(x)[axis]), axis, rank(x)))
 rules:
   - name: gather-everything
     doc: Turn a Gather that takes every entry in order into a Reshape.
@@ -37,3 +44,32 @@ rules:
     let:
       entries: "[x if len(x) == 1 else x[i:i + 1] for x in parts for i in range(len(x))]"
     rewrite: Concat(*[entries[i] for i in indices], axis=0)
+
+  - name: gather-nd-everything
+    doc: Turn a GatherND that takes every entry in order into a Reshape.
+    match: y = GatherND(x, const indices)
+    where: all_in_order(indices, x)
+    rewrite: Reshape(x, reshaping(x, y))
+    examples:
+      match:
+        - |
+          g (float[2, 2, N] x) => (float[4, N] y) <int64[4, 2] i = {0, 0, 0, 1, 1, 0, -1, -1}> { y = GatherND(x, i) }
+        - |
+          g (float[2, 1, 3] x) => (float[1, 2, 3] y) <int64[1, 2, 2] i = {0, 0, 1, 0}> { y = GatherND(x, i) }
+
+  - name: gather-elements-everything
+    doc: Remove a GatherElements that takes every entry in order.
+    match: GatherElements(x, const indices, axis=a)
+    where: in_place(indices, x, a)
+    rewrite: x
+
+  - name: scatter-everything
+    doc: Replace a scatter that writes every entry in order by its updates, or by the op that joins them.
+    match: |
+      y = ScatterND(x, const indices, updates, reduction=how) | ScatterElements(x, const indices, updates, axis=a, reduction=how)
+    where:
+      - all_in_order(indices, x) if op(y) == "ScatterND" else in_place(indices, x, a)
+      - how == "none" or how in ["add", "mul"] and dtype(x) in [float, double, int32, int64]
+    rewrite: |
+      whole = updates if same(shape(updates), shape(x)) else Reshape(updates, reshaping(updates, x))
+      whole if how == "none" else Add(x, whole) if how == "add" else Mul(x, whole)

@@ -4,6 +4,7 @@ version: 1
 import: [prelude]
 ops:
   Norm: [LayerNormalization, RMSNormalization]
+  ChannelNorm: [GroupNormalization, InstanceNormalization]
 patterns:
   root(x): Sqrt(x) | Pow(x, 0.5)
   inverse_root(x): Reciprocal(root(x)) | Div(1, root(x)) | Pow(x, -0.5)
@@ -89,4 +90,35 @@ rules:
     match: Add(n = LayerNormalization(any[..., N] x, gamma, axis=-1, **attrs), any[N] beta)
     where: readers(n) == 1
     rewrite: LayerNormalization(x, gamma, beta, **attrs)
+    equivalence: rounding
+
+  - name: group-norm
+    doc: Recognise a group normalisation as PyTorch spells it, an instance normalisation of groups.
+    match: |
+      groups = Reshape(float[B, C, _, ...] x, _, allowzero=_)
+      n = InstanceNormalization(any[B, G, ...] groups, const gamma, const beta, epsilon=eps)
+      y = Reshape(n, _, allowzero=_)
+    where: G > 0 and C > 0 and C % G == 0 and shape(y) == shape(x) and not same(size(x), 0)
+    # ONNX takes the variance as a difference of two large means, which only doubles hold well enough.
+    rewrite: |
+      GroupNormalization(x, repeat(gamma, C // G), repeat(beta, C // G), num_groups=G, epsilon=eps, stash_type=double)
+    equivalence: rounding
+
+  - name: channel-norm-scale
+    doc: Fold a scale of the channels into the group or instance normalisation before it.
+    match: y = scaled(n = ChannelNorm(x, const gamma, const beta, **attrs), const c)
+    where:
+      - per_channel(c, len(gamma), rank(x)) and not underflows(gamma, gamma * k)
+    when: readers(n) == 1
+    let:
+      k: flat(factor(y, c))
+    rewrite: ChannelNorm(x, gamma * k, beta * k, **attrs)
+    equivalence: rounding
+
+  - name: channel-norm-shift
+    doc: Fold a shift of the channels into the group or instance normalisation before it.
+    match: y = shifted(n = ChannelNorm(x, gamma, const beta, **attrs), const c)
+    where: per_channel(c, len(beta), rank(x))
+    when: readers(n) == 1
+    rewrite: ChannelNorm(x, gamma, beta + flat(addend(y, c)), **attrs)
     equivalence: rounding

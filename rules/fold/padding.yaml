@@ -113,3 +113,19 @@ rules:
       Reshape(Transpose(backwards, perm=[1, 0]), [-1], allowzero=_)
     where: end < -N
     rewrite: Gather(pads, [i + side for side in [0, 1] for i in range(N - 2, -1, -2)])
+
+  - name: conv-crop
+    doc: Let a convolution pad less, in place of cutting the border off its result.
+    match: |
+      c = Conv(x, w, b?, pads=q, strides=s, auto_pad="NOTSET", **attrs)
+      y = Slice(c, const starts, const _, const axes, 1?)
+    let:
+      first: "[starts[index(axes, axis)] if axis in axes else 0 for axis in range(rank(c))]"
+      last: "[whole - part - n for whole, part, n in zip(shape(c), shape(y), first)]"
+      pads: "[pad - n * step for pad, n, step in zip(q, first[2:] + last[2:], s + s)]"
+    where:
+      - all(axes >= 2) and all(starts >= 0) and min(last + pads) >= 0
+      - not any(same(n, 0) for n in shape(y))
+    when: readers(c) == 1
+    rewrite: Conv(x, w, b, pads=pads, strides=s, **attrs)
+    equivalence: rounding

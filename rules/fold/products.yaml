@@ -2,7 +2,9 @@
 version: 1
 import: [prelude]
 patterns:
-  linear: MatMul(_, const floating[_, _] _) | Add(MatMul(_, const floating[_, _] _), const any[_] _)
+  linear: |
+    MatMul(_, const floating[_, _] _) | Add(MatMul(_, const floating[_, _] _), const any[_] _)
+    | Gemm(_, const floating _, const _?, **_)
 rules:
   - name: matmul-to-gemm
     doc: Turn a matrix times constant weights, plus a constant, into a Gemm.
@@ -194,4 +196,47 @@ rules:
       columns: (w if default(flipped, 0) else transpose(w)) * default(alpha, 1)
       weights: columns * k
     rewrite: Gemm(x, weights, default(b, 0) * default(weight, 1) + columns @ (beta - mean * k), transB=1)
+    equivalence: rounding
+
+  - name: matmul-transpose-batchnorm
+    doc: Fold an inference batch norm into a product whose columns a Transpose makes its channels.
+    match: |
+      product = MatMul(x, const any[_, _] w)
+      t = Transpose(product | Add(product, const any[_] b), perm=p)
+      BatchNormalization(t, const gamma, const beta, const mean, const var, epsilon=eps, momentum=_)
+    where: p[1] == len(p) - 1 and len(gamma) == shape(w)[1] and not underflows(w, weights)
+    let:
+      k: gamma / sqrt(var + eps)
+      weights: w * k
+    rewrite: Transpose(Add(MatMul(x, weights), (default(b, 0) - mean) * k + beta), perm=p)
+    equivalence: rounding
+
+  - name: batchnorm-transpose-matmul
+    doc: Fold an inference batch norm into a product that sums over its channels, after a Transpose.
+    match: |
+      n = BatchNormalization(x, const gamma, const beta, const mean, const var, epsilon=eps, momentum=_)
+      product = MatMul(t = Transpose(n, perm=p), const any[_, _] w)
+      product | Add(product, const any[_] b)
+    where: p[-1] == 1 and not underflows(transpose(w), transpose(weights))
+    when: readers(n) == 1 and readers(t) == 1
+    let:
+      k: gamma / sqrt(var + eps)
+      weights: w * along(k, 0, 2)
+    rewrite: Add(MatMul(Transpose(x, perm=p), weights), default(b, 0) + (beta - mean * k) @ w)
+    equivalence: rounding
+
+  - name: projections-to-gemm
+    doc: >-
+      Flatten an input once for all the products with a bias whose results are reshaped anyway, as for
+      attention's heads, so that each is a Gemm.
+    match: |
+      *ys = readers(float[_, _, ..., K] x, Reshape(Add(product = MatMul(x, const any[K, N] w), const any[_] b), _, allowzero=_))
+    where: K > 0 and all(n > 0 and len(bias) == n for n, bias in zip(N, b))
+    when:
+      - len(ys) > 1 and all(readers(each) == 1 for each in product)
+      - all(readers(inputs(y)[0]) == 1 and shape(y) != shape(inputs(y)[0]) for y in ys)
+      - opset(x) < 23  # from there on, Attention splits the heads
+    rewrite: |
+      rows = Reshape(x, [-1, K])
+      [Reshape(Gemm(rows, weights, bias), reshaping([], y)) for y, weights, bias in zip(ys, w, b)]
     equivalence: rounding

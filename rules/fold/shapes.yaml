@@ -22,4 +22,8 @@ rules:
       y = Gather(s, const _) | Slice(s, const _, const _, const _?, const _?)
     let:
       source: earliest(x, elements(y))
+    # Where the first Shape stays for the other sizes, a second one is a node more.
+    when: |
+      (readers(s) == 1 or readers(x) == 1 or "Shape" in read_by(source)
+       or all(static(n) or any(same(n, own) for own in shape(source)) for n in shape(x)))
     rewrite: Gather(Shape(source), reshape(axes_of(source, elements(y)), shape(y)))

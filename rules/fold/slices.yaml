@@ -15,7 +15,8 @@ rules:
     let:
       axes: "[axis % rank(x) for axis in [*default(a1, range(len(s1))), *default(a2, range(len(s2)))]]"
       steps: "[*default(t1, [1] * len(s1)), *default(t2, [1] * len(s2))]"
-    where: len(unique(axes)) == len(axes) and readers(inner) == 1
+    where: len(unique(axes)) == len(axes)
+    when: not is_output(inner) and all(reader == "Slice" for reader in read_by(inner))
     rewrite: Slice(x, [*s1, *s2], [*e1, *e2], axes, steps)
 
   - name: slice-same-axis
@@ -96,3 +97,41 @@ rules:
     where: "[shape(y) for y in ys] == [shape(x) for x in xs]"
     rewrite: |
       *ys = xs
+
+  - name: all-slices-to-split
+    doc: Turn any number of Slices that share a value out between them into a Split.
+    match: |
+      *ys = readers(floating x, Slice(x, const any[1] start, const any[1] _, const any[1] axes, 1?))
+    let:
+      axis: int(axes[0]) % rank(x)
+      total: shape(x)[axis]
+      starts: "[int(n) + total * int(n < 0) for n in start]"
+      order: argsort(starts)
+      sizes: "[shape(ys[i])[axis] for i in order]"
+    where:
+      - len(ys) > 1 and all(int(each) % rank(x) == axis for each in axes) and min(sizes) > 0
+      - "[starts[i] for i in order] + [total] == [0, *cumsum(sizes)]"
+    rewrite: |
+      parts = Split(x, sizes, axis=axis)
+      [parts[i] for i in argsort(order)]
+    examples:
+      match:
+        - |
+          g (float[N, 7] x) => (float[N, 2] p, float[N, 1] q, float[N, 3] r, float[N, 1] s)
+          <int64[1] n0 = {0}, int64[1] n1 = {1}, int64[1] n3 = {3}, int64[1] back = {-1}, int64[1] end = {99}>
+          { p = Slice(x, n1, n3, n1)  q = Slice(x, back, end, back)  r = Slice(x, n3, back, n1)  s = Slice(x, n0, n1, n1) }
+
+  - name: flip-chain
+    doc: Merge two Slices that only reverse axes; an axis that both reverse stays as it is.
+    match: |
+      inner = Slice(x, const s1, const e1, const a1, -1)
+      Slice(inner, const s2, const e2, const a2, -1)
+    let:
+      first: from_front(a1, rank(x))
+      second: from_front(a2, rank(x))
+      axes: "[axis for axis in range(rank(x)) if (axis in first) != (axis in second)]"
+    where:
+      - all((start == -1 or start >= highest(int32) or start >= shape(x)[axis] - 1 >= 0)
+            and (end <= -highest(int32) or end < -shape(x)[axis])
+            for start, end, axis in zip([*s1, *s2], [*e1, *e2], first + second))
+    rewrite: Slice(x, [-1] * len(axes), [lowest(int64)] * len(axes), axes, [-1] * len(axes)) if len(axes) else x

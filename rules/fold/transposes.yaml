@@ -10,6 +10,7 @@ ops:
   Binary: [Add, Sub, Mul, Div, Pow, Max, Min, Sum, PRelu, And, Or, Equal, Less, Greater]
   Reduce: [ReduceMean, ReduceSum, ReduceMax, ReduceMin, ReduceL1, ReduceL2]
   Normalise: [Softmax, LogSoftmax]
+  Transposable: [transposable]
 rules:
   - name: transpose-nothing
     doc: Remove a Transpose that keeps the order of the axes.
@@ -39,6 +40,22 @@ rules:
       y = Reshape(Transpose(any[_, M, N] flat, perm=[0, 2, 1]), _, allowzero=_)
     where: shape(y) == batch + [N, M]
     rewrite: Transpose(x, perm=range(len(batch)) + [len(batch) + 1, len(batch)])
+
+  - name: transpose-between-computed-reshapes
+    doc: Swap the last two axes of a batch of heads directly, where PyTorch flattens it by its shape.
+    match: |
+      flat = Reshape(any[B, H, M, N] x, s)
+      Reshape(Transpose(flat, perm=[0, 2, 1]), t)
+    # A size of 0 in `s` copies another, but the same size in `t` then makes the second Reshape fail.
+    where: H > 0 and N > 0 and elements(s) == [-1, M, N] and elements(t) == [B, H, N, M]
+    rewrite: Transpose(x, perm=[0, 1, 3, 2])
+    examples:
+      match:
+        - |
+          g (float[B, 2, M, 3] x) => (float[B, 2, 3, M] y) <int64[1] free = {-1}> {
+            b = Shape<end = 2>(x)  m = Shape<start = 2, end = 3>(x)  n = Shape<start = 3>(x)
+            s = Concat<axis = 0>(free, m, n)  t = Concat<axis = 0>(b, n, m)
+            f = Reshape(x, s)  u = Transpose<perm = [0, 2, 1]>(f)  y = Reshape(u, t) }
 
   - name: transpose-past-unary
     doc: Move a Transpose past an elementwise op.
@@ -185,3 +202,21 @@ rules:
       kept: argsort(argsort([axis for axis in p if axis not in dropped]))
     where: size(axes) > 0 and readers(inner) == 1
     rewrite: Transpose(Squeeze(x, sorted(dropped)), perm=[kept[axis] for axis in q])
+
+  # The rules above take one step. These weigh all the ops nearby, with their branches and joins.
+  - name: transposes-cancel-after
+    doc: Let the ops after a Transpose work in the order of its input, if fewer Transposes are left.
+    match: |
+      *_ = Transposable(*_, t = Transpose(_, perm=p), *_, **_)
+    when: transposes_saved(t, argsort(p)) > 0
+    rewrite: reorder(t, argsort(p))
+    equivalence: rounding
+
+  - name: transposes-cancel-before
+    doc: Let the ops before a Transpose work in the order of its result, if fewer Transposes are left.
+    match: |
+      *_, y, *_ = Transposable(*_, **_)
+      Transpose(y, perm=p)
+    when: transposes_saved(y, p) > 0
+    rewrite: reorder(y, p)
+    equivalence: rounding

@@ -7,7 +7,7 @@ ops:
   Total: [Norm, ReduceSum, ReduceMean, ReduceProd]
   Extreme: [ReduceMax, ReduceMin]
   Summed: [Norm, ReduceLogSum]
-  SpeltOut: [Gemm, Summed, ReduceLogSumExp, Hardmax, LpPool, GlobalLpPool, LRN]
+  SpeltOut: [Gemm, Summed, ReduceLogSumExp, Hardmax, LpPool, GlobalLpPool, LRN, GroupNormalization]
 rules:
   - name: fuse-to-spell-out
     doc: An op that stands alone is fused before it is spelt out, so that it stays one dispatch.
@@ -107,3 +107,15 @@ rules:
     match: Range(0, float[] limit, 1)
     where: not static(limit)
     rewrite: Cast(Range(cast(0, int64), Cast(Ceil(limit), to=int64), cast(1, int64)), to=float)
+
+  - name: lower-group-norm
+    doc: GroupNormalization is an instance normalisation of the groups, with a scale and a bias after it.
+    match: GroupNormalization(float[_, C, _, ...] x, gamma, beta, num_groups=G, epsilon=eps, stash_type=_)
+    where: C > 0 and not same(size(x), 0)
+    let:
+      column: "[C] + [1] * (rank(x) - 2)"
+    rewrite: |
+      groups = Reshape(x, [0, G, prod(shape(x)[1:]) // G if static(shape(x)[1:]) else -1])
+      normalised = InstanceNormalization(groups, [1.0] * G, [0.0] * G, epsilon=eps)
+      Add(Mul(Reshape(normalised, Shape(x)), Reshape(gamma, column)), Reshape(beta, column))
+    equivalence: rounding

@@ -20,6 +20,12 @@ CENTRED = "m = ReduceMean(x, [-1]) c = Sub(x, m)"
 CURVE = "d = Div(x, 1.4142135) e = Erf(d) a = Add(e, 1.0)"
 RELU6 = "a = Add(x, 3.0) g = Clip(a, 0.0, 6.0)"
 GRID = "r = DequantizeLinear(x, 0.1, 7u)"
+SWAP = "Transpose<perm = [1, 0, 2, 3]>"
+SQUARING = """body = b (int64 i, bool on, float[2] v) => (bool again, float[2] next) {
+    again = Identity(on) next = Mul(v, v) }"""
+STEPS = "float[T,N,3] x:"
+NO_STATE = """s = Shape(x) n = Slice(s, [1], [2]) t = Concat<axis = 0>([2], n, [2])
+    all = ConstantOfShape(t) h = Slice(all, [1], [2], [0])"""
 SIZES = "s = Shape(x) n = Slice(s, [0], [1]) l = Slice(s, [1], [2])"
 
 ACTIVATIONS = [
@@ -167,6 +173,16 @@ BRANCHES = [
     ("where-decided", f"{MATRIX} c = Less(1, 2) r = Relu(x) y = Where(c, r, x)", "Relu"),
     ("where-not", "float[3] x, bool[3] c: n = Not(c) y = Where(n, x, 0.0)", "Where"),
     ("where-same", "float[3] x, bool[3] c: r = Relu(x) y = Where(c, r, r)", "Relu"),
+    ("loop-of-constants", f'float[2] x: k = Loop(3, "", {{2}}) <{SQUARING}> y = Add(x, k)', "Add"),
+    ("loop-once", f'float[2] x: y = Loop(1, "", x) <{SQUARING}>', "Mul"),
+    ("loop-once", f'float[2] x: l = Loop(0, "", x) <{SQUARING}> y = Neg(l)', "Neg"),
+    (
+        "optional-has-element",
+        f"""{MATRIX} o = Optional<type = float[3]>() h = OptionalHasElement(o) r = Relu(x)
+        y = Where(h, x, r)""",
+        "Relu",
+    ),
+    ("optional-element", f"{MATRIX} e = OptionalGetElement(x) y = Relu(e)", "Relu"),
 ]
 
 BROADCASTS = [
@@ -226,6 +242,12 @@ CONCATS = [
         c = Equal(j, -1) w = Where(c, [1, 1], j) y = Expand(z, w)""",
         "Shape Concat Expand",
     ),
+    (
+        "stack-reshaped",
+        f"""{CUBE} r = Relu(x) a = Unsqueeze(x, [1]) b = Unsqueeze(r, [1])
+        c = Concat<axis = 1>(a, b) y = Reshape(c, [2, 6, 4])""",
+        "Relu Concat",
+    ),
 ]
 
 CONV = "c = Conv<pads = [1, 1, 1, 1]>(x, {2, 2, 3, 3}, {2})"
@@ -270,6 +292,22 @@ GATHERS = [
         "gather-joined-sizes",
         "int64[1] n: c = Concat<axis = 0>([4, 5], n) y = Gather(c, [2, 0])",
         "Concat",
+    ),
+    ("gather-nd-everything", f"{CUBE} g = GatherND(x, [[0], [-1]]) y = Relu(g)", "Relu"),
+    (
+        "gather-elements-everything",
+        "float[2,2] x: g = GatherElements<axis = 1>(x, [[0, 1], [0, -1]]) y = Relu(g)",
+        "Relu",
+    ),
+    (
+        "scatter-everything",
+        "float[1,2,3] x, float[2,3] u: y = ScatterND(x, [[0, 0], [0, 1]], u)",
+        "Reshape",
+    ),
+    (
+        "scatter-everything",
+        'float[2,2] x: y = ScatterElements<reduction = "mul">(x, [[0, 0], [1, 1]], {2, 2})',
+        "Mul",
     ),
 ]
 
@@ -350,6 +388,21 @@ NORMALISATION = [
         "float[N,3] x, float[3] g, float[3] b: n = LayerNormalization(x, g) y = Add(b, n)",
         "LayerNormalization",
     ),
+    (
+        "group-norm",
+        """float[N,4,L] x: g = Reshape(x, [0, 2, -1]) n = InstanceNormalization(g, {2}, {2})
+        s = Shape(x) y = Reshape(n, s)""",
+        "GroupNormalization",
+        21,
+    ),
+    *(
+        (
+            name,
+            f"{IMAGE} n = InstanceNormalization(x, {{2}}, {{2}}) y = {op}(n, {{2, 1, 1}})",
+            "InstanceNormalization",
+        )
+        for name, op in [("channel-norm-scale", "Div"), ("channel-norm-shift", "Sub")]
+    ),
 ]
 
 PADDING = [
@@ -401,6 +454,12 @@ PADDING = [
         r = Reshape(c, [-1, 2]) s = Slice(r, [-1], [-9223372036854775807], [0], [-1])
         t = Transpose<perm = [1, 0]>(s) p = Reshape(t, [-1]) y = Pad(z, p)""",
         "Shape Concat Pad",
+    ),
+    (
+        "conv-crop",
+        f"""{IMAGE} c = Conv<pads = [2, 2, 2, 2]>(x, {{3, 2, 3, 3}})
+        y = Slice(c, [1, 0], [6, -2], [2, 3])""",
+        "Conv",
     ),
 ]
 
@@ -454,6 +513,25 @@ PRODUCTS = [
         "batchnorm-product",
         f"float[N,2] x: n = BatchNormalization(x, {STATISTICS}) y = Gemm(n, {{2, 3}}, {{3}})",
         "Gemm",
+    ),
+    (
+        "matmul-transpose-batchnorm",
+        f"""{TOKENS} p = MatMul(x, {{4, 2}}) t = Transpose<perm = [0, 2, 1]>(p)
+        y = BatchNormalization(t, {STATISTICS})""",
+        "MatMul Add Transpose",
+    ),
+    (
+        "batchnorm-transpose-matmul",
+        f"""{IMAGE} n = BatchNormalization(x, {STATISTICS}) t = Transpose<perm = [0, 2, 3, 1]>(n)
+        p = MatMul(t, {{2, 3}}) y = Add(p, {{3}})""",
+        "Transpose MatMul Add",
+    ),
+    (
+        "projections-to-gemm",
+        f"""{CUBE} p = MatMul(x, {{4, 4}}) a = Add(p, {{4}}) q = Reshape(a, [2, 3, 2, 2])
+        o = MatMul(x, {{4, 4}}) b = Add(o, {{4}}) k = Reshape(b, [2, 3, 2, 2])
+        s = Mul(q, 0.5) y = Sub(s, k)""",
+        "Reshape Gemm Reshape Gemm Reshape Sub",
     ),
 ]
 
@@ -520,6 +598,45 @@ SEQUENCES = [
         f"{CUBE} s = SequenceConstruct(x, x) y = ConcatFromSequence<axis = 1>(s)",
         "Concat",
     ),
+    (
+        "sequence-part",
+        f"{TOKENS} s = SplitToSequence<axis = 2>(x, 3) y = SequenceAt(s, -1)",
+        "Slice",
+    ),
+    (
+        "sequence-stack",
+        f"""{TOKENS} r = Relu(x) s = SequenceConstruct(x, r)
+        y = ConcatFromSequence<axis = -1, new_axis = 1>(s)""",
+        "Relu Unsqueeze Unsqueeze Concat",
+    ),
+    (
+        "sequence-split",
+        f"{TOKENS} s = SplitToSequence<axis = 2>(x, 2) y = ConcatFromSequence<axis = 0>(s)",
+        "Split Concat",
+    ),
+    (
+        "sequence-rejoined",
+        f"""{TOKENS} s = SplitToSequence<axis = 1, keepdims = 0>(x)
+        j = ConcatFromSequence<axis = -2, new_axis = 1>(s) y = Relu(j)""",
+        "Relu",
+    ),
+    (
+        "sequence-insert",
+        f"""{MATRIX} r = Relu(x) e = SequenceEmpty() s = SequenceInsert(e, x)
+        t = SequenceInsert(s, r, 0) y = ConcatFromSequence<axis = 1>(t)""",
+        "Relu Concat",
+    ),
+    (
+        "sequence-erase",
+        f"""{CUBE} r = Relu(x) s = SequenceConstruct(x, r) t = SequenceErase(s, 0)
+        y = SequenceAt(t, 0)""",
+        "Relu",
+    ),
+    (
+        "sequence-length",
+        f"{CUBE} s = SequenceConstruct(x, x) n = SequenceLength(s) y = Gather<axis = 1>(x, n)",
+        "Gather",
+    ),
 ]
 
 SHAPES = [
@@ -570,6 +687,19 @@ SLICES = [
         f"""{MATRIX} r = Relu(x) c = Concat<axis = 1>(x, r) a, b = Split<axis = 1>(c, [3, 3])
         y = Sub(a, b)""",
         "Relu Sub",
+    ),
+    (
+        "all-slices-to-split",
+        f"""{TOKENS} a = Slice(x, [-1], [9], [2]) b = Slice(x, [0], [1], [-1])
+        c = Slice(x, [2], [3], [2]) d = Slice(x, [1], [-2], [2])
+        y = Concat<axis = 0>(a, b, c, d)""",
+        "Split Concat",
+    ),
+    (
+        "flip-chain",
+        f"""{CUBE} a = Slice(x, [-1, 9], [-9, -9], [0, 2], [-1, -1])
+        y = Slice(a, [3, -1], [-5, -4], [-1, 1], [-1, -1])""",
+        "Slice",
     ),
 ]
 
@@ -628,10 +758,163 @@ TRANSPOSES = [
         f"float[2,1,4] x: {ROTATED} s = Squeeze(t, [0]) y = Transpose(s)",
         "Reshape",
     ),
+    (
+        "transpose-between-computed-reshapes",
+        """float[B,2,M,3] x: b = Shape<end = 2>(x) m = Shape<start = 2, end = 3>(x)
+        s = Concat<axis = 0>([-1], m, [3]) t = Concat<axis = 0>(b, [3], m)
+        f = Reshape(x, s) u = Transpose<perm = [0, 2, 1]>(f) y = Reshape(u, t)""",
+        "Transpose",
+    ),
+    (
+        "transposes-cancel-after",
+        f"{CUBE} {ROTATED} v, i = TopK<axis = 1>(t, [2]) r = CumSum(v, 0) {BACK}",
+        "TopK CumSum",
+    ),
+    (
+        "transposes-cancel-before",
+        f"{CUBE} t = Transpose(x) r = Reshape(t, [4, 6]) s = Tile(r, [2, 1]) y = Transpose(s)",
+        "Transpose Reshape Tile",
+    ),
+]
+
+BLOCKS = [
+    *(
+        (
+            name,
+            f"float[N,{given}] x: s = Reshape(x, {six}) t = Transpose<perm = {perm}>(s) {rest}",
+            left,
+        )
+        for name, given, six, perm, rest, left in [
+            (
+                "depth-to-space",
+                "18,2,1",
+                [-1, 3, 3, 2, 2, 1],
+                [0, 3, 4, 1, 5, 2],
+                "y = Reshape(t, [-1, 2, 6, 3])",
+                "DepthToSpace",
+            ),
+            (
+                "space-to-depth",
+                "2,4,6",
+                [-1, 2, 2, 2, 3, 2],
+                [0, 3, 5, 1, 2, 4],
+                "y = Reshape(t, [-1, 8, 2, 3])",
+                "SpaceToDepth",
+            ),
+            (
+                "unshuffle-conv",
+                "2,4,6",
+                [-1, 2, 2, 2, 3, 2],
+                [0, 1, 3, 5, 2, 4],
+                "d = Reshape(t, [-1, 8, 2, 3]) y = Conv(d, {3, 8, 2, 2})",
+                "Conv",
+            ),
+        ]
+    ),
+    (
+        "blocks-undone",
+        f"""{IMAGE} s = SpaceToDepth<blocksize = 2>(x) d = DepthToSpace<blocksize = 2>(s)
+        y = Relu(d)""",
+        "Relu",
+    ),
+    (
+        "slices-to-depth",
+        IMAGE
+        + "".join(f"p{i} = Slice(x, {[i % 2, i // 2]}, [4, 9], [3, 2], [2, 2])" for i in range(4))
+        + " y = Concat<axis = 1>(p0, p1, p2, p3)",
+        "SpaceToDepth",
+    ),
+    (
+        "space-to-depth-conv",
+        IMAGE + "s = SpaceToDepth<blocksize = 2>(x) y = Conv<pads = [1, 0, 0, 1]>(s, {3, 8, 2, 1})",
+        "Conv",
+    ),
+    (
+        "space-to-batch-conv",
+        f"""float[2,2,5,5] x: p = Pad(x, [0, 0, 3, 3, 0, 0, 4, 4]) a = {SWAP}(p)
+        s = SpaceToDepth<blocksize = 3>(a) b = {SWAP}(s)
+        c = Conv<group = 2>(b, {{2, 1, 3, 3}}, {{2}})
+        e = {SWAP}(c) d = DepthToSpace<blocksize = 3>(e) f = {SWAP}(d)
+        y = Slice(f, [0, 0], [5, 5], [2, 3])""",
+        "Conv",
+    ),
+]
+
+EINSUM = [
+    (f"einsum-{name}", f'{inputs} y = Einsum<equation = "{equation}">({operands})', left)
+    for name, inputs, equation, operands, left in [
+        ("transpose", TOKENS, "...ij -> ...ji", "x", "Transpose"),
+        ("transpose", MATRIX, "ba", "x", "Transpose"),
+        ("sum", TOKENS, "ijk->j", "x", "ReduceSum"),
+        ("mul", TOKENS, "blc,c->blc", "x, {4}", "Mul"),
+        ("matmul", TOKENS, "...i,oi->...o", "x, {2, 4}", "MatMul"),
+        ("matmul", TOKENS, "io,bli->blo", "{4, 2}, x", "MatMul"),
+        ("matmul", TOKENS, "bli,i", "x, {4}", "MatMul"),
+        ("matmul", CUBE, "oc,bcl->bol", "{5, 3}, x", "MatMul"),
+        ("matmul", MATRIX, "ik,jk->ij", "x, x", "Gemm"),
+        (
+            "matmul",
+            f"{HEADS}: t = Transpose<perm = [0, 2, 1, 3]>(k)",
+            "bhid,bjhd->bhij",
+            "q, t",
+            "Transpose MatMul",
+        ),
+    ]
+]
+
+RECURRENT = [
+    *(
+        (
+            "recurrent-zero-state",
+            f"""{STEPS} {NO_STATE}
+            y = {op}<hidden_size = 2>(x, {{1, {n}, 3}}, {{1, {n}, 2}}, "", "", h)""",
+            op,
+        )
+        for op, n in [("RNN", 2), ("GRU", 6)]
+    ),
+    (
+        "recurrent-zero-bias",
+        STEPS + "a, y = RNN<hidden_size = 1>(x, {1, 1, 3}, {1, 1, 1}, [[0.0, 0.0]])",
+        "RNN",
+    ),
+    (
+        "lstm-zero-cell",
+        f"""{STEPS} {NO_STATE}
+        a, b, y = LSTM<hidden_size = 2>(x, {{1, 8, 3}}, {{1, 8, 2}}, "", "", "", h, {{1, 6}})""",
+        "LSTM",
+    ),
+    (
+        "lstm-zero-peepholes",
+        f"""{STEPS} p = Expand(0.0, [1, 6])
+        y = LSTM<hidden_size = 2>(x, {{1, 8, 3}}, {{1, 8, 2}}, "", "", "", "", p)""",
+        "LSTM",
+    ),
+]
+
+REDUCTIONS = [
+    ("reduce-sum-square", f"{TOKENS} p = Mul(x, x) y = ReduceSum(p)", "ReduceSumSquare"),
+    ("reduce-l2", f"{TOKENS} s = ReduceSumSquare(x, [0, 2]) y = Pow(s, 0.5)", "ReduceL2"),
+    ("reduce-l1", f"{TOKENS} a = Abs(x) y = ReduceSum<keepdims = 0>(a, [1])", "ReduceL1"),
+    ("reduce-log-sum", f"{TOKENS} e = Exp(x) s = ReduceSum(e, [1]) y = Log(s)", "ReduceLogSumExp"),
+    ("reduce-mean", f"{CUBE} s = ReduceSum(x, [1, 2]) y = Div(s, 12.0)", "ReduceMean"),
+    (
+        "reduce-chain",
+        f"{TOKENS} m = ReduceMax<keepdims = 0>(x, [1]) y = ReduceMax<keepdims = 0>(m, [1])",
+        "ReduceMax",
+    ),
+    (
+        "softmax",
+        f"""{TOKENS} m = ReduceMax(x, [1]) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, [1])
+        y = Div(e, s)""",
+        "Softmax",
+    ),
+    ("log-softmax", f"{TOKENS} s = ReduceLogSumExp(x, [-1]) y = Sub(x, s)", "LogSoftmax"),
+    ("exp-of-log-softmax", f"{TOKENS} s = LogSoftmax<axis = 1>(x) y = Exp(s)", "Softmax"),
 ]
 
 CASES = [
     *(*ACTIVATIONS, *ARITHMETIC, *ATTENTION, *BRANCHES, *BROADCASTS, *CASTS, *CONCATS),
     *(*CONVOLUTIONS, *GATHERS, *NEUTRAL, *NORMALISATION, *PADDING, *PRODUCTS, *QUANTIZATION),
     *(*RESHAPES, *SEQUENCES, *SHAPES, *SLICES, *TRANSPOSES),
+    *(*BLOCKS, *EINSUM, *RECURRENT, *REDUCTIONS),
 ]

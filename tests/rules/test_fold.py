@@ -7,15 +7,18 @@ import numpy as np
 import onnx
 import pytest
 
+import rewrite
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.ort import plain_session
+from tests.judge import judge
 from tests.rulekit import outputs, run
 from tests.rules import fold_cases as c
-from tests.support import ops, parse
+from tests.support import ROOT, ops, parse
 
+SHRINKING = sorted((ROOT / "tests/data/simplify").glob("*.onnxtxt"))
 FOLD = load_rules(["fold"])
 INPUTS = re.compile(r"(?<=[\w>])\((.*?)\)", re.DOTALL)
-LITERAL = re.compile(r"\{.*?\}|\[+.*?\]+|(?<!\w)-?\d[\d.e]*u?")
+LITERAL = re.compile(r"\{.*?\}|\[\[.*?\]\]|\[.*?\]|(?<!\w)-?\d[\d.e]*u?")
 
 
 def model(text, opset=18):
@@ -48,6 +51,14 @@ def test_golden(case):
     assert report.fired[name]
     assert ops(after) == left.split()
     assert not run(after, FOLD, same=False)[1].fired
+
+
+@pytest.mark.parametrize("path", SHRINKING, ids=lambda path: path.stem)
+def test_a_model_shrinks_to_the_count_on_its_first_line(path, tmp_path):
+    after = rewrite.apply(path).model
+    onnx.save(after, tmp_path / "out.onnx")
+    assert judge(path, tmp_path / "out.onnx") is None
+    assert sum(op != "Constant" for op in ops(after)) <= int(path.read_text().split()[3])
 
 
 def test_every_rule_has_a_doc_and_a_golden_case():
@@ -83,11 +94,39 @@ LAYER_NORM = f"""{c.TOKENS} m = ReduceMean<axes = [-1]>(x) c = Sub(x, m) p = Pow
             {c.CONV.replace("(x", "(n")} y = Relu(c)""",
             18,
         ),
+        # An Einsum that would take two nodes, or that may stretch a size of 1.
+        (f'{c.HEADS}: y = Einsum<equation = "bhid,bhjd->bhij">(q, k)', 18),
+        ('float[2,K] a, float[L,3] b: y = Einsum<equation = "ik,kj->ij">(a, b)', 18),
+        ("float[2,2] x, float[2,2] u: y = ScatterND(x, [[1], [0]], u)", 18),
+        # A Transpose here would part the product from its DequantizeLinear.
+        (
+            f"""{c.CUBE} t = Transpose<perm = [0, 2, 1]>(x) q = QuantizeLinear(t, 0.1)
+            d = DequantizeLinear(q, 0.1) y = MatMul(d, x)""",
+            18,
+        ),
         (f"uint8[2,3] x: {c.GRID} t = Transpose(r) y = QuantizeLinear(t, 0.1, 8u)", 18),
     ],
 )
 def test_left_alone(text, opset):
     assert not run(model(text, opset), FOLD)[1].fired
+
+
+QUANTIZED = f"""{c.IMAGE} t = Transpose<perm = [0, 2, 3, 1]>(x) q = QuantizeLinear(t, 0.1, 7u)
+  d = DequantizeLinear(q, 0.1, 7u) again = QuantizeLinear(d, 0.1, 7u)
+  e = DequantizeLinear(again, 0.1, 7u) twin = DequantizeLinear(again, 0.1, 7u)
+  m = Max(e, twin) i = Identity(m) b = Transpose<perm = [0, 3, 1, 2]>(i)
+  s = QuantizeLinear({{3, 2, 1, 1}}, 0.1) w = DequantizeLinear(s, 0.1) y = Conv(b, w)"""
+
+
+def test_disabled_ops_are_not_matched_moved_folded_or_merged():
+    before, pair = model(QUANTIZED), ("QuantizeLinear", "DequantizeLinear")
+
+    def grid(made):
+        return [(n.op_type, *n.input[:1], *n.output) for n in made.graph.node if n.op_type in pair]
+
+    kept, report = run(before, FOLD, disable=pair)
+    assert grid(kept) == grid(before) and report.fired["identity"]
+    assert ops(run(before, FOLD)[0]) == [*pair, "Max", "DequantizeLinear", "Conv"]
 
 
 def test_attention_is_not_left_with_no_heads_of_keys():

@@ -9,7 +9,7 @@ from tests.rulekit import bodies, run
 from tests.rules import decoder_cases
 from tests.support import parse
 
-HEADER = '<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>'
+HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>'
 CONSTANTS = """<
   float s = {0.05}, uint8 z = {120}, float t = {0.11}, uint8 zt = {7}, float half = {0.5},
   float odd = {0.7317}, float step = {0.00390625},
@@ -324,6 +324,12 @@ LOWER = [
         IMAGE,
         "y = LRN<size = 3, alpha = 0.4>(x)",
         "LRN(Mul Pad Slice Slice Slice Sum Mul Add Log Mul Exp Mul)",
+    ),
+    (
+        "lower-group-norm",
+        IMAGE,
+        "y = GroupNormalization<num_groups = 1>(x, g, g)",
+        "GroupNormalization(Reshape InstanceNormalization Reshape Mul Add)",
     ),
 ]
 

@@ -4,6 +4,7 @@ from rewrite.engine.language.functions import (  # noqa: F401
     arrays,
     costs,
     facts,
+    graphs,
     lists,
     numbers,
     reductions,

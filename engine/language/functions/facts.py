@@ -5,12 +5,16 @@ from typing import Any
 
 import onnx_ir as ir
 
+from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.sizes import Size, Symbol, elements_of, shape_of
+from rewrite.engine.graph.walk import nested_graphs, nested_nodes
 from rewrite.engine.language import operators
 from rewrite.engine.language import values as v
 from rewrite.engine.language.functions.table import function
 from rewrite.engine.language.patterns import op_name
 from rewrite.engine.language.values import Ref, Unknown
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import has_trait
 
 
 @function
@@ -75,7 +79,20 @@ def known(x: Any) -> bool:
 def static(x: Any) -> bool:
     if isinstance(x, Ref):
         return x.editor.is_constant(x.value)
+    if isinstance(x, ir.Graph):
+        return _is_closed(x)
     return all(map(static, x)) if isinstance(x, list) else not isinstance(x, Symbol | Unknown)
+
+
+def _is_closed(graph: ir.Graph) -> bool:
+    """Whether all that it reads from outside is constant, and constants can pass through it."""
+    inside = set(nested_graphs(graph))
+    for node in nested_nodes(graph):
+        if node.domain or has_trait(node, Trait.RANDOM) or has_trait(node, Trait.DEQUANTIZES):
+            return False
+        if any(x and x.graph not in inside and tensor_of(x) is None for x in node.inputs):
+            return False
+    return True
 
 
 @function
@@ -88,47 +105,47 @@ def same(a: Any, b: Any) -> bool:
 
 @function
 def op(x: Any) -> str:
-    producer = _in_graph(x).value.producer()
+    producer = in_graph(x).value.producer()
     return op_name((producer.domain, producer.op_type)) if producer else ""
 
 
 @function
 def name(x: Any) -> str:
-    return _in_graph(x).value.name or ""
+    return in_graph(x).value.name or ""
 
 
 @function
 def node_name(x: Any) -> str:
-    producer = _in_graph(x).value.producer()
+    producer = in_graph(x).value.producer()
     return (producer and producer.name) or ""
 
 
 @function
 def is_output(x: Any) -> bool:
-    return _in_graph(x).value.is_graph_output()
+    return in_graph(x).value.is_graph_output()
 
 
 @function
 def inputs(x: Any) -> list[Ref]:
-    producer = (ref := _in_graph(x)).value.producer()
+    producer = (ref := in_graph(x)).value.producer()
     return [Ref(value, ref.editor) for value in (producer.inputs if producer else ()) if value]
 
 
 @function
 def users(x: Any) -> list[Ref]:
-    ref = _in_graph(x)
+    ref = in_graph(x)
     return [Ref(node.outputs[0], ref.editor) for node in ref.value.consumers()]
 
 
 @function
 def readers(x: Any) -> int:
-    value = _in_graph(x).value
+    value = in_graph(x).value
     return len(value.consumers()) + value.is_graph_output()
 
 
 @function
 def opset(x: Any) -> int:
-    value = (ref := _in_graph(x)).value
+    value = (ref := in_graph(x)).value
     node = value.producer() or next(iter(value.consumers()), None)
     if node is None or (version := ref.editor.opset(node)) is None:
         raise Unknown(f"the opset at {x} is unknown")
@@ -141,13 +158,7 @@ def matched() -> int:
     raise TypeError("there is no match here")
 
 
-@function
-def inline(subgraph: Any) -> Any:
-    """Only its name and arity are used: the builder of a rewrite does the work."""
-    raise TypeError("inline makes nodes, so it belongs in 'rewrite:'")
-
-
-def _in_graph(x: Any) -> Ref:
+def in_graph(x: Any) -> Ref:
     if not isinstance(x, Ref):
         raise v.unusable(x)
     return x

@@ -9,6 +9,7 @@ from rewrite.engine.language import values as v
 from rewrite.engine.language.functions.facts import same, shape
 from rewrite.engine.language.functions.table import function
 from rewrite.engine.language.values import Ref, Unknown
+from rewrite.engine.ops.reshapes import constant_target
 
 MAX_ANCESTORS = 2000  # values that `earliest` looks at
 
@@ -27,12 +28,7 @@ def fits(small: Any, big: Any) -> bool:
 def reshaping(old: Any, new: Any) -> list[int]:
     """The constant with which Reshape gives a value shaped like `old` the shape of `new`."""
     before, after = _sizes(old), _sizes(new)
-    target = [
-        size if isinstance(size, int) and size else 0 if before[at : at + 1] == [size] else -1
-        for at, size in enumerate(after)
-    ]
-    # A copied size may be 0, and nothing can then be inferred from the number of elements.
-    if target.count(-1) > 1 or (-1 in target and 0 in target):
+    if (target := constant_target(before, after)) is None:
         raise Unknown(f"no constant reshapes {v.describe(before)} to {v.describe(after)}")
     return target
 

@@ -12,6 +12,7 @@ from rewrite.engine.graph.editor import Editor
 from rewrite.engine.language import values as v
 from rewrite.engine.language.evaluate import Scope
 from rewrite.engine.language.functions.callers import CallersCall
+from rewrite.engine.language.functions.graphs import MAKE_NODES
 from rewrite.engine.language.rule import Kind, Place, Rule
 from rewrite.engine.language.schemas import names_an_op
 from rewrite.engine.language.values import Ref, Unknown
@@ -116,7 +117,7 @@ def _pieces(tree: s.Syntax, rule: Rule) -> Iterator[s.Syntax]:
     def stands_alone(part: s.Syntax) -> bool:
         if isinstance(part, s.Call):
             name = part.callee.text
-            makes = names_an_op(name) or name == "inline" or name in rule.variables
+            makes = names_an_op(name) or name in MAKE_NODES or name in rule.variables
             return not makes and not isinstance(part, CallersCall)
         return not (isinstance(tree, s.Line) and isinstance(part, s.Name) and part.text in assigned)
 

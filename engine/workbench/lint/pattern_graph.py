@@ -54,6 +54,8 @@ class _Builder:
         if isinstance(pattern, p.Node):
             plain = (op for op in pattern.ops if op[0] != FUSED_DOMAIN)  # those need a body
             domain, op = next(plain, ("", "Relu"))
+            if "body" in pattern.attributes:
+                raise ValueError("a subgraph cannot be made up")
             attributes = {key: _instance(each) for key, each in pattern.attributes.items()}
             inputs = [self.value(each) for each in pattern.inputs]
             node = helper.make_node(op, inputs, [name], domain=domain)

@@ -45,7 +45,8 @@ def _entry(firing: Firing, number: int) -> Entry:
         known = [*match.nodes, *firing.nodes]
         needed = upstream(results.values(), known)
         after = [node for node in known if node in needed]
-        inherit(match, firing.nodes, firing.replacements)  # early, to draw them with their names
+        # Early, to draw them with their names.
+        inherit(match, firing.nodes, firing.replacements, firing.forebears)
     else:
         results = dict(zip(match.root.outputs, firing.branch.outputs, strict=True))
         after = list(firing.branch)

@@ -76,12 +76,13 @@ def test_declared_inner_and_output_shapes_are_not_believed():
     assert list(model.graph.output) == list(parse(text).graph.output)
 
 
-def test_an_unknown_op_keeps_its_declared_type_but_gives_no_shape():
+def test_an_unknown_op_keeps_its_declared_type_and_an_undeclared_one_gives_no_shape():
     editor = edit("""<ir_version: 8, opset_import: ["" : 17, "mine" : 1]>
-        g (float[N] x) => (float[N] y) <float[7] r> { r = mine.Op(x) y = Neg(r) }""")
+        g (float[N] x) => (float[N] y) <float[N, 7] r> {
+          r = mine.Op(x) s = mine.Op(r) y = Neg(s) }""")
     assert shape_of(named(editor, "y")) is None
     assert named(editor, "r").dtype == ir.DataType.FLOAT
-    assert named(editor, "r").shape == [7]
+    assert named(editor, "r").shape == ["N", 7]
 
 
 def test_an_overridable_shape_is_not_followed():

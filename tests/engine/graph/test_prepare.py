@@ -140,7 +140,6 @@ def test_inlining_that_would_explode_is_refused():
     [
         ("y = Softmax(x)", 13, 11, "cannot lower the opset from 13 to 11: Softmax"),
         ("y = Relu(x)", 13, 999, "opset 999 is not one of"),
-        ("y = Relu(x)", 6, 13, "cannot convert from opset 6"),
         ("a, y = Dropout(x)", 9, 13, "Dropout node that makes 'a'.*mask has another type"),
     ],
 )
