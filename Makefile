@@ -7,7 +7,7 @@ PYTEST_FLAGS ?= -n auto
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-isas test-ops test-lowest lint lock
+.PHONY: demo test test-slow test-arm test-isas test-ops test-lowest lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -24,6 +24,12 @@ test-lowest:
 	uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e .
 	uv pip install --quiet --python $(LOWEST) $(TEST_TOOLS)
 	$(LOWEST)/bin/pytest -q $(PYTEST_FLAGS)
+
+# Real code under qemu, and then random contractions between guard pages, with plain instructions.
+test-arm: $(READY)
+	$(BIN)/pytest -q $(PYTEST_FLAGS) tests/backend/test_arm.py
+	TEST_ISAS="aarch64 aarch64-dotprod aarch64-i8mm" TEST_EVERY_ISA=1 \
+	    $(BIN)/pytest -q $(PYTEST_FLAGS) -m spread tests/backend/contraction/test_exactness.py
 
 test-isas: $(READY)
 	TEST_EVERY_ISA=1 $(BIN)/pytest -q -n auto -m spread

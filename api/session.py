@@ -58,7 +58,7 @@ class Session(InferenceSession):  # type: ignore[misc]
 
     The built-in rules are applied, and with them any `rules`, which take `params` and `functions`
     as in `apply`. Without `threads`, `sess_options` say how many there are, or else there is one.
-    `isa` is "avx512vnni", "avx512bw", "avx2" or "generic"; None takes the best that the CPU has.
+    `isa` names a target, such as "avx2" or "generic"; None takes the best that the CPU has.
     `placement="qualifying"` runs natively all that can be. Bad arguments raise `RewriteError`.
 
     `model` may be a folder that `rewrite compile` has written.

@@ -27,8 +27,6 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 
 COMPILER_BYTES, LINKER_BYTES = 32 << 20, 4 << 20  # room for LLVM to work on one kernel
 
-# Whose instruction timings LLVM schedules for. Each has no feature that its users lack.
-_X86_MODELS = {"avx512f": "x86-64-v4", "avx2": "x86-64-v3"}
 _SOURCES = (".py", ".lark", ".yaml")
 _libc = ctypes.CDLL(None, use_errno=True)
 _serials = itertools.count()
@@ -51,7 +49,7 @@ def compiled(kernel: Kernel, target: Target, symbol: str) -> Callable[[], bytes]
     def emit() -> bytes:
         with LOCK:
             _require_executable_memory(COMPILER_BYTES)
-            machine = _machine(target.triple, features)
+            machine = _machine(target.triple, target.cpu, features)
             code: bytes = machine.emit_object(_optimised(text, hoisted, machine))
         disk.store(name, [code])
         return code
@@ -95,7 +93,7 @@ class Linking(Compilation):
 
         def optimise() -> bytes:
             with LOCK:
-                machine = _machine(self._target.triple, features)
+                machine = _machine(self._target.triple, self._target.cpu, features)
                 return bytes(_optimised(text, hoisted, machine).as_bitcode())
 
         return optimise
@@ -103,7 +101,7 @@ class Linking(Compilation):
     def object_file(self, main: str, parts: Mapping[str, bytes], names: Mapping[str, str]) -> bytes:
         """The IR `main`, with the bitcode of the symbols that it calls, hidden under `names`."""
         with LOCK:
-            machine = _machine(self._target.triple, self.features)
+            machine = _machine(self._target.triple, self._target.cpu, self.features)
             module = _parsed(main, machine)
             for symbol, part in parts.items():
                 module.link_in(llvm.parse_bitcode(part))
@@ -142,7 +140,7 @@ def load(kernel: Kernel, target: Target, result: Any, *arguments: Any) -> Any:
 def assembly(kernel: Kernel, target: Target) -> str:
     """The kernel as it would be compiled; `target` need not be runnable here."""
     with LOCK:
-        machine = _machine(target.triple, target.features | kernel.features)
+        machine = _machine(target.triple, target.cpu, target.features | kernel.features)
         return str(machine.emit_assembly(_optimised(_text(kernel, ENTRY), kernel.hoisted, machine)))
 
 
@@ -188,8 +186,8 @@ def _require_executable_memory(size: int) -> None:
 @lru_cache(maxsize=16)
 def _described(target: Target) -> str:
     sizes = target.vector_bytes, target.registers, target.l1, target.l2, target.core, target.threads
-    features = sorted(target.features), sorted(target.available)
-    return f"{target.isa} {target.triple} {features} {sizes}"
+    features = sorted(target.features), sorted(target.available), target.has_halves
+    return f"{target.isa} {target.triple} {target.cpu} {features} {sizes} {target.instructions}"
 
 
 @cache
@@ -236,11 +234,10 @@ def _few_passes() -> Any:
 
 
 @cache
-def _machine(triple: str, features: frozenset[str]) -> Any:
+def _machine(triple: str, cpu: str, features: frozenset[str]) -> Any:
     _initialise(triple)
-    model = next((model for feature, model in _X86_MODELS.items() if feature in features), "")
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=model,
+        cpu=cpu,
         features=",".join(f"+{name}" for name in sorted(features)),
         opt=2,
         reloc="pic",

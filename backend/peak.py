@@ -4,10 +4,15 @@ import ctypes
 import time
 from functools import cache
 
+import numpy as np
+
 from rewrite.backend import jit
-from rewrite.backend.kernel import Kernel
+from rewrite.backend.codegen.builder import Builder
+from rewrite.backend.codegen.values import Value
+from rewrite.backend.kernel import Kernel, Upcoming
 from rewrite.backend.runtime.memory import address, allocate
-from rewrite.backend.target import Target, is_x86, target_for
+from rewrite.backend.target import Target, target_for
+from rewrite.backend.tensorize import Intrinsic, available
 
 _TRIPS = 20_000
 _TRIALS = 200
@@ -15,63 +20,49 @@ _TRIALS = 200
 
 @cache
 def peak_ops(isa: str, integer: bool) -> float:
-    """Operations a second on one core; a multiply-add is two."""
+    """Operations a second on one core, with the best instruction that is exact for all operands.
+
+    A multiply-add is two.
+    """
     target = target_for(isa)
+    exact = (each for each in available(target) if each.saturation is None)
+    intrinsic = next(each for each in exact if each.vector.is_integer == integer)
     chains = 12 if target.registers < 32 else 20
-    kind, step, ops = _step(target, integer)
-    kernel = Kernel("peak", ("peak", integer), lambda: _module(kind, step, chains), ())
-    function = jit.load(kernel, target, None, ctypes.c_void_p, ctypes.c_int64)
+    pointer, number = ctypes.c_void_p, ctypes.c_int64
+    kernel = _kernel(intrinsic, chains, target)
+    function = jit.load(kernel, target, ctypes.c_int32, pointer, number, number, pointer)
     zeros = allocate(chains * target.vector_bytes)
+    table = np.array([address(zeros)], np.int64)
     best = float("inf")
     for _ in range(_TRIALS):
         began = time.perf_counter()
-        function(address(zeros), _TRIPS)
+        function(address(table), 0, _TRIPS, None)
         best = min(best, time.perf_counter() - began)
-    return _TRIPS * chains * ops / best
+    return _TRIPS * chains * 2 * intrinsic.lanes * intrinsic.depth / best
 
 
-def _step(target: Target, integer: bool) -> tuple[str, str, int]:
-    """The accumulator's type, the IR that takes %a# to %z#, and the operations in that."""
-    lanes = target.vector_bytes // 4
-    if not integer:
-        kind = f"<{lanes} x float>"
-        call = f"call {kind} @llvm.fmuladd.v{lanes}f32({kind} %x, {kind} %x, {kind} %a#)"
-        return kind, f"%z# = {call}", 2 * lanes
-    kind = f"<{lanes} x i32>"
-    if not is_x86():
-        return kind, f"%p# = mul {kind} %a#, %x\n%z# = add {kind} %p#, %x", 2 * lanes
-    # Assembly, so that LLVM cannot hoist the products out of the loop.
-    if target.isa == "avx512vnni":
-        call = f'call {kind} asm sideeffect "vpdpbusd $2, $2, $0", "=v,0,v"({kind} %a#, {kind} %x)'
-        return kind, f"%z# = {call}", 8 * lanes
-    # The exact sequence for full-range operands: 16-bit products, summed in pairs.
-    # It is also what LLVM makes of the portable products.
-    text = "movdqa $1, $0; pmaddwd $1, $0" if target.isa == "generic" else "vpmaddwd $1, $1, $0"
-    products = f'call {kind} asm sideeffect "{text}", "=v,v"({kind} %x)'
-    return kind, f"%p# = {products}\n%z# = add {kind} %p#, %a#", 4 * lanes
+def _kernel(intrinsic: Intrinsic, chains: int, target: Target) -> Kernel:
+    args, vector = (Upcoming("address"),), intrinsic.vector
+    register = "v" if target.architecture == "x86_64" else "w"
 
+    def generate() -> str:
+        b = Builder(target)
 
-def _module(kind: str, step: str, chains: int) -> str:
-    def each(text: str) -> str:
-        return "\n".join(text.replace("#", str(chain)) for chain in range(chains))
+        def hidden(x: Value) -> Value:
+            """Or LLVM would hoist the products out of the loop."""
+            return b.emit(x.type, f'call {x.type} asm sideeffect "", "={register},0"({x})')
 
-    place = f"%at# = getelementptr {kind}, ptr %memory, i64 #"
-    return f"""
-define void @kernel(ptr %memory, i64 %trips) {{
-entry:
-  %x = load {kind}, ptr %memory
-  {each(place)}
-  {each(f"%first# = load {kind}, ptr %at#")}
-  br label %loop
-loop:
-  %trip = phi i64 [0, %entry], [%next, %loop]
-  {each(f"%a# = phi {kind} [%first#, %entry], [%z#, %loop]")}
-  {each(step)}
-  %next = add i64 %trip, 1
-  %more = icmp ult i64 %next, %trips
-  br i1 %more, label %loop, label %leave
-leave:
-  {each(f"store {kind} %z#, ptr %at#")}
-  ret void
-}}
-"""
+        with b.kernel(args) as frame:
+            (memory,) = frame.args
+            x, w = (b.load(intrinsic.factor_type(each), memory) for each in intrinsic.factors)
+            starts = [b.load(vector, memory, n * vector.lanes) for n in range(chains)]
+            with b.loop(frame.first, frame.end, carry=[x, *starts]) as loop:
+                x, *totals = loop.carried
+                for n, total in enumerate(totals):
+                    totals[n] = intrinsic.apply(b, total, x := hidden(x), w)
+                loop.carried = [x, *totals]
+            for n, total in enumerate(loop.carried[1:]):
+                b.store(total, memory, n * vector.lanes)
+        return b.module()
+
+    return Kernel("peak", ("peak", intrinsic), generate, args)

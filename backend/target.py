@@ -1,24 +1,19 @@
 """The CPU that code is generated for."""
 
+import ctypes
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from rewrite.backend.target_files import AUXILIARY, descriptions, known_features
 from rewrite.grammar import document
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
-_AVX2 = frozenset({"sse2", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi2"})
-_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
-# LLVM's names for what each instruction set needs, best first.
-ISAS: dict[str, frozenset[str]] = {
-    "avx512vnni": _AVX512 | {"avx512vnni"},
-    "avx512bw": _AVX512,
-    "avx2": _AVX2,
-    "generic": frozenset(),
-}
+# LLVM's names for what each target needs. Of those that one CPU has, the best comes first.
+ISAS: dict[str, frozenset[str]] = {name: each["features"] for name, each in descriptions().items()}
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
@@ -33,22 +28,20 @@ class Core:
     follows_planes: bool  # whether it can read hundreds of an image's planes side by side
 
 
-# Measured on Zen 4 and on Ice Lake, whose 512-bit multipliers outrun its loads.
-BALANCED = Core(loads=2, memory_bytes=8, sparse_share=0.6, follows_planes=True)
-LOAD_BOUND = Core(loads=1.1, memory_bytes=4, sparse_share=0.5, follows_planes=False)
-
-
 @dataclass(frozen=True)
 class Target:
     isa: str
     triple: str  # as LLVM names the architecture and the system
+    cpu: str  # whose timings LLVM schedules for; it has no feature that the target's CPUs lack
     features: frozenset[str]  # LLVM's names for what every kernel may use
     available: frozenset[str]  # all that this CPU has; see `Kernel.features`
     vector_bytes: int
     registers: int  # vector registers
+    has_halves: bool  # whether float16 converts to float32 and back without a library
     l1: int  # data bytes, for one core
     l2: int
     core: Core
+    instructions: tuple[str, ...]  # the built-in ones, by name, in order of preference
     threads: int = 1
     intrinsics: tuple[document.Node, ...] = ()  # those that the user's rule files declare
 
@@ -57,9 +50,8 @@ class Target:
         return self.features <= self.available
 
     @property
-    def has_halves(self) -> bool:
-        """Whether float16 converts to float32 and back without a library."""
-        return "f16c" in self.features
+    def architecture(self) -> str:
+        return architecture_of(self.triple)
 
     def require_runnable(self) -> None:
         if missing := ", ".join(sorted(self.features - self.available)):
@@ -77,25 +69,40 @@ def target_for(
     if not isinstance(isa, str) or isa not in ISAS:
         hint = did_you_mean(str(isa), ISAS) or f"; choose from {', '.join(ISAS)}"
         raise RewriteError(f"unknown instruction set {isa!r}{hint}")
-    features = ISAS[isa]
-    if isa == "generic":  # without SSE4.1, rounding a vector is one library call for each lane
-        features = available & {"sse2", "ssse3", "sse4.1"}
-    elif isa == "avx512vnni":  # permutes of bytes, for table lookups
-        features |= available & {"avx512vbmi"}
-    wide = "avx512f" in features
+    described, triple = descriptions()[isa], llvm.get_process_triple()
+    l1, l2 = described["caches"]["l1"], described["caches"]["l2"]
+    if architecture_of(described.get("triple", triple)) == architecture_of(triple):
+        l1, l2 = _cache_bytes(1, l1), _cache_bytes(2, l2)
+        for start, own in described.get("cpus", {}).items():
+            if llvm.get_host_cpu_name().startswith(start):
+                described = {**described, **own}
+    else:
+        triple = described["triple"]
     return Target(
         isa,
-        llvm.get_process_triple() if isa == "generic" or is_x86() else "x86_64-unknown-linux-gnu",
-        features,
+        triple,
+        described.get("cpu", ""),
+        ISAS[isa] | available.intersection(described.get("optional", ())),
         available,
-        vector_bytes=64 if wide else 32 if "avx2" in features else 16,
-        registers=32 if wide or (isa == "generic" and not is_x86()) else 16,
-        l1=_cache_bytes(1, 32 << 10),
-        l2=_cache_bytes(2, 512 << 10),
-        core=LOAD_BOUND if wide and not llvm.get_host_cpu_name().startswith("znver") else BALANCED,
+        vector_bytes=described["vector_bits"] // 8,
+        registers=described["registers"],
+        has_halves=described.get("float16", False),
+        l1=l1,
+        l2=l2,
+        core=Core(**described["core"]),
+        instructions=tuple(described["instructions"]),
         threads=threads,
         intrinsics=intrinsics,
     )
+
+
+def for_any_cpu(target: Target) -> Target:
+    """With nothing that this CPU has beyond the target's own features."""
+    return replace(target, features=ISAS[target.isa])
+
+
+def architecture_of(triple: str) -> str:
+    return triple.partition("-")[0]
 
 
 def runnable_isas() -> list[str]:
@@ -110,9 +117,16 @@ def is_x86() -> bool:
 @cache
 def cpu_features() -> frozenset[str]:
     """What the CPU has and the operating system has turned on."""
-    if not is_x86():
+    if is_x86():
+        return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
+    if platform.system() != "Linux":
         return frozenset()
-    return frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
+    ask = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return frozenset(
+        name
+        for name, sources in known_features().get(platform.machine(), {}).items()
+        if all(ask(AUXILIARY[each]) >> bit & 1 for each, bits in sources.items() for bit in bits)
+    )
 
 
 @cache

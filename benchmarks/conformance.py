@@ -1,4 +1,4 @@
-"""ONNX's node cases and the hazards through `Session`, on every instruction set.
+"""ONNX's node cases and the hazards through `Session`, on this architecture's instruction sets.
 
 Usage: python -m benchmarks.conformance [--isa ISA]... [--every N] [--only TEXT] [--named]
 
@@ -16,6 +16,7 @@ from tests.backend.runtime.agreement import (
     named_if_it_runs,
     opened,
 )
+from tests.isas import TESTED
 from tests.node_cases import passing_cases
 from tests.support import HAZARDS
 
@@ -41,7 +42,7 @@ def main():
     hazards = [path for path in HAZARDS if options.only in path.name]
     failures = []
     print("| instruction set | hazards | node cases | of which fully native |\n|---|---|---|---|")
-    for isa in options.isa or ISAS:
+    for isa in options.isa or TESTED:
         label = isa if isa in runnable_isas() else f"{isa}, emulated"
         with cpu_with(isa):
             bad_hazards = [

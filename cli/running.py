@@ -13,7 +13,7 @@ Inputs = Annotated[
 Threads = Annotated[int, typer.Option(help="How many threads may work on one run.")]
 Isa = Annotated[
     str | None,
-    typer.Option(help="avx512vnni, avx512bw, avx2 or generic; by default the CPU's best."),
+    typer.Option(help="A target, such as avx2 or generic; by default the CPU's best."),
 ]
 Placement = Annotated[str, typer.Option(help="optimal, faster or qualifying.")]
 Rules = Annotated[

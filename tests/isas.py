@@ -10,13 +10,17 @@ from collections import defaultdict
 import pytest
 from hypothesis import HealthCheck, settings
 
-from rewrite.backend.target import ISAS
+from rewrite.backend.target import ISAS, runnable_isas
 from tests.backend.emulation import cpu_with
 
 IN_FULL = bool(os.environ.get("TEST_EVERY_ISA"))
+# Between them, these have every kind of x86 kernel. See `make test-arm` for Arm's.
+_USUAL = ["avx512vnni", "avx512bw", "avx2", "generic", runnable_isas()[0]]
+_ALL = [name for name in ISAS if "neon" not in ISAS[name] or name in runnable_isas()]
+TESTED = os.environ.get("TEST_ISAS", "").split() or (_ALL if IN_FULL else [*dict.fromkeys(_USUAL)])
 
 
-@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.spread) for name in ISAS])
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.spread) for name in TESTED])
 def isa(request):
     with cpu_with(request.param):
         yield request.param

@@ -18,6 +18,7 @@ from rewrite.backend.codegen.instructions import Instructions
 from rewrite.backend.codegen.types import BOOL, I8, I32, I64, PTR, U8, Type
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.kernel import ENTRY, Arg, Entropy, Param, Upcoming
+from rewrite.backend.target import Target
 
 _ATTRIBUTES = (
     'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" '
@@ -51,8 +52,8 @@ class Frame:
 class Builder(Instructions):
     """One LLVM module. Offsets count elements, not bytes, and no access assumes alignment."""
 
-    def __init__(self, isa: str) -> None:
-        super().__init__(isa)
+    def __init__(self, target: Target | str) -> None:
+        super().__init__(target)
         self._block = ""
         self._entry = 0
         self._loops = 0

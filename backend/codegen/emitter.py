@@ -128,7 +128,7 @@ class Emitter:
     def _packed(self, number: int, results: list[dict[int, Value]], lanes: int) -> Value | None:
         """A last quantization, and any lookup after it, of all spots in one register."""
         b, step = self.b, self.program.steps[number]
-        if number not in self._deferred or not b.x86 or lanes == 1 or b.lanes % lanes:
+        if number not in self._deferred or not (b.x86 or b.neon) or lanes == 1 or b.lanes % lanes:
             return None
         if step.op == "lookup":
             indices = self._packed(step.args[0], results, lanes)

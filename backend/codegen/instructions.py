@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from rewrite.backend.codegen.types import BOOL, F32, I32, I64, Type
 from rewrite.backend.codegen.values import Index, Operand, Value
-from rewrite.backend.target import target_for
+from rewrite.backend.target import Target, target_for
 
 # operator: (float, signed, unsigned)
 _BINARY = {
@@ -41,11 +41,11 @@ class Instructions:
     keep track of addresses and broadcasts.
     """
 
-    def __init__(self, isa: str) -> None:
-        target = target_for(isa)
-        self.isa = isa
-        self.avx512 = isa.startswith("avx512")
-        self.x86 = isa != "generic"  # whether AVX2's intrinsics may be called
+    def __init__(self, target: Target | str) -> None:
+        self.target = target = target_for(target) if isinstance(target, str) else target
+        self.avx512 = "avx512bw" in target.features
+        self.x86 = "avx2" in target.features  # whether AVX2's intrinsics may be called
+        self.neon = "neon" in target.features
         self.permutes_bytes = "avx512vbmi" in target.features
         self.lanes = target.vector_bytes // 4  # of 32 bits each, in one register
         self.lines: list[str] = []
@@ -258,6 +258,8 @@ class Instructions:
             return self.call("llvm.x86.avx512.mask.cvtps2dq.512", result, x, *rest)
         if self.x86 and x.type == F32.x(8):
             return self.call("llvm.x86.avx.cvt.ps2dq.256", result, x)
+        if self.neon and x.type == F32.x(4):
+            return self.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", result, x)
         rounded = self.convert(self.intrinsic("roundeven", x), I32)
         return self.pure(result, f"freeze {rounded}")
 

@@ -67,13 +67,19 @@ def tabulate(result: Expr) -> Array | None:
 def look_up(b: Builder, table: Value, indices: Value) -> Value:
     """`table[indices]` for a vector of bytes, as uint8."""
     indices, lanes, width = b.convert(indices, U8), indices.type.lanes, 4 * b.lanes
-    if not b.x86 or lanes == 1 or lanes > width:
+    if not (b.x86 or b.neon) or lanes == 1 or lanes > width:
         items = [b.convert(b.extract(indices, lane), I64) for lane in range(lanes)]
         result = b.const(indices.type, 0)
         for lane, item in enumerate(b.load(U8, table, item, constant=True) for item in items):
             result = item if lanes == 1 else b.insert(result, item, lane)
         return result
     indices, type = b.widen(indices, width), U8.x(width)
+    if b.neon:  # tbx looks up 64 entries, and keeps a lane whose index is beyond them
+        result = b.const(type, 0)
+        for start in range(0, 256, 64):
+            parts = [b.load(type, table, start + at, constant=True) for at in range(0, 64, 16)]
+            result = b.call("llvm.aarch64.neon.tbx4.v16i8", type, result, *parts, indices ^ start)
+        return b.slice(result, 0, lanes)
     if b.permutes_bytes:
         parts = [b.load(type, table, start, constant=True) for start in range(0, 256, width)]
         name = "llvm.x86.avx512.vpermi2var.qi.512"

@@ -110,7 +110,7 @@ def _divide(b: Builder, op: str, x: Value, y: Value) -> Value:
 
 def _quotient(b: Builder, x: Value, y: Value, inverse: Value) -> Value:
     """`x / y`, correctly rounded, from the rounded `1 / y`. NaN where it would overflow."""
-    if not b.x86:  # the remainder is exact only if the multiply-add is fused
+    if not (b.x86 or b.neon):  # the remainder is exact only if the multiply-add is fused
         return x / y
     guess = x * inverse
     return b.fma(b.fma(-guess, y, x), inverse, guess)
@@ -138,10 +138,12 @@ def saturate(b: Builder, x: Value, zero: Value | None, type: Type) -> Value:
 
 
 def pack_bytes(b: Builder, vectors: Sequence[Value], zero: Value | None, type: Type) -> Value:
-    """`saturate` of up to four whole x86 registers at once, as one register of bytes.
+    """`saturate` of up to four whole registers at once, as one register of bytes.
 
     Every x must be under 2^31 or NaN. `zero` is an int16 scalar.
     """
+    if b.neon:
+        return _narrow_bytes(b, vectors, zero, type)
     prefix, suffix = ("llvm.x86.avx512.", ".512") if b.avx512 else ("llvm.x86.avx2.", "")
     whole = [b.round_to_int(vectors[n % len(vectors)]) for n in range(4)]
     halves = [
@@ -154,3 +156,14 @@ def pack_bytes(b: Builder, vectors: Sequence[Value], zero: Value | None, type: T
     # The packs work within each 128 bits, which leaves groups of four bytes interleaved.
     order = [4 * block + vector for vector in range(4) for block in range(b.lanes // 4)]
     return b.bitcast(b.shuffle(b.bitcast(packed, I32), None, order), type)
+
+
+def _narrow_bytes(b: Builder, vectors: Sequence[Value], zero: Value | None, type: Type) -> Value:
+    """Arm would convert a NaN to 0, so it is first made a number below every limit."""
+    numbers = (b.intrinsic("maxnum", vectors[n % len(vectors)], -65536.0) for n in range(4))
+    words = [b.call("llvm.aarch64.neon.sqxtn.v4i16", I16.x(4), b.round_to_int(x)) for x in numbers]
+    halves = [b.concat(words[n : n + 2]) for n in (0, 2)]
+    if zero is not None:
+        halves = [b.intrinsic("sadd.sat", half, zero) for half in halves]
+    name = "sqxtun" if type.kind == "uint" else "sqxtn"
+    return b.concat([b.call(f"llvm.aarch64.neon.{name}.v8i8", type.x(8), x) for x in halves])

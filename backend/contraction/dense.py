@@ -12,9 +12,9 @@ from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.guarded_products import GuardedProducts
+from rewrite.backend.contraction.held_products import products_for
 from rewrite.backend.contraction.packing import packed_ones
 from rewrite.backend.contraction.prefetching import Stream, choose_stream
-from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.saturation import SHRINKS, measure
 from rewrite.backend.contraction.sparse import SparseTasks
 from rewrite.backend.contraction.sparse_plan import plan_sparse, sparse_params
@@ -60,7 +60,7 @@ def dense_kernel(
     has_zero = found.data_zero is not None
 
     def generate() -> str:
-        b = Builder(target.isa)
+        b = Builder(target)
         with b.kernel(args) as frame:
             (own, own_skipping), rest = parameters.bound(frame.args)
             params, rest = rest[: len(extra)], rest[len(extra) :]
@@ -342,7 +342,8 @@ class _Task:
             )
             *totals, upcoming = guarded.emit(sums, upcoming, ahead)
         else:
-            products = Products(b, plan, data, weights, width, vectors, pitch, ahead, offsets)
+            kind = products_for(self.match)
+            products = kind(b, plan, data, weights, width, vectors, pitch, ahead, offsets)
             *totals, upcoming = products.emit([*sums, upcoming], taps, column)
         return [totals[n * vectors : (n + 1) * vectors] for n in range(width)], upcoming
 

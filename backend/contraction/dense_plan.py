@@ -141,7 +141,8 @@ class DensePlan:
         the taps go together and share the data that they have in common.
         """
         taps = self.levels[1].trips
-        if self.tile.vectors == 1 and taps <= 7 and not self.form.planar:
+        is_short_of_loads = self.tile.vectors == self.match.steps_a_load == 1
+        if is_short_of_loads and taps <= 7 and not self.form.planar:
             return [range(taps)]
         return [range(tap, tap + 1) for tap in range(taps)]
 
@@ -286,6 +287,8 @@ def _complete(
         2 if match.exact else match.intrinsic.cost,
         1 if match.exact else match.intrinsic.temporaries,
         match.exact is not None,
+        match.steps_a_load,
+        match.columns,
     )
     plan = replace(plan, tile=choose_tile(work, target, allowed))
     if plan.skips:

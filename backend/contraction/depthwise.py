@@ -71,7 +71,7 @@ def depthwise_kernel(found: Contraction, plan: DepthwisePlan, tail: Tail, target
     strips *= product(batch.size for batch in found.batches)
 
     def generate() -> str:
-        b = Builder(target.isa)
+        b = Builder(target)
         with b.kernel(args) as frame:
             own, rest = parameters.bound(frame.args)
             strip = _Strip(b, own, tail, has_zero, rest, frame.scratch)

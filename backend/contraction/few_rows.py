@@ -44,7 +44,7 @@ def few_rows_kernel(
     args = (*parameters.args, *operands, *tail.args)
 
     def generate() -> str:
-        b = Builder(target.isa)
+        b = Builder(target)
         with b.kernel(args) as frame:
             own, rest = parameters.bound(frame.args)
             rows = _Rows(b, own, tail, has_zero, rest, frame.scratch)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from rewrite.backend.kernel import Arg, Kernel, Unsupported, Write, variants
 from rewrite.backend.layout import Layout
 from rewrite.backend.sizes import is_fixed, known_factor
 from rewrite.backend.target import Target
-from rewrite.backend.tensorize.library import guarded_match, tensorize
+from rewrite.backend.tensorize.library import builtin_intrinsics, guarded_match, tensorize
 
 # The share of the direct kernel's cycles under which Winograd's is worth its memory.
 MARGIN = 0.85
@@ -43,9 +44,11 @@ def plan_contraction(
     """The instruction and the loops around it; None if no instruction fits."""
     nest = found.nest()
     can_sum_rows = is_fixed(found.form.products)  # that takes a constant of ones
-    match = next((m for m in tensorize(nest, target) if can_sum_rows or not m.row_sums), None)
-    if match is None:
+    fitting = (m for m in tensorize(nest, target) if can_sum_rows or not m.row_sums)
+    if (match := next(fitting, None)) is None:
         return None
+    if is_fixed(columns := found.form.columns.out) and match.intrinsic in builtin_intrinsics():
+        match = next(m for m in chain([match], fitting) if m.columns <= max(columns, 1))
     if match.interleaved:
         return plan_depthwise(found, match, target)
     direct = suited_to_skipping(found, plan_dense(found, match, target), target)

@@ -98,17 +98,25 @@ class Products:
         body = partial(self._step, mask, outer, middle)
         return self._repeat(0, self.levels[2].trips, taps, state, body)
 
-    def _step(self, mask: Mask, outer: Index, middle: Index, state: State, index: Index) -> State:
+    def _operands(self, outer: Index, middle: Index, index: Index) -> tuple[Value, Value]:
+        """Where the data and the weights of a step start."""
         b, plan, match = self.b, self.plan, self.plan.match
         (_, outer_stride), (tap_count, tap_stride), (count, depth) = self.levels
-        *totals, upcoming = state
-        vector = match.weights.target.x(match.lanes * depth)
         step = (outer * tap_count + middle) * count + index
-        weights = b.offset(self.weights, step * self.pitch * vector.lanes, vector)
+        size = match.lanes * depth
+        weights = b.offset(self.weights, step * self.pitch * size, match.weights.target)
         offset = outer * outer_stride + middle * tap_stride + index * depth
         data = b.offset(self.data, offset, match.data.target)
         if plan.form.planar and not plan.staged:  # more streams than the hardware follows
             b.prefetch(data, PLANE_LINES_AHEAD * LINE, level=2)
+        return data, weights
+
+    def _step(self, mask: Mask, outer: Index, middle: Index, state: State, index: Index) -> State:
+        b, plan, match = self.b, self.plan, self.plan.match
+        _, (_, tap_stride), (count, depth) = self.levels
+        *totals, upcoming = state
+        vector = match.weights.target.x(match.lanes * depth)
+        data, weights = self._operands(outer, middle, index)
         taps = sorted({tap for _, tap in mask})
         loaded = {
             (tap, n): b.load(vector, weights, (tap * count * self.pitch + n) * vector.lanes)
@@ -130,12 +138,15 @@ class Products:
                 for n in range(self.vectors):
                     at = column * self.vectors + n
                     totals[at] = match.accumulate(b, totals[at], value, loaded[tap, n])
-        if not isinstance(self.ahead, int) or self.ahead:
-            lines = math.ceil(self.ahead / LINE) if isinstance(self.ahead, int) else 1
-            for line in range(lines):
-                b.prefetch(upcoming, line * LINE, level=2)
-            upcoming = b.offset(upcoming, self.ahead * len(taps))
-        return [*totals, upcoming]
+        return [*totals, self._prefetch(upcoming, self.ahead, len(taps))]
+
+    def _prefetch(self, upcoming: Value, size: Index, taps: int = 1) -> Value:
+        """Returns what to ask for next."""
+        if isinstance(size, int) and not size:
+            return upcoming
+        for line in range(math.ceil(size / LINE) if isinstance(size, int) else 1):
+            self.b.prefetch(upcoming, line * LINE, level=2)
+        return self.b.offset(upcoming, size * taps)
 
     def _data(self, pointer: Value, offset: Index) -> Value:
         """For every lane, `depth` neighbouring elements of its own group's data."""

@@ -40,7 +40,7 @@ def repacking_kernel(
     zeros = 0 if zero is None else min(typical(zero.size), 2)  # none, one, or one a channel
 
     def generate() -> str:
-        b = Builder(target.isa)
+        b = Builder(target)
         with b.kernel(args) as frame, b.loop(frame.first, frame.end) as task:
             _pack_block(b, plan, zeros, has_bias, frame.args, task.index)
         return b.module()

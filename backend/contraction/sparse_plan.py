@@ -78,7 +78,7 @@ class SparsePlan:
 
 
 def plan_sparse(found: Contraction, dense: DensePlan, target: Target) -> SparsePlan | None:
-    if not _may_pay(found) or not _can_skip(found, dense):
+    if not target.core.sparse_share or not _may_pay(found) or not _can_skip(found, dense):
         return None
     plan = SparsePlan(
         dense, _gathered(dense.vectors, dense.tile.vectors), 1, target.core.sparse_share

@@ -61,6 +61,8 @@ class TileWork:
     cost: int  # machine instructions for one step of one accumulator
     temporaries: int
     guarded: bool = False  # see `guarded_products`
+    steps_a_load: int = 1  # of the data; above 1, see `held_products`
+    together: int = 1  # columns that one use of the instruction takes
 
 
 @lru_cache(maxsize=4096)
@@ -69,7 +71,10 @@ def choose_tile(work: TileWork, target: Target, allowed: tuple[int, ...] = VECTO
     for vectors in (count for count in allowed if count <= work.vectors):
         # Each vector of weights has a register, and so has one broadcast; a lone column needs none.
         free = target.registers - work.temporaries - 1
-        most = max(1, min(MAX_COLUMNS, work.columns or widest, free // vectors - 1))
+        fitting = free // vectors - 1
+        if work.steps_a_load > 1:  # or else the data of each column has one
+            fitting = (free - vectors) // (vectors + 1) // work.together * work.together
+        most = max(1, min(MAX_COLUMNS, work.columns or widest, fitting))
         options += [Tile(_widths(work, width), vectors) for width in range(1, most + 1)]
     return min(options, key=lambda tile: _total_cycles(work, tile, target))
 
@@ -99,7 +104,8 @@ def _total_cycles(work: TileWork, tile: Tile, target: Target) -> float:
 
 
 def _tile_cycles(work: TileWork, width: int, vectors: int, target: Target) -> float:
-    arithmetic, loads = width * vectors * work.cost, width + vectors
+    arithmetic = (width + -width % work.together) * vectors * work.cost
+    loads = width / work.steps_a_load + vectors * work.together
     panel = work.steps * vectors * work.weight_bytes
     bandwidth = L2_BYTES_PER_CYCLE if panel <= target.l2 * 2 // 3 else L3_BYTES_PER_CYCLE
     streamed = vectors * work.weight_bytes / bandwidth if panel > target.l1 // 2 else 0

@@ -100,7 +100,7 @@ def overlap_kernel(node: body.Node, products: body.Value, tail: Tail, target: Ta
     tasks = node.output.shape[0] * rows.size * ceil_div(columns.size, BAND_COLUMNS)
 
     def generate() -> str:
-        b = Builder(target.isa)
+        b = Builder(target)
         with b.kernel(args) as frame, b.loop(frame.first, frame.end) as task:
             _Band(b, plan, tail, frame.args).emit(task.index)
         return b.module()

@@ -30,6 +30,7 @@ def unpacked_kernel(
     *set_strides, across, down, _, _ = found.arrange(given).strides
     sets = found.arrange(given).shape[:-4]
     plain = found.name == "matmul" and not found.is_integer and match.depth == 1
+    plain = plain and match.intrinsic.is_lanewise
     if not plain or match.lanes * 4 != target.vector_bytes or 1 not in (across, down):
         return None
     if is_fixed(rows) and rows > FEW_ROWS:
@@ -48,7 +49,7 @@ def unpacked_kernel(
     )
 
     def generate() -> str:
-        b = Builder(target.isa)
+        b = Builder(target)
         with b.kernel(args) as frame, b.loop(frame.first, frame.end) as task:
             sizes, (data, matrix, *rest) = parameters.bound(frame.args)
             form, stride, part, batches, sets, steps = cast(list[Any], sizes)

@@ -16,9 +16,9 @@ from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.tail import Row, Tail
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.form import Contraction
+from rewrite.backend.contraction.held_products import products_for
 from rewrite.backend.contraction.narrow import padded_to
 from rewrite.backend.contraction.packing import converted, identity_of, sources_of
-from rewrite.backend.contraction.products import Products
 from rewrite.backend.contraction.staging import data_converter, optional_read, within
 from rewrite.backend.contraction.winograd_plan import WinogradPlan
 from rewrite.backend.kernel import Kernel, Packed, Read
@@ -61,7 +61,7 @@ def winograd_kernel(found: Contraction, plan: WinogradPlan, tail: Tail, target: 
     bands, product = found.batches[0].size * plan.bands, plan.product
 
     def generate() -> str:
-        b = Builder(target.isa)
+        b = Builder(target)
         with b.kernel(args) as frame:
             own, rest = parameters.bound(frame.args)
             band = _Band(b, own, tail, has_zero, rest, frame.scratch)
@@ -177,7 +177,7 @@ class _Band:
         for width in product.tile.widths:
             with b.loop(start, self.filled - (width - 1), width, carried) as patch:
                 own = b.offset(data, patch.index * product.form.column_stride, self.convert.target)
-                products = Products(
+                products = products_for(self.match)(
                     b,
                     product,
                     own,

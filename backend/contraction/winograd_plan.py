@@ -176,6 +176,8 @@ def _plan(form: Form, filter: WinogradFilter, match: Match, target: Target) -> W
         *sizes,
         intrinsic.cost,
         intrinsic.temporaries,
+        steps_a_load=match.steps_a_load,
+        together=match.columns,
     )
     tile = choose_tile(work, target)
     rest = count % tile.width if fixed else 0

@@ -1,17 +1,14 @@
-"""The code with which an object asks whether the CPU has its features. See features.yaml."""
+"""The code with which an object asks whether the CPU has its features."""
 
 from collections.abc import Collection
-from functools import cache
-from pathlib import Path
-
-import yaml
 
 from rewrite.backend.codegen.types import I32, I64, PTR, U32
 from rewrite.backend.codegen.values import Value
 from rewrite.backend.export.routines import Routines
+from rewrite.backend.target import architecture_of
+from rewrite.backend.target_files import AUXILIARY, known_features
 from rewrite.grammar.errors import RewriteError
 
-_AUXILIARY = {"hwcap": 16, "hwcap2": 26}
 _REGISTERS = "eax", "ebx", "ecx", "edx"
 _OSXSAVE = 1 << 27
 
@@ -36,14 +33,9 @@ _XCR0 = (  # uint32 (void)
 )
 
 
-@cache
-def known_features() -> dict[str, dict[str, dict[str, list[int]]]]:
-    return dict(yaml.safe_load(Path(__file__).with_name("features.yaml").read_text("utf-8")))
-
-
 def define_cpu_check(b: Routines, triple: str, features: Collection[str]) -> None:
     """`ptr lacking_feature()` gives the name of one that the CPU lacks, or null."""
-    architecture = triple.partition("-")[0]
+    architecture = architecture_of(triple)
     if "linux" not in triple or architecture not in known_features():
         raise RewriteError(f"compiled objects are for Linux on x86-64 or AArch64, not {triple}")
     known = known_features()[architecture]
@@ -62,8 +54,8 @@ def define_cpu_check(b: Routines, triple: str, features: Collection[str]) -> Non
 
 
 def _ask(b: Routines, source: str) -> Value:
-    if source in _AUXILIARY:
-        return b.c("getauxval", I64, _AUXILIARY[source])
+    if source in AUXILIARY:
+        return b.c("getauxval", I64, AUXILIARY[source])
     if source == "xcr0":
         allowed = b.differs(_ask(b, "1.0.ecx") & _OSXSAVE, 0)
         return b.choose(allowed, lambda: [b.c("xcr0", U32)], lambda: [b.const(U32, 0)])[0]

@@ -24,7 +24,7 @@ from rewrite.backend.runtime.machine import machine
 from rewrite.backend.runtime.opening import check_threads
 from rewrite.backend.runtime.signature import Signature
 from rewrite.backend.runtime.team import dismiss, hire
-from rewrite.backend.target import Target, target_for
+from rewrite.backend.target import Target, for_any_cpu, target_for
 from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.interface.input_shapes import WantedShapes
 from rewrite.engine.interface.surgery import Surgery, operate
@@ -61,6 +61,7 @@ def compile_model(
     _check_folder(folder)
     rule_set = load_rules([*FOR_THE_BACKEND, *rules], params, functions)
     target = target_for(isa, int(threads), rule_set.intrinsics)
+    target = target if isa is None else for_any_cpu(target)
     tensorize.available(target)
     with collector_paused():
         operate(model := load_model(source), Surgery(freeze=True, input_shapes=input_shapes))

@@ -84,7 +84,7 @@ def make_kernel(
     args = tuple(arguments.items)
 
     def generate() -> str:
-        b = Builder(target.isa)
+        b = Builder(target)
         with b.kernel(args) as frame:
             recipe.emit(b, frame)
         return b.module()

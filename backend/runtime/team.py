@@ -385,7 +385,7 @@ def _module(text: str, target: Target) -> str:
     naming = "call i32 @pthread_setname_np(i64 %id, ptr @name)" if "linux" in target.triple else ""
     return Template(_SHARED + text).substitute(
         {name: value for name, value in globals().items() if isinstance(value, int)},
-        pause=_PAUSES.get(target.triple.partition("-")[0], ""),
+        pause=_PAUSES.get(target.architecture, ""),
         naming=naming,
     )
 

@@ -55,7 +55,11 @@ class EmitNode:
 
 @dataclass(frozen=True)
 class Intrinsic:
-    """`accumulator[lane] += factors[0] * factors[1]`, summed over `depth` products a lane."""
+    """`accumulator[lane] += factors[0] * factors[1]`, summed over `depth` products a lane.
+
+    The lanes of a tile are its rows one after the other. One factor has a row of `depth` elements
+    for each of them, and the other one for each column.
+    """
 
     name: str
     requires: tuple[str, ...]
@@ -66,6 +70,9 @@ class Intrinsic:
     saturation: Saturation | None
     emit: EmitNode
     span: Span = field(repr=False, compare=False)
+    tile: tuple[int, int] | None = None  # the accumulator's rows and columns, if it has both
+    by_lane: bool = False  # it can repeat any one lane of a factor, at no cost
+    stated_cost: int | None = None
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -73,6 +80,23 @@ class Intrinsic:
     @property
     def lane_loop(self) -> str:
         return self.accumulator.loops[0]
+
+    @property
+    def is_lanewise(self) -> bool:
+        """Whether each lane has two factors of its own."""
+        return self.tile is None and all(self.lane_loop in each.loops for each in self.factors)
+
+    def rows_read(self, factor: Operand) -> list[int]:
+        """For each lane, which of the factor's rows of `depth` elements it multiplies."""
+        lanes = range(self.lanes)
+        if self.tile is None:
+            return list(lanes) if self.lane_loop in factor.loops else [0] * self.lanes
+        return [divmod(lane, self.tile[1])[self.lane_loop not in factor.loops] for lane in lanes]
+
+    def factor_type(self, factor: Operand) -> Type:
+        """As `apply` takes it."""
+        rows = self.lanes if self.tile is None else max(self.rows_read(factor)) + 1
+        return factor.element.x(rows * self.depth)
 
     @property
     def vector(self) -> Type:
@@ -86,7 +110,12 @@ class Intrinsic:
     def cost(self) -> int:
         """Machine instructions for one use, roughly."""
         counted = ("call", "sum", "+", "-", "*")
-        return max(1, sum(step.action in counted for step in self.emit.walk()))
+        return self.stated_cost or max(1, sum(step.action in counted for step in self.emit.walk()))
+
+    @property
+    def speed(self) -> float:
+        """Products for each machine instruction."""
+        return self.lanes * self.depth / self.cost
 
     @cached_property
     def temporaries(self) -> int:
@@ -95,12 +124,13 @@ class Intrinsic:
         return len(constants) + (self.cost > 1)
 
     def apply(self, b: Builder, total: Value, first: Value, second: Value) -> Value:
-        """Emit it. Each factor has `depth` neighbouring elements for every lane."""
+        """Emit it. Each factor has `depth` neighbouring elements for every lane, or row."""
         values = {self.accumulator.name: total}
         for operand, value in zip(self.factors, (first, second), strict=True):
             value = b.bitcast(value, operand.element)
-            if operand.loops[1:] == (self.lane_loop,):
-                order = [i * self.depth + k for k in range(self.depth) for i in range(self.lanes)]
+            if len(operand.loops) == 2 and operand.loops[1] in self.accumulator.loops:
+                rows = range(value.type.lanes // self.depth)
+                order = [i * self.depth + k for k in range(self.depth) for i in rows]
                 value = b.shuffle(value, None, order)
             values[operand.name] = value
         return b.bitcast(_emit(b, self.emit, values), self.accumulator.element)

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
+from itertools import groupby
 from pathlib import Path
+
+import llvmlite.binding as llvm
 
 from rewrite import rules
 from rewrite.backend.codegen.types import F32, I16
-from rewrite.backend.target import Target
+from rewrite.backend.target import Target, architecture_of
 from rewrite.backend.tensorize.intrinsic import Intrinsic
 from rewrite.backend.tensorize.nest import Access, Loop, Nest
-from rewrite.backend.tensorize.probe import fuzz_intrinsic
+from rewrite.backend.tensorize.probe import check_compiles, fuzz_intrinsic
 from rewrite.backend.tensorize.reader import read_intrinsic
 from rewrite.backend.tensorize.unify import Match, Mismatch, unify
 from rewrite.grammar.document import Node, as_items, as_mapping, read_document
@@ -43,7 +46,7 @@ def builtin_intrinsics() -> tuple[Intrinsic, ...]:
 
 @lru_cache(maxsize=32)
 def available(target: Target) -> tuple[Intrinsic, ...]:
-    """In order of preference: the user's as written, then the built-in ones by speed.
+    """In order of preference: the user's as written, then the target's own.
 
     A user's instruction is tried first, so a bad one is an error here and never a wrong result.
     """
@@ -52,16 +55,22 @@ def available(target: Target) -> tuple[Intrinsic, ...]:
         if (finding := fuzz_intrinsic(intrinsic)).verdict == "refuted":
             message = f"'{intrinsic.name}' does not do what it declares: {finding.detail}"
             raise RewriteError(message, intrinsic.span)
-    builtin = sorted(builtin_intrinsics(), key=lambda each: -each.lanes * each.depth / each.cost)
-    return tuple(each for each in (*own, *builtin) if why_unavailable(each, target) is None)
+    own = tuple(each for each in own if why_unavailable(each, target) is None)
+    for intrinsic in own:
+        check_compiles(intrinsic, target.triple)
+    builtin = {each.name: each for each in builtin_intrinsics()}
+    return (*own, *(builtin[name] for name in target.instructions))
 
 
 def why_unavailable(intrinsic: Intrinsic, target: Target) -> Mismatch | None:
     """Why the target can't use the instruction at all."""
     builtin = intrinsic in builtin_intrinsics()
-    allowed = target.features if builtin else target.features | target.available
+    is_here = target.architecture == architecture_of(llvm.get_process_triple())
+    allowed = target.features | target.available if is_here and not builtin else target.features
     if missing := sorted(set(intrinsic.requires) - allowed):
-        lacking = "this CPU" if set(missing) - target.available else f"--isa {target.isa}"
+        lacking = (
+            "this CPU" if is_here and set(missing) - target.available else f"--isa {target.isa}"
+        )
         return Mismatch(f"it requires {', '.join(missing)}, which {lacking} lacks")
     if intrinsic.vector_bytes > target.vector_bytes:
         return Mismatch(
@@ -74,14 +83,15 @@ def why_unavailable(intrinsic: Intrinsic, target: Target) -> Mismatch | None:
 def tensorize(nest: Nest, target: Target) -> Iterator[Match]:
     """The available instructions that fit, the preferred one first.
 
-    Once one of the user's own fits, no built-in one is offered.
+    Of built-in ones that are equally fast, that is the one whose operands need the least work.
     """
-    own = False
-    for intrinsic in available(target):
-        builtin = intrinsic in builtin_intrinsics()
-        if not (own and builtin) and isinstance(match := unify(intrinsic, nest), Match):
-            own = not builtin
-            yield match
+
+    def rank(each: Intrinsic) -> object:
+        return each.speed if each in builtin_intrinsics() else each.name
+
+    for _, alike in groupby(available(target), rank):
+        found = (unify(intrinsic, nest) for intrinsic in alike)
+        yield from sorted((m for m in found if isinstance(m, Match)), key=lambda m: m.extra_work)
 
 
 def guarded_match(nest: Nest, target: Target) -> Match | None:
@@ -106,6 +116,6 @@ def float_products(target: Target) -> Match:
         0,
         lambda: (0, 0),
     )
-    found = (unify(intrinsic, nest) for intrinsic in available(target))
+    found = (unify(each, nest) for each in available(target) if each.is_lanewise)
     fitting = (each for each in found if isinstance(each, Match) and each.depth == 1)
     return next(each for each in fitting if each.intrinsic.vector_bytes == target.vector_bytes)

@@ -3,8 +3,9 @@
 import ctypes
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,13 +17,17 @@ from rewrite.backend.body import Array
 from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import Type
 from rewrite.backend.kernel import Kernel, Upcoming
-from rewrite.backend.target import cpu_features, is_x86, target_for
+from rewrite.backend.target import architecture_of, cpu_features, is_x86, target_for
+from rewrite.backend.target_files import known_features
 from rewrite.backend.tensorize.intrinsic import Intrinsic
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 TRIAL_SECONDS = 60
 _TRIAL = Path(__file__).with_name("trial_compile.py")
 _SIGNATURE = (ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+# What `lone_kernel` leaves in the first of its three arrays.
+Run = Callable[[Array, Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,7 @@ def lone_kernel(intrinsic: Intrinsic) -> Kernel:
 
     def generate() -> str:
         b = Builder("generic")
-        size = intrinsic.lanes * intrinsic.depth
-        types = [intrinsic.vector, *(factor.element.x(size) for factor in intrinsic.factors)]
+        types = [intrinsic.vector, *map(intrinsic.factor_type, intrinsic.factors)]
         with b.kernel(addresses) as frame, b.loop(frame.first, frame.end) as case:
             places = zip(types, frame.args, strict=True)
             values = [b.load(type, array, case.index * type.lanes) for type, array in places]
@@ -51,18 +55,31 @@ def lone_kernel(intrinsic: Intrinsic) -> Kernel:
     return Kernel(intrinsic.name, ("lone", intrinsic), generate, addresses, features=features)
 
 
-def check_compiles(intrinsic: Intrinsic) -> None:
+def check_compiles(intrinsic: Intrinsic, triple: str | None = None) -> None:
     """Raise a RewriteError unless LLVM turns it into plain instructions, given what it requires."""
-    if is_x86():
-        known = llvm.get_host_cpu_features()
-        for feature in intrinsic.requires:
-            if feature not in known:
-                message = f"unknown CPU feature '{feature}'{did_you_mean(feature, known)}"
-                raise RewriteError(message, intrinsic.span)
-    triple = "x86_64-unknown-linux-gnu" if intrinsic.requires else llvm.get_process_triple()
+    triple = triple or _triple_for(intrinsic)
     features = ",".join(f"+{feature}" for feature in intrinsic.requires)
     if objection := _trial(str(lone_kernel(intrinsic).generate()), triple, features):
         raise RewriteError(f"cannot emit '{intrinsic.name}': {objection}", intrinsic.span)
+
+
+def _triple_for(intrinsic: Intrinsic) -> str:
+    """Of the architecture that has the features which it requires."""
+    known = {name: set(features) for name, features in known_features().items()}
+    if is_x86():
+        known["x86_64"] |= llvm.get_host_cpu_features().keys()
+    everything = sorted(set().union(*known.values()))
+    for feature in intrinsic.requires:
+        if feature not in everything:
+            message = f"unknown CPU feature '{feature}'{did_you_mean(feature, everything)}"
+            raise RewriteError(message, intrinsic.span)
+    having = [name for name, features in known.items() if features.issuperset(intrinsic.requires)]
+    if not having:
+        message = f"no architecture has all of {', '.join(intrinsic.requires)}"
+        raise RewriteError(message, intrinsic.span)
+    here = str(llvm.get_process_triple())
+    is_here = not intrinsic.requires or architecture_of(here) in having
+    return here if is_here else f"{having[0]}-unknown-linux-gnu"
 
 
 @cache
@@ -84,19 +101,25 @@ def fuzz_intrinsic(intrinsic: Intrinsic, cases: int = 200, seed: int = 0) -> Fin
     check_compiles(intrinsic)
     if missing := sorted(set(intrinsic.requires) - cpu_features()):
         return Finding(intrinsic.name, "unsupported", 0, f"this CPU lacks {', '.join(missing)}")
+    return hold_to_declaration(intrinsic, partial(_run_here, intrinsic), cases, seed)
+
+
+def hold_to_declaration(intrinsic: Intrinsic, run: Run, cases: int, seed: int) -> Finding:
+    """Here each factor has a row for every lane, even where lanes share theirs."""
     random = np.random.default_rng(seed)
     shape = cases, intrinsic.lanes, intrinsic.depth
     total = _draw(random, intrinsic.accumulator.element, shape[:2])
     factors = [_draw(random, factor.element, shape) for factor in intrinsic.factors]
     for operand, array in zip(intrinsic.factors, factors, strict=True):
-        if intrinsic.lane_loop not in operand.loops:
-            array[:] = array[:, :1]
-    wrong = _wrong_lanes(intrinsic, total, *factors)
+        array[:] = array[:, intrinsic.rows_read(operand)]
+    run = partial(_without_repeats, intrinsic, run)
+    wrong = _wrong_lanes(intrinsic, run, total, *factors)
     if not wrong.any():
         return Finding(intrinsic.name, "passed", cases)
     case, lane = (int(at) for at in np.argwhere(wrong)[0])
     operands = [array[case : case + 1].copy() for array in (total, *factors)]
-    return Finding(intrinsic.name, "refuted", case + 1, _counterexample(intrinsic, operands, lane))
+    detail = _counterexample(intrinsic, run, operands, lane)
+    return Finding(intrinsic.name, "refuted", case + 1, detail)
 
 
 def _draw(random: np.random.Generator, type: Type, shape: tuple[int, ...]) -> Array:
@@ -112,7 +135,14 @@ def _draw(random: np.random.Generator, type: Type, shape: tuple[int, ...]) -> Ar
     return chosen.astype(type.dtype)
 
 
-def _run(intrinsic: Intrinsic, total: Array, first: Array, second: Array) -> Array:
+def _without_repeats(intrinsic: Intrinsic, run: Run, total: Array, *factors: Array) -> Array:
+    if intrinsic.tile is not None:
+        firsts = (np.unique(intrinsic.rows_read(each), True)[1] for each in intrinsic.factors)
+        factors = tuple(x.take(lanes, axis=1) for x, lanes in zip(factors, firsts, strict=True))
+    return run(total, *factors)
+
+
+def _run_here(intrinsic: Intrinsic, total: Array, first: Array, second: Array) -> Array:
     result = total.copy()
     table = np.array([array.ctypes.data for array in (result, first, second)], np.int64)
     function = jit.load(lone_kernel(intrinsic), target_for("generic"), *_SIGNATURE)
@@ -131,9 +161,11 @@ def _declared(intrinsic: Intrinsic, total: Array, first: Array, second: Array) -
     return result
 
 
-def _wrong_lanes(intrinsic: Intrinsic, total: Array, first: Array, second: Array) -> Array:
+def _wrong_lanes(
+    intrinsic: Intrinsic, run: Run, total: Array, first: Array, second: Array
+) -> Array:
     with np.errstate(all="ignore"):
-        actual = _run(intrinsic, total, first, second)
+        actual = run(total, first, second)
         declared = _declared(intrinsic, total, first, second)
         wrong: Array = actual != declared
         if total.dtype.kind == "f":  # one rounding is allowed for each multiply and each add
@@ -144,16 +176,16 @@ def _wrong_lanes(intrinsic: Intrinsic, total: Array, first: Array, second: Array
     return wrong
 
 
-def _counterexample(intrinsic: Intrinsic, operands: list[Array], lane: int) -> str:
+def _counterexample(intrinsic: Intrinsic, run: Run, operands: list[Array], lane: int) -> str:
     """Zero what the fault does not need, and show the lane that it is in."""
     names = [operand.name for operand in (intrinsic.accumulator, *intrinsic.factors)]
     parts = [operands[0][0], *(f[0, :, k] for f in operands[1:] for k in range(intrinsic.depth))]
     for part in parts:
         kept = part.copy()
         part[:] = 0
-        if not _wrong_lanes(intrinsic, *operands)[0, lane]:
+        if not _wrong_lanes(intrinsic, run, *operands)[0, lane]:
             part[:] = kept
     shown = ", ".join(f"{n} = {a[0, lane].tolist()}" for n, a in zip(names, operands, strict=True))
     with np.errstate(all="ignore"):
-        actual, declared = (f(intrinsic, *operands)[0, lane] for f in (_run, _declared))
+        actual, declared = run(*operands)[0, lane], _declared(intrinsic, *operands)[0, lane]
     return f"in lane {lane}, with {shown}, it gives {actual} but 'computes:' gives {declared}"

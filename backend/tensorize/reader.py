@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rewrite.backend.codegen.types import F32, I32, Type
@@ -18,12 +19,14 @@ from rewrite.grammar.document import Mapping, Node, Scalar, as_items, as_mapping
 from rewrite.grammar.errors import RewriteError, Span, did_you_mean
 from rewrite.grammar.parser import parse_declarations, parse_expression, parse_update
 
-KEYS = ("name", "doc", "requires", "operands", "computes", "saturates", "emit")
+KEYS = ("name", "doc", "requires", "operands", "computes", "saturates", "emit", "cost", "by_lane")
 LANES = (4, 8, 16)
 DEPTHS = (1, 2, 4, 8)
 MAX_STEPS = 64
+MAX_COST = 8
 
 _FORM = "write it as acc[i] += int32(a[i, k]) * int32(b[i, k])"
+_TILE_FORM = "write it as acc[i, j] += int32(a[i, k]) * int32(b[j, k])"
 _FEATURE = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _LLVM_NAME = re.compile(r"llvm(\.[a-z0-9]+)+")
 
@@ -50,7 +53,18 @@ def read_intrinsic(node: Node) -> Intrinsic:
         _saturation(entry.entries.get("saturates"), accumulator, depth),
         emit,
         name.span,
+        body.tile(accumulator),
+        _choice(entry, "by_lane", ("true", "false")) == "true",
+        int(_choice(entry, "cost", [str(n) for n in range(1, MAX_COST + 1)]) or 0) or None,
     )
+
+
+def _choice(entry: Mapping, key: str, allowed: Sequence[str]) -> str | None:
+    if key not in entry.entries:
+        return None
+    if (text := _text(entry, key)).value not in allowed:
+        raise RewriteError(f"'{key}' must be one of {', '.join(allowed)}", text.span)
+    return text.value
 
 
 def _text(entry: Mapping, key: str) -> Scalar:
@@ -130,8 +144,8 @@ class _Computation:
 
     def operands(self, update: s.Binary) -> tuple[Operand, tuple[Operand, Operand]]:
         total = self.access(update.left)
-        if total.element not in (I32, F32) or len(total.loops) != 1:
-            message = "the accumulator must be a vector of int32 or float"
+        if total.element not in (I32, F32) or len(total.loops) not in (1, 2):
+            message = "the accumulator must be a vector or a matrix of int32 or float"
             raise RewriteError(message, self.declared[total.name].span)
         product = update.right
         if not isinstance(product, s.Binary) or product.operator != "*":
@@ -178,19 +192,28 @@ class _Computation:
         return Operand(name.text, operand.element, tuple(loops))
 
     def sizes(self, total: Operand, factors: tuple[Operand, ...], span: Span) -> tuple[int, int]:
-        (lane,) = total.loops
-        sums = [loop for loop in self.extents if loop != lane]
+        sums = [loop for loop in self.extents if loop not in total.loops]
         if len(sums) > 1 or any(loop not in f.loops for loop in sums for f in factors):
             raise RewriteError("at most one loop is summed, and it indexes both factors", span)
-        if not any(lane in factor.loops for factor in factors):
-            raise RewriteError(f"loop '{lane}' must index at least one factor", span)
-        lanes, depth = self.extents[lane], self.extents[sums[0]] if sums else 1
+        for lane in total.loops:
+            if not any(lane in factor.loops for factor in factors):
+                raise RewriteError(f"loop '{lane}' must index at least one factor", span)
+        if tile := self.tile(total):
+            if min(tile) < 2 or any(set(total.loops) <= set(each.loops) for each in factors):
+                message = "a tile has 2 or more rows from one factor, and columns from the other"
+                raise RewriteError(f"{message}; {_TILE_FORM}", span)
+        lanes = math.prod(self.extents[lane] for lane in total.loops)
+        depth = self.extents[sums[0]] if sums else 1
         if lanes not in LANES:
-            raise RewriteError(f"loop '{lane}' has {lanes} steps; 4, 8 or 16 would fit", span)
+            raise RewriteError(f"'{total.name}' has {lanes} elements; 4, 8 or 16 would fit", span)
         if depth not in DEPTHS or any(depth * f.element.bits > 64 for f in factors):
             message = f"loop '{sums[0]}' has {depth} steps; 1, 2, 4 or 8 would fit, in 64 bits"
             raise RewriteError(message, span)
         return lanes, depth
+
+    def tile(self, total: Operand) -> tuple[int, int] | None:
+        first, *rest = (self.extents[loop] for loop in total.loops)
+        return (first, rest[0]) if rest else None
 
 
 class _Emission:
@@ -245,6 +268,8 @@ class _Emission:
             inner = self.step(argument)
             if inner.action != "operand" or inner.detail == self.total.name:
                 raise RewriteError("broadcast takes a factor", argument.span)
+            if len(self.total.loops) > 1:
+                raise RewriteError("the lanes of a tile share no factor", callee.span)
             return EmitNode("broadcast", inner.type.x(self.widest()), inner.detail)
         if name == "sum":
             inner = self.step(argument)

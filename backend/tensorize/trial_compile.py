@@ -10,6 +10,8 @@ import sys
 
 import llvmlite.binding as llvm
 
+_OF_A_CPU = "llvm.x86.", "llvm.aarch64.neon."
+
 
 def objection(text: str, triple: str, features: str) -> str:
     llvm.initialize_all_targets()
@@ -26,7 +28,7 @@ def objection(text: str, triple: str, features: str) -> str:
         attributes = b" ".join(function.attributes).decode()
         if not attributes:
             return f"LLVM has no intrinsic {function.name} of these argument and result types"
-        may_trap = "speculatable" not in attributes and not function.name.startswith("llvm.x86.")
+        may_trap = "speculatable" not in attributes and not function.name.startswith(_OF_A_CPU)
         if "memory(none)" not in attributes or may_trap:
             return f"{function.name} is not pure arithmetic"
     machine = llvm.Target.from_triple(triple).create_target_machine(features=features, opt=2)

@@ -1,5 +1,6 @@
 """Map an instruction's loops and operands onto an anchor's, or say why they do not fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -53,17 +54,84 @@ class Match:
     def depth(self) -> int:
         return self.intrinsic.depth
 
+    @property
+    def extra_work(self) -> tuple[bool, bool]:
+        """Beside the products, the costlier kind first."""
+        return self.row_sums, self.data.kind != "same"
+
+    @property
+    def by_lane(self) -> bool:
+        """Whether one register of data serves several steps, a lane at a time."""
+        alike = self.spread == 1 and not self.interleaved and self.intrinsic.tile is None
+        return self.intrinsic.by_lane and alike
+
+    @property
+    def columns(self) -> int:
+        """Whose data one use of the instruction takes. Only a tile takes more than one."""
+        tile = self.intrinsic.tile
+        return 1 if tile is None else tile[not self._data_picks_rows]
+
+    @property
+    def steps_a_load(self) -> int:
+        """That one load of a column's data serves."""
+        return self.lanes if self.by_lane else self.columns
+
+    @property
+    def _data_picks_rows(self) -> bool:
+        return self.intrinsic.lane_loop in self.intrinsic.factors[self.swapped].loops
+
+    def to_tiles(self, b: Builder, totals: Sequence[Value]) -> list[Value]:
+        """From a vector of channels for each of `columns`, as many tiles of all those columns."""
+        joined, places = b.concat(totals), self._places()
+        order = sorted(range(len(places)), key=places.__getitem__)
+        return [b.shuffle(joined, None, part) for part in _parts(order, self.lanes)]
+
+    def from_tiles(self, b: Builder, tiles: Sequence[Value]) -> list[Value]:
+        joined = b.concat(tiles)
+        return [b.shuffle(joined, None, part) for part in _parts(self._places(), self.lanes)]
+
+    def _places(self) -> list[int]:
+        """Where each channel of each column is in those tiles."""
+        channels = self.lanes // self.columns
+        across, along = (channels, 1) if self._data_picks_rows else (1, self.columns)
+        return [
+            tile * self.lanes + column * across + channel * along
+            for column in range(self.columns)
+            for tile in range(self.columns)
+            for channel in range(channels)
+        ]
+
     def accumulate(self, b: Builder, total: Value, data: Value, weights: Value) -> Value:
+        """One column's step, on a vector of channels."""
+        if self.columns > 1:  # every column of the tiles is this one
+            size = self.lanes // self.columns * self.depth
+            data = b.slice(b.bitcast(data, self.data.target), 0, self.columns * self.depth)
+            weights = b.bitcast(weights, self.weights.target)
+            tiles = [
+                self.apply(b, tile, data, b.slice(weights, n * size, size))
+                for n, tile in enumerate(self.to_tiles(b, [total] * self.columns))
+            ]
+            return self.from_tiles(b, tiles)[0]
         if self.exact is not None:
             x, w = b.bitcast(data, U16), b.bitcast(weights, I16)
             total = self.exact.apply(b, total, x & 0xFF, w << 8 >> 8)
             return self.exact.apply(b, total, x >> 8, w >> 8)
+        return self.apply(b, total, data, weights)
+
+    def apply(self, b: Builder, total: Value, data: Value, weights: Value) -> Value:
         factors = (weights, data) if self.swapped else (data, weights)
         return self.intrinsic.apply(b, total, *factors)
 
     def __str__(self) -> str:
         depth = f", {self.depth} of '{self.depth_loop}' in each" if self.depth > 1 else ""
-        return f"{self.lanes} lanes over '{', '.join(self.lane_loops)}'{depth}"
+        over = f"over '{', '.join(self.lane_loops)}'{depth}"
+        if self.columns > 1:
+            return f"{self.columns} columns x {self.lanes // self.columns} lanes {over}"
+        return f"{self.lanes} lanes {over}{', the input by lane' * self.by_lane}"
+
+
+def _parts(numbers: list[int], size: int) -> list[list[int]]:
+    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
 
 @dataclass(frozen=True)
@@ -83,7 +151,7 @@ def unify(intrinsic: Intrinsic, nest: Nest) -> Match | Mismatch:
     first = intrinsic.lane_loop not in intrinsic.factors[1].loops
     tried = [_assign(intrinsic, nest, swapped) for swapped in (first, not first)]
     matches = [match for match in tried if isinstance(match, Match)]
-    return min(matches, key=lambda m: (m.row_sums, m.data.kind != "same"), default=tried[0])
+    return min(matches, key=lambda m: m.extra_work, default=tried[0])
 
 
 def _assign(intrinsic: Intrinsic, nest: Nest, swapped: bool) -> Match | Mismatch:
@@ -94,10 +162,21 @@ def _assign(intrinsic: Intrinsic, nest: Nest, swapped: bool) -> Match | Mismatch
     data = Conversion(nest.data.element, for_data.element)
     weights = Conversion(nest.weights.element, for_weights.element)
 
-    lane_loops, spread = _lane_loops(intrinsic, nest, intrinsic.lane_loop in for_data.loops)
+    is_tile = intrinsic.tile is not None
+    lanewise = intrinsic.lane_loop in for_data.loops and not is_tile
+    lane_loops, spread = _lane_loops(intrinsic, nest, lanewise)
     inner = lane_loops[-1]
+    if is_tile and inner.name in nest.data.strides:
+        return Mismatch(
+            f"the channels of a tile share their input, but {nest.data.label} varies along "
+            f"'{inner.name}'; an accumulator with one subscript would fit"
+        )
     for operand, access in ((for_data, nest.data), (for_weights, nest.weights)):
-        if inner.name in access.strides and intrinsic.lane_loop not in operand.loops:
+        if (
+            inner.name in access.strides
+            and not is_tile
+            and intrinsic.lane_loop not in operand.loops
+        ):
             return Mismatch(
                 f"loop '{intrinsic.lane_loop}' must cover '{inner.name}', along which "
                 f"{access.label} varies, but operand '{operand.name}' is the same in every lane; "

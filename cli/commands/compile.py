@@ -17,7 +17,9 @@ def command(
     ],
     target: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="As --isa of `run`; by default this CPU's best."),
+        typer.Option(
+            metavar="NAME", help="Such as avx2 or aarch64-dotprod; by default this CPU's best."
+        ),
     ] = None,
     threads: Annotated[
         int, typer.Option(metavar="N", help="How many threads to divide the work for.")

@@ -14,6 +14,7 @@ from tests.backend.runtime.agreement import (
     named_if_it_runs,
     opened,
 )
+from tests.isas import TESTED
 from tests.node_cases import passing_cases
 from tests.support import HAZARDS, parse
 
@@ -37,7 +38,7 @@ def test_a_hazard_agrees_with_its_sizes_named(isa, path):
 
 def test_a_sample_of_the_node_cases_passes(isa):
     """`benchmarks/conformance.py` runs them all."""
-    cases = passing_cases(every=11)[list(target.ISAS).index(isa) :: len(target.ISAS)]
+    cases = passing_cases(every=11)[TESTED.index(isa) :: len(TESTED)]
     models = [named_if_it_runs(c) if n % 2 else c.model for n, c in enumerate(cases)]
     runs = [opened(m, isa=isa).run(None, c.feed) for m, c in zip(models, cases, strict=True)]
     found = {case.name: case.mismatch(run) for case, run in zip(cases, runs, strict=True)}

@@ -2,6 +2,7 @@
 
 The generators see a CPU that has it, and write their usual IR. Only the calls of x86 intrinsics and
 of declared instructions change, into calls of plain functions. LLVM splits the wide vectors.
+Of Arm, that covers the contractions alone; `test_arm.py` runs the real code.
 """
 
 import math
@@ -15,6 +16,7 @@ from rewrite.backend import jit, target
 from rewrite.backend.codegen.instructions import Instructions
 from rewrite.backend.codegen.types import F32, F64, I8, I16, I32, I64, U8
 from rewrite.backend.codegen.values import Value
+from rewrite.backend.target_files import descriptions
 from rewrite.backend.tensorize import Intrinsic
 
 _CPU = target.cpu_features()
@@ -30,7 +32,7 @@ def cpu_with(isa):
 @contextmanager
 def emulating(isa):
     """Inside, the CPU seems to have just `isa`. Open a session, and run it, inside."""
-    features = target.ISAS[isa] | ({"avx512vbmi"} if isa == "avx512vnni" else set())
+    features = target.ISAS[isa].union(descriptions()[isa].get("optional", ()))
     with (
         patch.object(target, "cpu_features", lambda: features),
         patch.object(jit, "compiled", _compiled_plainly),
@@ -72,7 +74,7 @@ def _outlined(b, name, meaning, result, arguments):
     """Out of line, a module compiles each meaning once. Immediates keep their numbers."""
     name = f"plain.{name}"
     if name not in b.declarations:
-        inner = Instructions(b.isa)
+        inner = Instructions(b.target)
         parameters = [Value(inner, each.type, inner.fresh()) for each in arguments]
         given = (
             inner.const(each.type, each.number) if each.type.lanes == 1 else parameter
@@ -88,6 +90,12 @@ def _outlined(b, name, meaning, result, arguments):
 def _computes(intrinsic, b, total, first, second):
     """What the declaration says under `computes:` and `saturates:`."""
     first, second = (b.convert(x, total.type.element) for x in (first, second))
+    if intrinsic.tile:
+        steps, rows = range(intrinsic.depth), map(intrinsic.rows_read, intrinsic.factors)
+        first, second = (
+            b.shuffle(x, None, [row * len(steps) + k for row in own for k in steps])
+            for x, own in zip((first, second), rows, strict=True)
+        )
     if total.type.is_float and intrinsic.depth == 1:
         return b.fma(first, second, total)
 

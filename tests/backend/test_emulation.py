@@ -92,8 +92,7 @@ def test_every_meaning_is_held_against_its_intrinsic():
     "intrinsic", [each for each in builtin_intrinsics() if each.requires], ids=lambda i: i.name
 )
 def test_a_declared_instruction(intrinsic):
-    factors = (each.element.x(intrinsic.lanes * intrinsic.depth) for each in intrinsic.factors)
-    types = [intrinsic.vector, *factors]
+    types = [intrinsic.vector, *map(intrinsic.factor_type, intrinsic.factors)]
 
     def emit(b, *values):
         return intrinsic.apply(b, *values)
@@ -112,7 +111,7 @@ def test_a_session_gives_the_same_bits_and_runs_nothing_wider_than_avx2(monkeypa
     real = opened(model).run(None, feeds)
     compiled_for, machine = [], jit._machine
     monkeypatch.setattr(
-        jit, "_machine", lambda triple, has: compiled_for.append(has) or machine(triple, has)
+        jit, "_machine", lambda *given: compiled_for.append(given[-1]) or machine(*given)
     )
     with emulating(isa):
         np.testing.assert_array_equal(opened(model).run(None, feeds), real)

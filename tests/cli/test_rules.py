@@ -37,7 +37,7 @@ def test_the_schema_has_the_keys_of_the_language_and_takes_every_shipped_file(sc
     validator = jsonschema.Draft7Validator(schema)
     validator.check_schema(schema)
     for folder in (ROOT / "rules", ROOT / "examples", ROOT / "tests/data/toolchain", RULE_SAMPLES):
-        for path in folder.rglob("*.yaml"):
+        for path in set(folder.rglob("*.yaml")) - set(ROOT.glob("rules/targets/*")):
             validator.validate(yaml.safe_load(path.read_text("utf-8")))
 
 

@@ -5,8 +5,11 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from rewrite.backend import contraction
+from rewrite.backend.target import Core
+from rewrite.backend.target_files import descriptions
 from tests.backend.harness import run_body
 
+BALANCED, LOAD_BOUND = (Core(**descriptions()[isa]["core"]) for isa in ("avx2", "avx512bw"))
 SEEDS = st.integers(0, 2**32)
 BYTES = st.sampled_from([np.uint8, np.int8])
 

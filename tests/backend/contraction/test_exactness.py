@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rewrite.backend.layout import Layout
-from rewrite.backend.target import BALANCED, LOAD_BOUND, target_for
+from rewrite.backend.target import target_for
 from tests.backend.contraction.cases import (
+    BALANCED,
     BYTES,
+    LOAD_BOUND,
     SEEDS,
     convolutions,
     convolve,

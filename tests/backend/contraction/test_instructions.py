@@ -8,11 +8,11 @@ import pytest
 
 from rewrite.backend import contraction
 from rewrite.backend.target import target_for
-from rewrite.backend.tensorize import builtin_intrinsics
+from rewrite.backend.tensorize import builtin_intrinsics, library
 from tests.backend.contraction.cases import convolve, full_range, model_of, run, whole_floats
-from tests.backend.emulation import cpu_with
+from tests.backend.emulation import cpu_with, emulating
 from tests.backend.harness import body_of, prepare
-from tests.backend.tensorize.declared import PORTABLE, SHARED_DATA, declare, section
+from tests.backend.tensorize.declared import PORTABLE, SHARED_DATA, TILE, declare, section
 
 BUILTIN = {each.name: each for each in builtin_intrinsics()}
 
@@ -61,6 +61,13 @@ def why_unused(intrinsic, case, target=None):
         ("avx512bw", {"dtype": np.float32}, r"vfmadd\d+ps.*zmm", "vmulps"),
         ("avx2", {"dtype": np.float32}, r"vfmadd\d+ps.*ymm", "zmm"),
         ("generic", {}, "pmaddwd|smull|smlal", "ymm"),
+        ("avxvnni", {}, r"{vex}\s+vpdpbusd.*ymm", "zmm|vpmadd"),
+        ("aarch64", {}, r"smlal.*\.h\[3\]", "dot"),
+        ("aarch64", {"dtype": np.float32}, r"fmla.*\.s\[3\]", "fmul"),
+        ("aarch64-dotprod", {}, r"\ssdot.*\.4b\[3\]", "smlal|mmla"),
+        ("aarch64-i8mm", {}, "usmmla", "dot"),
+        ("aarch64-i8mm", {"dtype": np.int8}, r"\ssmmla", "usmmla"),
+        ("aarch64-i8mm", {"group": 24}, "usdot", "mmla"),
     ],
 )
 def test_the_assembly_has_the_instruction(isa, options, present, absent):
@@ -70,7 +77,7 @@ def test_the_assembly_has_the_instruction(isa, options, present, absent):
 
 
 @pytest.mark.parametrize("isa", ["avx512vnni", "avx2"])
-@pytest.mark.parametrize("options", [{}, {"group": 24}, {"channels": 64, "size": 28}])
+@pytest.mark.parametrize("options", [{}, {"group": 24}])
 def test_256_bit_vnni_takes_only_a_declaration(isa, options):
     with cpu_with("avx512vnni"):
         target = replace(target_for(isa), intrinsics=(section(),))
@@ -80,10 +87,40 @@ def test_256_bit_vnni_takes_only_a_declaration(isa, options):
     assert not re.search("vpdp.*zmm", text)
 
 
+WORDS = PORTABLE | {"operands": "int32[4] acc, int16[4, 2] a, int16[4, 2] b"}
+
+
+@pytest.mark.parametrize(("changes", "used"), [(WORDS, "mine"), (SHARED_DATA, "i16-generic")])
+def test_winograd_is_built_on_a_users_instruction_or_stands_beside_it(changes, used):
+    target = replace(target_for("generic"), intrinsics=(section(**changes),))
+    case = nodes, feeds, constants = convolution(channels=64, size=28)
+    (kernel,) = prepare(model_of(nodes, feeds), feeds, constants=constants, target=target).kernels
+    assert re.search(f"(?s)Winograd.*{used}", kernel.loops())
+    assert_exact(case, target)
+
+
+@pytest.mark.parametrize(
+    ("operands", "options"),
+    [
+        pytest.param("int32[2, 2] acc, int8[2, 8] a, uint8[2, 8] b", {}, marks=pytest.mark.slow),
+        pytest.param("int32[4, 2] acc, uint8[4, 4] a, int8[2, 4] b", {}, marks=pytest.mark.slow),
+        ("int32[4, 2] acc, int8[4, 4] a, uint8[2, 4] b", {}),
+        ("int32[2, 4] acc, int16[2, 2] a, int16[4, 2] b", {"channels": 64, "size": 14}),
+    ],
+)
+def test_any_shape_of_tile_serves(operands, options, monkeypatch):
+    """No CPU has most of these, so they run as their `computes:` says."""
+    tile = declare(**TILE | {"operands": operands, "requires": "[avx2]", "emit": "acc"})
+    monkeypatch.setattr(library, "available", lambda _: (tile,))
+    with emulating("avx2"):
+        assert_exact(convolution(**options), target_for("avx2"))
+
+
 @pytest.mark.parametrize(
     "changes",
     [
         SHARED_DATA,
+        SHARED_DATA | {"by_lane": "true"},
         SHARED_DATA | {"computes": "acc[i] += int32(b[i, k]) * int32(a[k])"},
         PORTABLE | {"operands": "int32[4] acc, int8[4, 8] a, int8[4, 8] b"},
         PORTABLE | {"operands": "int32[4] acc, uint8[4, 2] a, uint8[4, 2] b"},
@@ -115,6 +152,7 @@ UNSIGNED_WORDS = PORTABLE | {"operands": "int32[4] acc, uint16[4, 2] a, uint16[4
         (BUILTIN["dot-8x2-i16-avx2"], {}, "it fits.*'dot-16x4-u8i8-vnni' comes first"),
         (BUILTIN["dot-16x4-u8i8-vnni"], {"channels": 64, "size": 28}, "Winograd"),
         (declare(**SHARED_DATA), {"group": 24}, "cover 'group'.*fit if 'i' indexed 'a'"),
+        (declare(**TILE), {"group": 24}, "channels of a tile share their input"),
         (declare(**UNSIGNED_WORDS), {}, "operand 'a' is uint16, which can't hold the input"),
         (
             declare(**FLOAT_PAIRS),

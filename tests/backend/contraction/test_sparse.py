@@ -9,8 +9,10 @@ from hypothesis import given
 
 from rewrite.backend.contraction import sparse_plan
 from rewrite.backend.layout import Layout
-from rewrite.backend.target import BALANCED, LOAD_BOUND, target_for
+from rewrite.backend.target import target_for
 from tests.backend.contraction.cases import (
+    BALANCED,
+    LOAD_BOUND,
     SEEDS,
     convolve,
     full_range,

@@ -44,21 +44,28 @@ class Program:
 
 @dataclass(frozen=True)
 class Toolchain:
-    """Such as Toolchain("aarch64-linux-gnu-gcc", ("qemu-aarch64", "-L", ..., "-cpu", "max"))."""
-
     cc: str = "cc"
     emulator: tuple = ()
 
-    def link(self, folder, sources=("run.c", "model.o"), flags=STRICT, name="run"):
+    def require(self):
         """Skips the test where a tool is missing."""
         for tool in (self.cc, *self.emulator[:1]):
             if not shutil.which(tool):
                 pytest.skip(f"{tool} is not installed")
+
+    def link(self, folder, sources=("run.c", "model.o"), flags=STRICT, name="run"):
+        self.require()
         words = [self.cc, *flags, "-I.", *map(str, sources), "-lm", "-lpthread", "-o", name]
         done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, ""), done.stderr
         emulator = *map(shutil.which, self.emulator[:1]), *self.emulator[1:]
         return Program((*emulator, folder / name), folder)
+
+
+def arm(cpu="max"):
+    """Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user."""
+    emulator = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu
+    return Toolchain("aarch64-linux-gnu-gcc", emulator)
 
 
 HERE = Toolchain()

@@ -8,9 +8,10 @@ import pytest
 import rewrite
 from rewrite.backend import jit
 from rewrite.backend.codegen.types import PTR
-from rewrite.backend.export.cpu_check import define_cpu_check, known_features
+from rewrite.backend.export.cpu_check import define_cpu_check
 from rewrite.backend.export.routines import Routines
 from rewrite.backend.target import ISAS, is_x86, target_for
+from rewrite.backend.target_files import known_features
 from tests.backend.export.linking import HERE, Toolchain, compiled
 
 pytestmark = pytest.mark.skipif(not is_x86(), reason="these are x86's features")
@@ -35,7 +36,7 @@ def test_it_finds_the_features_that_llvm_finds():
 
 def test_it_can_ask_for_all_that_targets_need():
     for target in map(target_for, ISAS):
-        assert target.features <= known_features()[target.triple.partition("-")[0]].keys()
+        assert target.features <= known_features()[target.architecture].keys()
     with pytest.raises(rewrite.RewriteError, match="cannot ask a CPU for sgx"):
         lacking("sgx")
 

@@ -30,11 +30,11 @@ def named_if_it_runs(case):
     return case.model if case.failure(named) else named
 
 
-def hazard_mismatch(path, isa, named=False):
+def hazard_mismatch(path, isa, named=False, opener=None):
     """The judge's trials and tolerances, with a session in the place of a rewritten model."""
     model = judge._load(path)
     oracle = plain_session(model.SerializeToString())
-    session = opened(with_named_sizes(model) if named else path, isa=isa)
+    session = (opener or opened)(with_named_sizes(model) if named else path, isa=isa)
     for trial in range(judge.TRIALS):
         feed = judge._feed(model, trial)
         runs = [runtime.run(None, feed) for runtime in (oracle, oracle, session, session)]

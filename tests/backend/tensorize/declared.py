@@ -18,6 +18,12 @@ SHARED_DATA = {
     "computes": "acc[i] += int32(a[k]) * int32(b[i, k])",
     "emit": "acc + sum(int32(broadcast(a)) * int32(b))",
 }
+TILE = {
+    "requires": "[i8mm]",
+    "operands": "int32[2, 2] acc, int8[2, 8] a, int8[2, 8] b",
+    "computes": "acc[i, j] += int32(a[i, k]) * int32(b[j, k])",
+    "emit": "llvm.aarch64.neon.smmla.v4i32.v16i8(acc, a, b)",
+}
 PAIRS = {
     "requires": "[avx2]",
     "emit": "acc + llvm.x86.avx2.pmadd.wd(as_int16(llvm.x86.avx2.pmadd.ub.sw(a, b)), int16(1))",

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from rewrite.backend.target import cpu_features, is_x86, target_for
+from rewrite.backend.target import cpu_features, target_for
 from rewrite.backend.tensorize import available, builtin_intrinsics, check_compiles, fuzz_intrinsic
 from rewrite.grammar.errors import RewriteError
-from tests.backend.tensorize.declared import PAIRS, PORTABLE, SHARED_DATA, declare, section
+from tests.backend.tensorize.declared import PAIRS, PORTABLE, SHARED_DATA, TILE, declare, section
 
 needs_avx2 = pytest.mark.skipif("avx2" not in cpu_features(), reason="this CPU lacks avx2")
 
@@ -68,13 +68,19 @@ def test_an_instruction_that_the_cpu_lacks_is_unsupported():
         ({"requires": "[avx2]"}, "'requires:' is complete"),
         ({"emit": "llvm.trap()"}, "cannot emit 'mine'"),
         (FLOATS | {"emit": "llvm.sin.v4f32(acc)"}, "call of a library function"),
-        pytest.param(
-            {"requires": "[avx512vni]"},
-            "did you mean 'avx512vnni'",
-            marks=pytest.mark.skipif(not is_x86(), reason="only x86 lists its features"),
-        ),
+        ({"requires": "[avx512vni]"}, "did you mean 'avx512vnni'"),
+        ({"requires": "[avx2, dotprod]"}, "no architecture has all of avx2, dotprod"),
+        (TILE | {"requires": "[dotprod]"}, "'requires:' is complete"),
     ],
 )
 def test_what_would_abort_llvm_or_leave_it_is_an_error(changes, message):
     with pytest.raises(RewriteError, match=message):
         check_compiles(declare(**changes))
+
+
+@needs_avx2
+def test_an_instruction_of_this_architecture_is_an_error_for_another():
+    words = {"requires": "[]", "operands": "int32[4] acc, int16[4, 2] a, int16[4, 2] b"}
+    own = section(**words, emit="acc + llvm.x86.sse2.pmadd.wd(a, b)")
+    with pytest.raises(RewriteError, match="cannot emit 'mine'"):
+        available(target_for("aarch64", intrinsics=(own,)))

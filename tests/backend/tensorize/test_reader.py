@@ -2,7 +2,7 @@ import pytest
 
 from rewrite.backend.tensorize import read_intrinsics
 from rewrite.grammar.errors import RewriteError
-from tests.backend.tensorize.declared import declare, section
+from tests.backend.tensorize.declared import TILE, declare, section
 
 
 def test_loops_and_their_extents_come_from_the_operands():
@@ -31,6 +31,11 @@ def test_loops_and_their_extents_come_from_the_operands():
         ({"computes": "acc[i] += int32(a[i, k]) * int32(b[i, j])"}, "at most one loop", None),
         ({"computes": "acc[i] += int32(a[i]) * int32(b[i, k])"}, "2 subscripts", "a[i]"),
         ({"saturates": "{products: 3, to: int16}"}, "one of 1, 2, 4", "3"),
+        ({"cost": "0"}, "'cost' must be one of 1, 2", "0"),
+        ({"by_lane": "a"}, "true, false", "a"),
+        (TILE | {"computes": "acc[i, j] += int32(a[i, k]) * int32(b[i, k])"}, "loop 'j'", None),
+        (TILE | {"operands": "int32[1, 4] acc, int8[1, 8] a, int8[4, 8] b"}, "2 or more", None),
+        (TILE | {"emit": "acc + sum(int32(broadcast(a)))"}, "share no factor", "broadcast"),
         ({"emit": "system(acc)"}, "only LLVM intrinsics", "system"),
         ({"emit": "abort()"}, "may use only", "abort()"),
         ({"emit": 'llvm.abs("text")'}, "may use only", '"text"'),

@@ -1,4 +1,4 @@
-# How a compiled object asks for a CPU feature: for each of LLVM's names, bits that must all be set.
+# How to ask a CPU for a feature: for each of LLVM's names, bits that must all be set.
 #
 # x86_64: LEAF.SUBLEAF.REGISTER is an answer of cpuid; xcr0 has the registers that the system saves.
 # aarch64: getauxval's AT_HWCAP and AT_HWCAP2.
