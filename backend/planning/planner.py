@@ -6,6 +6,7 @@ from rewrite.backend import contraction, ops
 from rewrite.backend.body import Body, Node, Value
 from rewrite.backend.kernel import Kernel, Unsupported
 from rewrite.backend.layout import Layout
+from rewrite.backend.planning.halves import on_halves
 from rewrite.backend.planning.operations import Operations, Site
 from rewrite.backend.planning.schedule import Schedule
 from rewrite.backend.planning.tracing import Side, Trace, bound_until
@@ -147,7 +148,7 @@ class _Planner:
         return lower(body, layouts, self._target)
 
     def _offer(self, body: Body, site: Site) -> bool:
-        kernels = self._lower(body)
+        kernels = on_halves(body, site, self._schedule, self._lower) or self._lower(body)
         if isinstance(kernels, Unsupported):
             self._schedule.refusals[site] = kernels.reason
             return False

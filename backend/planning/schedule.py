@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
 from rewrite.backend import ops
 from rewrite.backend.body import Array, Body, Node, Shape, Value
@@ -92,7 +93,9 @@ class Schedule:
         self.outputs: list[Departure] = []  # those that kernels make
         self.constant_outputs: dict[str, Array] = {}
         self._places: dict[Value, list[Place]] = {}  # where it was put, then its copies
-        self._halves: dict[Value, Value] = {}  # what arrived as float16
+        self._halves: dict[Value, Value] = {}  # what arrived, or will leave, as float16
+        halves = (s for s in operations.outputs.values() if s.dtype == ir.DataType.FLOAT16)
+        self.half_outputs = {trace.values.get(slot) for slot in halves}
         self._makers: dict[Value, Site] = {}
         self._outside: set[Slot] = set(operations.inputs.values())  # Python holds these
         slots = [slot for slot in operations.inputs.values() if slot in trace.entering]
@@ -100,6 +103,14 @@ class Schedule:
 
     def layout(self, value: Value) -> Layout:
         return self._places[value][0].layout if value in self._places else Layout.dense(value.shape)
+
+    def half_of(self, value: Value) -> Value | None:
+        """The float16 tensor that it is, if nothing has widened that yet."""
+        return None if value in self._places else self._halves.get(value)
+
+    def keep_narrow(self, value: Value, half: Value, site: Site) -> None:
+        """`half` has been written in its place."""
+        self._halves[value], self._makers[value] = half, site
 
     def add_view(self, node: Node, site: Site) -> None:
         source = node.operand(0)
@@ -173,7 +184,7 @@ class Schedule:
 
     def forget_values(self) -> None:
         """Let go of all that holds a constant, but for the events."""
-        del self.trace, self.bodies, self._places, self._makers
+        del self.trace, self.bodies, self._places, self._makers, self.half_outputs
 
     def _add(self, event: Event, *touched: Place) -> None:
         for place in touched:
@@ -240,6 +251,8 @@ class Schedule:
     def _converted(self, value: Value, dtype: np.dtype[Any], site: Site) -> Value:
         if value.dtype == dtype:
             return value
+        if value in self._halves and self._halves[value].dtype == dtype:
+            return self._halves[value]
         self._cast(value, result := Value(dtype, value.shape), site)
         return result
 

@@ -15,6 +15,7 @@ class Pins(NamedTuple):
 
     sizes: Mapping[str, int]
     ranks: Mapping[str, int]
+    off: Mapping[str, bool] = {}  # the switches that are false
 
 
 NO_PINS = Pins({}, {})
@@ -113,5 +114,6 @@ class Executable:
     hosts: dict[int, HostPart] = field(default_factory=dict)
     dispatches: list[tuple[str, str]] = field(default_factory=list)  # names and devices
     whole: WholeModel | None = None
+    switches: list[str] = field(default_factory=list)  # inputs that it serves one setting of
     is_random: bool = False
     quantizes: bool = False  # it rounds to a grid, so that tiny differences can grow to whole steps

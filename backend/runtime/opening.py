@@ -22,6 +22,7 @@ from rewrite.backend.runtime.runner import Planned, Resort, Runner
 from rewrite.backend.runtime.session_options import Wishes, fix_sizes, wishes_of
 from rewrite.backend.runtime.signature import Signature
 from rewrite.backend.runtime.snapshot import Snapshot
+from rewrite.backend.runtime.switches import set_switches
 from rewrite.backend.target import target_for
 from rewrite.engine.graph.walk import collector_paused
 from rewrite.engine.io.files import load_model, to_proto
@@ -126,7 +127,8 @@ class Opening:
 
     def _compiled(self, pins: Pins) -> Planned:
         rule_set = self._loaded_rules()
-        model = optimise(self._loaded(), rule_set)
+        switches = set_switches(model := self._loaded(), pins.off)
+        model = optimise(model, rule_set)
         compiler = Compiler(model, self.target, pins, self.inspect)
         request = Request(self.placement, native_check=compiler.native_check)
         (hosted, below), whole = plan_hosting(model, rule_set, request), None
@@ -139,7 +141,7 @@ class Opening:
                 rounds = any(has_trait(n, Trait.QUANTIZES) for n in folded.graph.all_nodes())
                 return Planned(Executable(Signature.of(model), whole=whole, quantizes=rounds))
         planned = compiler.compiled(hosted)
-        planned.executable.whole = whole
+        planned.executable.whole, planned.executable.switches = whole, switches
         return planned
 
     def __reduce__(self) -> tuple[Any, ...]:

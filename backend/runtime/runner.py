@@ -84,6 +84,7 @@ class Runner:
         self._variants: list[_Variant] = []
         if not self._whole or self._whole.below < math.inf:
             self._variants.append(_Variant(NO_PINS, planned, LinkedProgram(executable, self._host)))
+        self._switches = executable.switches
         self._made, self._lock = 1, threading.Lock()
         self._last: _Variant | HostSession | None = None
         # Where the program has every input's sizes, it checks them itself.
@@ -102,6 +103,10 @@ class Runner:
             if not variants or sum([getattr(x, "size", 1) for x in feeds.values()]) < whole.below:
                 return self._on_host(self._in_one, wanted, feeds)
         arguments = feeds if usual and self._checks_sizes else signature.arguments(feeds)
+        if self._switches:
+            off = {name: False for name in self._switches if not np.any(arguments[name])}
+            fitting = [each for each in variants if each.pins.off == off]
+            variants = fitting or self._variant_for(Pins({}, {}, off))
         failures: list[tuple[_Variant, Unexpected | OtherRank]] = []
         while variants:
             variant, values = variants[0], dict(arguments)
@@ -146,25 +151,24 @@ class Runner:
                 ranks[failure.args[0]] = failure.args[1]
             elif 0 not in failure.sizes.values():
                 sizes |= {name: size for name, size in failure.sizes.items() if abs(size) == 1}
-            with self._lock:
-                pins = Pins(sizes, ranks)
-                if any(each.pins == pins for each, _ in failures) or self._resort is None:
-                    continue
-                if known := [each for each in self._variants if each.pins == pins]:
-                    return known
-                if self._made < MAX_PROGRAMS:
-                    self._made, planned = self._made + 1, self._resort.planned(pins)
-                    new = _Variant(pins, planned, LinkedProgram(planned.executable, self._host))
-                    # A program that lacked a rank can serve nothing.
-                    useless = isinstance(failure, OtherRank) and _lacks_ranks(
-                        variant.planned.executable
-                    )
-                    self._variants = [
-                        new,
-                        *(v for v in self._variants if not (useless and v is variant)),
-                    ]
-                    return [new]
+            pins = Pins(sizes, ranks, variant.pins.off)
+            # A program that lacked a rank can serve nothing.
+            useless = isinstance(failure, OtherRank) and _lacks_ranks(variant.planned.executable)
+            if all(each.pins != pins for each, _ in failures):
+                if found := self._variant_for(pins, variant if useless else None):
+                    return found
         return []
+
+    def _variant_for(self, pins: Pins, outdated: _Variant | None = None) -> list[_Variant]:
+        """None if no more can be made."""
+        with self._lock:
+            known = [each for each in self._variants if each.pins == pins]
+            if known or self._resort is None or self._made >= MAX_PROGRAMS:
+                return known
+            self._made, planned = self._made + 1, self._resort.planned(pins)
+            new = _Variant(pins, planned, LinkedProgram(planned.executable, self._host))
+            self._variants = [new, *(each for each in self._variants if each is not outdated)]
+            return [new]
 
     @property
     def executables(self) -> list[Executable]:

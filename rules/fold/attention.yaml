@@ -12,25 +12,26 @@ patterns:
 rules:
   - name: attention
     doc: >-
-      Recognise scaled dot-product attention, with a mask that is added or without one.
+      Recognise scaled dot-product attention, with or without a soft cap and a mask that is added.
       ONNX Runtime's Attention refuses a batch or length of 0: disable this rule to feed those.
     match: |
       product = MatMul(float[B, H, S, _] q, any[B, G, _, T] keys)
-      scores = product | Mul(product, scalar(const m)) | Div(product, scalar(const d))
+      plain = product | Mul(product, scalar(const m)) | Div(product, scalar(const d))
+      scores = plain | Mul(Tanh(plain), scalar(const cap))
       weights = guarded(Softmax(scores | Add(scores, mask), axis=-1))
       y = MatMul(weights, any[B, G, _, _] v)
     let:
-      scale: float(default(m, 1) / default(d, 1))
+      scale: float(default(m, 1) / default(d, 1) * default(cap, 1))
       whole: rank(mask) >= 2 and same(shape(mask)[-2:], [S, T])
     where:
-      - scale > 0
+      - scale > 0 and default(cap, 1) > 0
       - shape(y)[:-1] == [B, H, S] and (shape(v)[2] == T or shape(weights)[-1] == T)
       - not any(same(n, 0) for n in shape(q) + shape(v))
     rewrite: |
       lifted = Mul(mask, 1 - roundoff(float)) if present(mask) else none
       bias = (lifted if not present(mask) or whole else
               Expand(lifted, Concat(Shape(q, start=2, end=3), Shape(v, start=2, end=3), axis=0)))
-      Attention(q, Transpose(keys, perm=[0, 1, 3, 2]), v, bias, scale=scale)
+      Attention(q, Transpose(keys, perm=[0, 1, 3, 2]), v, bias, scale=scale, softcap=float(cap) if present(cap) else none)
     equivalence: rounding
 
   - name: attention-one-head

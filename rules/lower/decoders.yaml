@@ -3,7 +3,10 @@
 version: 1
 import: [prelude]
 phase: fold
+ops:
+  View: [Transpose, Reshape, Unsqueeze, Expand]
 expressions:
+  wide(x): Cast(x, to=float)
   length(x, axis): Squeeze(Shape(x, start=axis, end=axis + 1))
   upto(n): Range(0, n, 1)
   # These ops refuse a negative index, where Gather would count from the end.
@@ -148,16 +151,38 @@ rules:
   - name: rotate-by-halves
     doc: A rotary embedding as exporters write it computes each half, and never stores the swapped copy.
     match: |
-      a, b = Split(floating[..., N] x, _?, axis=-1, num_outputs=_)
-      Add(Mul(x, any[..., N] cos), Mul(Concat(Neg(b), a, axis=-1), any[..., N] sin))
-    let:
-      half: shape(a)[-1]
+      swapped = Concat(Neg(floating[..., half] b), any[..., half] a, axis=-1)
+      Add(Mul(any[..., N] x, any[..., N] cos), Mul(swapped, any[..., N] sin))
     where: 2 * half == N and N > 0
     rewrite: |
+      own = Split(x, [half, half], axis=-1)
       c = Split(cos, [half, half], axis=-1)
       s = Split(sin, [half, half], axis=-1)
-      Concat(Sub(Mul(a, c[0]), Mul(b, s[0])), Add(Mul(b, c[1]), Mul(a, s[1])), axis=-1)
+      Concat(Sub(Mul(own[0], c[0]), Mul(b, s[0])), Add(Mul(own[1], c[1]), Mul(a, s[1])), axis=-1)
     equivalence: rounding
+
+  - name: widen-attention
+    doc: Attention in float16 is computed in float32, in which it is recognised.
+    match: |
+      product = MatMul(float16[_, _, _, _] q, k | Mul(k, scalar(const c)))
+      plain = product | (resized = scaled(product, scalar(const m)))
+      scores = plain | Mul(Tanh(plain), scalar(const cap))
+      masked = scores | Add(scores, mask)
+      weights = Softmax(masked, axis=-1) | Cast(Softmax(Cast(masked, to=float), axis=-1), to=float16)
+      MatMul(weights | (guarded = Where(IsNaN(weights), scalar(0), weights)), v)
+    when: opset(q) >= 23
+    rewrite: |
+      dots = MatMul(wide(q), Mul(wide(k), cast(c, float)) if present(c) else wide(k))
+      sized = Mul(dots, factor(resized, cast(m, float))) if present(m) else dots
+      capped = Mul(Tanh(sized), cast(cap, float)) if present(cap) else sized
+      shares = Softmax(Add(capped, wide(mask)) if present(mask) else capped)
+      Cast(MatMul(Where(IsNaN(shares), 0, shares) if present(guarded) else shares, wide(v)), to=float16)
+    equivalence: rounding
+
+  - name: widen-before-view
+    doc: Float16 is widened before it is rearranged, so that attention sees how its heads are shared.
+    match: Cast(View(float16 x, steer?, **attrs), to=float)
+    rewrite: View(wide(x), steer, **attrs)
 
   - name: lower-attention-past
     doc: Attention with a past extends its cache, and attends to that.
@@ -274,9 +299,11 @@ rules:
     fuse: Concat
     equivalence: rounding
 
-  - name: mask-joins-attention
-    doc: A mask that only one Attention reads is computed where that needs it.
+  - name: operand-joins-attention
+    doc: Attention widens what it reads, and computes a mask that nothing else needs.
     phase: late
-    match: Attention(_, _, _, rewrite.Elementwise(*_), **_)
+    match: |
+      widened = Cast(float16 _, to=float)
+      Attention(*_, widened, *_, **_) | rewrite.Attention(*_, widened, *_) | Attention(_, _, _, rewrite.Elementwise(*_), **_)
     fuse: Attention
     equivalence: rounding

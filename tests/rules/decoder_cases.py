@@ -74,6 +74,18 @@ CASES = [
         ROTATION,
     ),
     (
+        "widen-attention",
+        ("float16[1,2,3,8] q, float16[1,2,8,5] k, float16[1,2,5,8] v", "float16[1,2,3,8] y"),
+        "p = MatMul(q, k)  s = Softmax(p)  y = MatMul(s, v)",
+        "Cast, Attention(Cast Cast Attention), Cast",
+    ),
+    (
+        "widen-before-view",
+        ("float16[B,1] x", "float[B,3] y"),
+        "s = Constant<value_ints = [1, 3]>()  t = Expand(x, s) y = Cast<to = 1>(t)",
+        "Cast, Expand",
+    ),
+    (
         "lower-attention-past",
         (f"{HEADS} q, {HEADS} k, {HEADS} v, {CACHES[0]}", f"{HEADS} y, {CACHES[1]}"),
         "y, nk, nv = Attention<is_causal = 1>(q, k, v, , pk, pv)",
@@ -108,7 +120,7 @@ CASES = [
         "Concat(Neg Exp Concat)",
     ),
     (
-        "mask-joins-attention",
+        "operand-joins-attention",
         (f"{HEADS} q, float[S,S] m", f"{HEADS} y"),
         "a = Neg(m)  c = Relu(a)  y = Attention(q, q, q, c)",
         "Attention(Neg Relu Attention)",

@@ -102,6 +102,12 @@ ATTENTION = [
         23,
     ),
     (
+        "attention",
+        f"{HEADS}: {SCORES} d = Div(p, 6.0) h = Tanh(d) s = Mul(h, 3.0) {WEIGH}",
+        "Attention",
+        23,
+    ),
+    (
         "attention-one-head",
         f"""float[B,3,4] q, float[B,5,4] k, float[B,5,2] v, float[B,3,5] m:
         t = Transpose<perm = [0, 2, 1]>(k) p = MatMul(q, t) s = Add(p, m) {WEIGH}""",

@@ -1,10 +1,11 @@
-"""Generation with GroupQueryAttention, whose cache goes from one run to the next."""
+"""Generation with a cache that goes from one run to the next."""
 
 import numpy as np
 import pytest
 
 import rewrite
 from rewrite.engine.ort import plain_session
+from tests.backend.runtime.agreement import agreeing, devices, floats, opened, programs
 from tests.support import parse
 
 MODEL = """<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
@@ -67,3 +68,35 @@ def test_what_the_runtime_refuses_is_refused(sessions, sizes):
         sessions[1].run(None, feed_of(*sizes))
     with pytest.raises(rewrite.RewriteError):
         sessions[0].run(None, feed_of(*sizes))
+
+
+def test_a_float16_cache_is_never_widened_in_memory():
+    text = """m (float16[1,2,S,16] x, float16[1,2,P,16] pk, float16[1,2,P,16] pv)
+        => (float16[1,2,S,16] y, float16[1,2,T,16] k, float16[1,2,T,16] v) {
+        k = Concat<axis = 2>(pk, x)  v = Concat<axis = 2>(pv, x)
+        t = Transpose<perm = [0, 1, 3, 2]>(k)  p = MatMul(x, t)
+        s = Softmax(p)  y = MatMul(s, v) }"""
+    session, oracle = opened(text), plain_session(parse(text, 18).SerializeToString())
+    for new, past in ((1, 37), (5, 0)):
+        lengths = {"x": new, "pk": past, "pv": past}
+        feed = {k: np.float16(floats(1, 2, n, 16, seed=ord(k[-1]))) for k, n in lengths.items()}
+        (y, *cache), (want, *wanted) = (each.run(None, feed) for each in (session, oracle))
+        np.testing.assert_allclose(y, want, atol=4e-3, strict=True)
+        np.testing.assert_array_equal(cache, wanted, strict=True)
+        steps = [each.kinds for each in session.dispatches[:3]]
+        assert steps == [("concat",), ("concat",), ("attention",)]
+
+
+def test_each_setting_of_a_merged_models_switch_gets_a_native_program():
+    def branch(name, op):
+        steps = " ".join(f"{name}{n + 1} = {op}({name}{n}, x)" for n in range(20))
+        return f"{name} () => (float[N] {name}20) {{ {name}0 = Neg(x) {steps} }}"
+
+    text = f"""m (float[N] x, bool[1] cached) => (float[N] y) {{
+        y = If(cached) <then_branch = {branch("a", "Add")},
+        else_branch = {branch("b", "Sub")}> }}"""
+    feeds = [{"x": floats(n), "cached": np.array([n % 2 == 0])} for n in (3, 4, 5, 6)]
+    session = agreeing(text, *feeds)
+    assert (set(devices(session)), programs(session)) == ({"native"}, 2)
+    with pytest.raises(rewrite.RewriteError, match="cached"):
+        session.run(None, {"x": floats(3), "cached": np.array([True, False])})
