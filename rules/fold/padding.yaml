@@ -15,6 +15,18 @@ rules:
     rewrite: Conv(x, w, b, pads=image_pads(p) + q, **attrs)
     equivalence: rounding
 
+  - name: pad-transpose-conv
+    doc: Fold a Pad with zeros of a channels-last image into the convolution after its Transpose.
+    match: |
+      image = Transpose(Pad(x, const p, 0?), perm=order)
+      Conv(image, w, b?, pads=q, auto_pad="NOTSET" | "VALID", **attrs)
+    let:
+      moved: p[order + [axis + len(order) for axis in order]]
+    where: pads_image(moved)
+    when: readers(image) == 1
+    rewrite: Conv(Transpose(x, perm=order), w, b, pads=image_pads(moved) + q, **attrs)
+    equivalence: rounding
+
   - name: pad-all-axes
     doc: Spell a Pad of chosen axes with pads for all axes, which the other rules read.
     match: Pad(x, const pads, value?, const axes, mode=mode)

@@ -13,6 +13,7 @@ rules:
     match: |
       *_ = Recurrent(x, w, r, b?, lengths?, zeros, *rest, **attrs)
     rewrite: Recurrent(x, w, r, b, lengths, none, *rest, **attrs)
+    equivalence: rounding  # ONNX Runtime then skips a product that an infinite weight makes NaN
 
   - name: recurrent-zero-bias
     doc: Drop a bias of zeros from an RNN, a GRU or an LSTM.

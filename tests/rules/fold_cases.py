@@ -418,6 +418,12 @@ PADDING = [
         "Conv",
     ),
     ("pad-conv", f"{IMAGE} p = Pad<pads = {PAD}>(x) y = Conv(p, {{2, 2, 3, 3}})", "Conv", 10),
+    (
+        "pad-transpose-conv",
+        """float[N,5,4,2] x: p = Pad(x, [0, 1, 2, 0, 0, 0, 1, 0])
+        t = Transpose<perm = [0, 3, 1, 2]>(p) y = Conv<pads = [1, 0, 0, 1]>(t, {3, 2, 3, 3})""",
+        "Transpose Conv",
+    ),
     ("pad-all-axes", IMAGE + 'p = Pad(x, [1, 2], "", [-1]) y = Conv(p, {2, 2, 3, 3})', "Conv"),
     ("pad-chain", f"{IMAGE} p = Pad(x, {PAD}, 2.0) y = Pad(p, {PAD}, 2.0)", "Pad"),
     (
