@@ -77,6 +77,10 @@ def interleave(b: Builder, rows: Sequence[Value]) -> list[Value]:
     quarters, unit = max(1, size // 16), Type("uint", 8 * min(16, size) // count)
     if count == 1:
         return list(rows)
+    if count > (lanes := rows[0].type.lanes):  # too short to be zipped so often
+        joined = b.concat(rows)
+        order = [row * lanes + lane for lane in range(lanes) for row in range(count)]
+        return [b.shuffle(joined, None, order[n * lanes : (n + 1) * lanes]) for n in range(count)]
     order = [slot * quarters + quarter for quarter in range(quarters) for slot in range(count)]
     streams = [[b.shuffle(b.bitcast(row, unit), None, order)] for row in rows]
     bits = element.bits

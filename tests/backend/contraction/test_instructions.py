@@ -135,6 +135,14 @@ def test_blocking_and_packing_follow_from_any_declaration(changes, group):
     assert_exact(case, target)
 
 
+def test_weights_that_vary_are_packed_for_more_steps_than_lanes():
+    random = np.random.default_rng(0)
+    feeds = {"x": full_range(random, np.uint8, (3, 19)), "w": full_range(random, np.int8, (19, 6))}
+    with cpu_with("aarch64-i8mm"):
+        found = run([("MatMulInteger", ["x", "w"], "y", {})], feeds, {}, isa="aarch64-i8mm")
+    np.testing.assert_array_equal(found, feeds["x"].astype(int) @ feeds["w"])
+
+
 FLOAT_PAIRS = {
     "requires": "[]",
     "operands": "float[4] acc, float[4, 2] a, float[4, 2] b",

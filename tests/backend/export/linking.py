@@ -1,5 +1,6 @@
 """Link compiled folders into programs and run them, here or under an emulator."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class Program:
         for name, array in zip(names, inputs, strict=False):
             np.save(self.folder / name, array)
         done = self.call(*flags, "model.weights", *names)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
         return [np.load(self.folder / name) for name in names[len(inputs) :]]
 
 
@@ -69,6 +70,13 @@ def arm(cpu="max"):
 
 
 HERE = Toolchain()
+
+
+def arm_listing(folder):
+    """The address, the mnemonic and the operands of each instruction in the object."""
+    words = "aarch64-linux-gnu-objdump", "-d", "--no-show-raw-insn", folder / "model.o"
+    lines = re.findall(r"(?m)^ *(\w+):\t(\S+)(.*)", subprocess.check_output(words, text=True))
+    return [(int(address, 16), *rest) for address, *rest in lines]
 
 
 def symbols(folder):
