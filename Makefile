@@ -2,12 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 LOWEST ?= build/lowest
+LIBRARIES ?= build/libraries
 TEST_TOOLS := build jsonschema pip playwright pytest pytest-xdist setuptools
 PYTEST_FLAGS ?= -n auto
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-arm test-isas test-ops test-lowest lint lock
+.PHONY: demo test test-slow test-arm test-libraries test-isas test-ops test-lowest lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -30,6 +31,13 @@ test-arm: $(READY)
 	$(BIN)/pytest -q $(PYTEST_FLAGS) tests/backend/test_arm.py
 	TEST_ISAS="aarch64 aarch64-dotprod aarch64-i8mm" TEST_EVERY_ISA=1 \
 	    $(BIN)/pytest -q $(PYTEST_FLAGS) -m spread tests/backend/contraction/test_exactness.py
+
+# Session inside fastembed, piper-tts and silero-vad. It downloads them, PyTorch, and two models.
+test-libraries:
+	$(PYTHON) -m venv $(LIBRARIES)
+	$(LIBRARIES)/bin/pip install --quiet -e . pytest fastembed piper-tts silero-vad
+	$(LIBRARIES)/bin/python -c "import fastembed, piper, silero_vad"
+	$(LIBRARIES)/bin/pytest -q tests/integration
 
 test-isas: $(READY)
 	TEST_EVERY_ISA=1 $(BIN)/pytest -q -n auto -m spread

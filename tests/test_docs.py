@@ -20,6 +20,7 @@ from pathlib import Path
 
 import pytest
 
+from rewrite.engine.ort import ort
 from tests.support import ROOT, run_cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -101,6 +102,7 @@ def run_page(page, capsys):
 def test_page_runs(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("onnxruntime.InferenceSession", ort.InferenceSession)  # a page replaces it
     run_page(page, capsys)
 
 
