@@ -1,14 +1,16 @@
 """Builds a small network layer by layer, as exporters and quantizers write them."""
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-OPSET = 23
+OPSETS = {"": 23, "ai.onnx.ml": 3, "com.microsoft": 1}
 _STEP = np.float32(1 / 32)  # of quantized activations
 
 
@@ -17,7 +19,7 @@ class Network:
 
     def __init__(self, *shape: int, quantized: bool = False) -> None:
         self._random = np.random.default_rng(0)
-        self._quantized = quantized
+        self._quantized, self._numbers = quantized, itertools.count()
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self.feeds = {"x": self.noise(*shape)}
@@ -32,8 +34,12 @@ class Network:
     def nodes(self, op: str, results: int, *inputs: Any, **attributes: Any) -> list[str]:
         """An input is a value's name, or else the contents of a constant."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        outputs = [f"v{len(self._nodes)}.{n}" for n in range(results)]
-        self._nodes.append(helper.make_node(op, names, outputs, outputs[0], **attributes))
+        number = next(self._numbers)
+        outputs = [f"v{number}.{n}" for n in range(results)]
+        domain, _, op = op.rpartition(".")
+        self._nodes.append(
+            helper.make_node(op, names, outputs, outputs[0], None, domain, **attributes)
+        )
         return outputs
 
     def rounded(self, x: str) -> str:
@@ -62,19 +68,38 @@ class Network:
         data, scale, zero = self.nodes("DynamicQuantizeLinear", 3, x)
         sums = self.node("MatMulInteger", data, self._bytes((depth, width)), zero)
         scale = self.node("Mul", scale, _unit(depth))
-        product = self.node("Mul", self.node("Cast", sums, to=onnx.TensorProto.FLOAT), scale)
+        product = self.node("Mul", self.node("Cast", sums, to=TensorProto.FLOAT), scale)
         return self.node("Add", product, self.noise(width))
+
+    def block_dense(self, x: str, depth: int, width: int) -> str:
+        codes = self._bytes((width, depth // 32, 16)).view(np.uint8)
+        scales = np.full(width * depth // 32, _unit(depth) * 8)
+        sizes = {"K": depth, "N": width, "bits": 4, "block_size": 32}
+        return self.node("com.microsoft.MatMulNBits", x, codes, scales, **sizes)
+
+    def loop(self, trips: int, x: str, layer: Callable[[str], str]) -> str:
+        """`layer` adds the body's nodes to this network, and keeps the shape."""
+        first, name = len(self._nodes), f"loop{len(self._nodes)}"
+        results = self.node("Identity", f"{name}.go"), layer(f"{name}.x")
+        kinds = {"i": TensorProto.INT64, "go": TensorProto.BOOL, "x": TensorProto.FLOAT}
+        inputs = [
+            helper.make_tensor_value_info(f"{name}.{key}", kind, None if key == "x" else [])
+            for key, kind in kinds.items()
+        ]
+        outputs = [onnx.ValueInfoProto(name=each) for each in results]
+        body = helper.make_graph(self._nodes[first:], name, inputs, outputs)
+        del self._nodes[first:]
+        return self.node("Loop", np.int64(trips), np.True_, x, body=body)
 
     def relu(self, x: str) -> str:
         return self.rounded(self.node("Relu", x))
 
     def model(self, *outputs: str) -> onnx.ModelProto:
-        x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.feeds["x"].shape)
-        results = [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, None) for y in outputs]
+        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, self.feeds["x"].shape)
+        results = [onnx.ValueInfoProto(name=y) for y in outputs]
         graph = helper.make_graph(self._nodes, "probe", [x], results, self._constants)
-        return helper.make_model(
-            graph, ir_version=11, opset_imports=[helper.make_opsetid("", OPSET)]
-        )
+        opsets = [helper.make_opsetid(*each) for each in OPSETS.items()]
+        return helper.make_model(graph, ir_version=11, opset_imports=opsets)
 
     def _weights(self, shape: tuple[int, ...], depth: int) -> Any:
         if self._quantized:

@@ -106,20 +106,85 @@ def _attention(heads: int, length: int, depth: int) -> Built:
     return net, x
 
 
-def _recurrent(steps: int, width: int) -> Built:
-    net = Network(steps, 1, width)
-    weights = [net.noise(1, 4 * width, width) / width for _ in range(2)]
-    return net, net.node("LSTM", net.x, *weights, hidden_size=width)
+def _recurrent(gates: int, steps: int, batch: int, width: int) -> Built:
+    net = Network(steps, batch, width)
+    x = net.x
+    for _ in range(2):
+        weights = [net.noise(1, gates * width, width) / width for _ in range(2)]
+        y = net.node(
+            "LSTM" if gates == 4 else "GRU", net.node("Tanh", x), *weights, hidden_size=width
+        )
+        x = net.node("Reshape", y, [steps, batch, width])
+    return net, x
+
+
+def _looped(trips: int, rows: int, width: int) -> Built:
+    net = Network(rows, width)
+    y = net.loop(trips, net.node("Neg", net.x), lambda x: net.relu(net.dense(x, width, width)))
+    return net, y
+
+
+def _looped_image(channels: int, size: int) -> Built:
+    net = Network(1, channels, size, size)
+    return net, net.loop(3, net.x, lambda x: net.relu(net.conv(x, channels, channels, 3, 3)))
+
+
+def _forest(rows: int, count: int, depth: int, as_maps: bool) -> Built:
+    net = Network(rows, 16)
+    trees, nodes = np.indices((count, 2 ** (depth + 1) - 1)).reshape(2, -1)
+    inner = nodes < 2**depth - 1
+    table = {
+        "nodes_treeids": trees,
+        "nodes_nodeids": nodes,
+        "nodes_featureids": (trees + nodes) % 16,
+        "nodes_values": net.noise(len(nodes)),
+        "nodes_modes": np.where(inner, "BRANCH_LEQ", "LEAF"),
+        "nodes_truenodeids": inner * (2 * nodes + 1),
+        "nodes_falsenodeids": inner * (2 * nodes + 2),
+        "target_treeids": trees[~inner],
+        "target_nodeids": nodes[~inner],
+        "target_ids": nodes[~inner] % 4,
+        "target_weights": net.noise(count * 2**depth),
+    }
+    lists = {name: array.tolist() for name, array in table.items()}
+    y = net.node("ai.onnx.ml.TreeEnsembleRegressor", net.node("Neg", net.x), n_targets=4, **lists)
+    return net, net.node("ai.onnx.ml.ZipMap", y, classlabels_int64s=[0, 1, 2, 3]) if as_maps else y
+
+
+def _ranking(rows: int, depth: int, width: int, kept: int) -> Built:
+    net = Network(rows, depth)
+    return net, net.nodes("TopK", 2, net.dense(net.x, depth, width), [kept])[0]
+
+
+def _blocks(rows: int, narrow: int, wide: int) -> Built:
+    net = Network(rows, narrow)
+    return net, net.block_dense(net.block_dense(net.x, narrow, wide), wide, narrow)
+
+
+def _separable(channels: int, length: int) -> Built:
+    net = Network(1, channels, length)
+    x = net.x
+    for _ in range(3):
+        x = net.conv(net.conv(x, channels, 1, 3, group=channels), channels, channels, 1)
+    return net, x
 
 
 def _scattered(rows: int, width: int) -> Built:
-    """Hand-overs as whole models have them: many, and with other work flushing the caches."""
     net = Network(rows, width)
     x = net.x
     places = np.moveaxis(np.indices((rows, width))[:, ::-1], 0, -1)
-    for _ in range(12):
+    for _ in range(4):
         y = net.node("Tanh", net.dense(x, width, width))
         x = net.node("ScatterND", net.node("Neg", x), places, y)
+    return net, x
+
+
+def _interrupted(rows: int, width: int) -> Built:
+    """Hand-overs as whole models have them: many, and with other work flushing the caches."""
+    net = Network(1, rows, width)
+    x = net.x
+    for _ in range(8):
+        x = _reversed(net, net.node("Tanh", net.dense(x, width, width)), rows, width)
     return net, x
 
 
@@ -195,8 +260,23 @@ _FLOAT: dict[Callable[..., Built], list[tuple[int, ...]]] = {
     _waveform: [(16, 16, 3), (160, 96, 5), (96, 2000, 3), (48, 12000, 7)],
     _upsampling: [(16, 8, 2), (192, 200, 8), (48, 8000, 4)],
     _attention: [(2, 8, 16), (4, 48, 64), (8, 96, 32), (6, 256, 64)],
-    _scattered: [(2, 32), (2, 192), (4, 256), (16, 192)],
-    _recurrent: [(2, 16), (24, 96), (64, 192)],
+    _separable: [(16, 16), (128, 64), (96, 1500)],
+    _blocks: [(1, 32, 64), (1, 768, 2048), (64, 512, 1024)],
+    _scattered: [(2, 32), (16, 192)],
+    _interrupted: [(2, 32), (2, 192), (4, 256), (16, 192)],
+    _recurrent: [
+        (4, 2, 1, 16),
+        (4, 1, 1, 160),
+        (4, 24, 1, 96),
+        (4, 48, 1, 256),
+        (4, 16, 12, 64),
+        (3, 32, 2, 48),
+        (3, 20, 16, 192),
+    ],
+    _looped: [(4, 1, 16), (40, 1, 32), (10, 1, 384), (6, 96, 192)],
+    _looped_image: [(16, 8), (48, 24)],
+    _forest: [(1, 10, 3, True), (4, 100, 5, False), (300, 40, 7, False), (400, 2, 2, True)],
+    _ranking: [(1, 16, 64, 2), (8, 32, 4000, 4), (32, 16, 400, 100)],
 }
 
 

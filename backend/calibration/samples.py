@@ -11,7 +11,10 @@ import numpy as np
 from rewrite.backend.calibration.formulas import Amounts, Formulas
 from rewrite.backend.calibration.probes import Probe
 from rewrite.backend.planning.compiler import Compiler
-from rewrite.backend.runtime.runner import Runner
+from rewrite.backend.planning.host_models import whole_model
+from rewrite.backend.runtime.executable import Executable
+from rewrite.backend.runtime.runner import Planned, Runner
+from rewrite.backend.runtime.signature import Signature
 from rewrite.backend.target import Target
 from rewrite.engine.io.files import load_model
 from rewrite.engine.pipeline import optimise
@@ -48,6 +51,10 @@ def samples(probe: Probe, formulas: Formulas, target: Target) -> Iterator[Sample
         plans.append(forced.union(nodes[::2]))
     for hosted in plans:
         copy = model.clone()  # a runner takes the weights
-        chosen = {node for n, node in enumerate(copy.graph) if n in hosted}
-        runner = Runner(Compiler(copy, target).compiled(chosen), target)
+        if len(hosted) == len(nodes):
+            planned = Planned(Executable(Signature.of(copy), whole=whole_model(copy, math.inf)))
+        else:
+            chosen = {node for n, node in enumerate(copy.graph) if n in hosted}
+            planned = Compiler(copy, target).compiled(chosen)
+        runner = Runner(planned, target)
         yield Sample(formulas.amounts(survey, hosted), partial(runner.run, None, network.feeds))

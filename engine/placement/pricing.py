@@ -77,7 +77,7 @@ def price_tensors(
     """The tensors that some plan moves. A device is asked only about those that can meet it."""
     devices = [*({each.device for each in options} for options in choices), {HOST}]
     written = [price for d in survey.rulebook.devices for price in (d.enter, d.leave) if price]
-    alike = asks_only_shapes(written, {"t"}, {"t"}, ["op"])
+    alike = asks_only_shapes(written, {"t"}, {"t"}, ["op", "is_output"])
     known: dict[Hashable, tuple[tuple[float, ...], tuple[float, ...]]] = {}
     tensors = {}
     for value, producer, readers in flowing:
@@ -85,7 +85,9 @@ def price_tensors(
         targets = frozenset().union(*[devices[node] for node in readers])
         if len(sources | targets) > 1:
             op = None if producer == OUTSIDE else survey.nodes[producer].op_identifier()
-            like = (value.dtype, sizes.shape(value), op) if alike else value
+            like = (
+                (value.dtype, sizes.shape(value), op, value.is_graph_output()) if alike else value
+            )
             if (key := (like, sources, targets)) not in known:
                 near = survey.nodes[readers[0] if producer == OUTSIDE else producer]
                 known[key] = (

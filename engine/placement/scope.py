@@ -18,7 +18,7 @@ from rewrite.grammar.errors import RewriteError
 if TYPE_CHECKING:
     from rewrite.engine.placement.survey import Survey
 
-NODE_FUNCTIONS = ("operations", "traffic", "outer_traffic", "native")
+NODE_FUNCTIONS = ("operations", "traffic", "outer_traffic", "nodes_run", "native")
 _MAX_SECONDS = 1e100  # so that sums stay finite
 
 
@@ -79,6 +79,8 @@ class PlaceScope(Scope):
         survey, sizes = self._survey, self._sizes
         if name == "native":
             return survey.is_native(node)
+        if name == "nodes_run":
+            return effort.nodes_run(node, sizes)
         if name == "operations" and (body := survey.body(node)):
             inner = sizes.inside(body.model, body.arguments)
             return sum(effort.operations(each, inner) for each in body.nodes)

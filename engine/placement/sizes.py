@@ -18,6 +18,8 @@ from rewrite.grammar.errors import RewriteError, did_you_mean
 
 Shape = tuple[int, ...]
 
+_NO_LIMIT = 2**31 - 1  # on trips, as exporters write it for a loop that its condition ends
+
 
 class Sizes:
     """Assumes nothing, as a guard must not: a dynamic size is Unknown."""
@@ -34,6 +36,12 @@ class Sizes:
         dtype = value.dtype or ir.DataType.FLOAT
         bits = 64 if dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED) else dtype.bitwidth
         return (self.size(value) * bits + 7) // 8
+
+    def trips(self, limit: ir.Value | None) -> int:
+        """Of a loop."""
+        if (trips := _trips(fact_of(limit)) if limit else None) is None:
+            raise Unknown("only a run can tell how often the loop runs")
+        return trips
 
     def inside(self, body: ir.Model, arguments: Mapping[ir.Value, ir.Value]) -> "Sizes":
         """The sizes in an opened call, whose inputs stand for `arguments`."""
@@ -54,8 +62,14 @@ class AssumedSizes(Sizes):
         self._unranked: list[ir.Value] = []
 
     def shape(self, value: ir.Value) -> Shape:
-        shape = static_shape(fact_of(value))
-        return (static_shape(self.fact(value)) or ()) if shape is None else shape
+        if (shape := static_shape(fact_of(value))) is not None:
+            return shape
+        sizes = self.fact(value).shape or ()  # in a subgraph, some may still be open
+        return tuple(self.number(n) if isinstance(n, Symbol) else max(n, 0) for n in sizes)
+
+    def trips(self, limit: ir.Value | None) -> int:
+        trips = _trips(self.fact(limit)) if limit else None
+        return self._size if trips is None else trips
 
     def fact(self, value: ir.Value) -> Fact:
         return self._facts.get(value) or fact_of(value)
@@ -168,6 +182,11 @@ class AssumedSizes(Sizes):
         for symbol, size in zip(known.shape or (), sizes, strict=False):
             if isinstance(symbol, Symbol):
                 self._symbols.setdefault(symbol, size)
+
+
+def _trips(limit: Fact) -> int | None:
+    trips, *_ = limit.elements or [None]
+    return max(trips, 0) if isinstance(trips, int) and trips < _NO_LIMIT else None
 
 
 def _is_open(fact: Fact) -> bool:

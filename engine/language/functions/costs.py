@@ -29,6 +29,12 @@ def outer_traffic(y: Any) -> int:
 
 
 @function
+def nodes_run(y: Any) -> int:
+    """Itself, and each node of its subgraphs as often as that runs."""
+    _only_in_placement("nodes_run")
+
+
+@function
 def native(y: Any) -> bool:
     """Whether the backend has kernels for it."""
     _only_in_placement("native")

@@ -24,11 +24,11 @@ def test_control_flow_reads_native_results():
 
 
 def test_a_sequence_crosses_a_native_dispatch():
-    text = """g (float[4, 2] x) => (seq(float[?, 2]) y) {
+    text = """g (float[N, 2] x) => (seq(float[?, 2]) y) {
         s = SplitToSequence(x)  joined = ConcatFromSequence<axis = 0>(s)
         r = Relu(joined)  y = SequenceInsert(s, r)
     }"""
-    assert devices(agreeing(text, {"x": floats(4, 2)})) == ["host", "host", "native", "host"]
+    assert devices(agreeing(text, {"x": floats(4, 2)})) == ["host", "native", "host"]
 
 
 def test_strings_go_in_and_out():
@@ -49,8 +49,8 @@ def test_narrow_floats_survive_a_native_op_between_their_uses(narrow):
 
 def test_weights_too_large_to_embed_are_fed(monkeypatch):
     monkeypatch.setattr(host_models, "MAX_EMBEDDED_BYTES", 0)
-    text = """g (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}> {
-        y = Einsum<equation = "ij,kj->ki">(x, w)
+    text = """g (float[2, 2] x) => (float[2, 2] y) <int64[2] w = {2, 1}> {
+        y = ReverseSequence(x, w)
     }"""
     assert devices(agreeing(text, {"x": floats(2, 2)})) == ["host"]
 

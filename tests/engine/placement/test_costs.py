@@ -4,6 +4,7 @@ import onnx
 import pytest
 
 import rewrite
+from rewrite.engine.placement.request import ASSUMED_SIZE
 from tests.engine.placement.kit import NPU, device_file, graph, plan, sandwich, where, written
 
 RELU = "g (float[8] x) => (float[8] y) { y = Relu(x) }"
@@ -171,3 +172,13 @@ def test_a_users_file_is_not_built_in_for_its_path(tmp_path, monkeypatch):
     written(tmp_path, "rules/place/a.yaml", "devices: {npu: {in: 0, out: 0, costs: measured}}")
     monkeypatch.chdir(tmp_path)
     assert plan(graph(RELU), "rules/place/a.yaml")["devices"]["npu"]["costs"] == "measured"
+
+
+@pytest.mark.parametrize(("limit", "passes"), [("five", 5), ("given", ASSUMED_SIZE)])
+def test_a_loop_costs_its_body_for_every_pass(tmp_path, limit, passes):
+    text = f"""g (float[8] x, int64 given) => (float[8] y) <int64 five = {{5}}, bool go = {{1}}> {{
+        y = Loop({limit}, go, x) <body = b (int64 i, bool c, float[8] h) => (bool c, float[8] z) {{
+            a = Sin(h)  z = Cos(a) }}> }}"""
+    rules = device_file(tmp_path, ("y = Loop(*_, **_)", "1000 * operations(y) + nodes_run(y)"))
+    cost = plan(graph(text), rules, placement="qualifying")["nodes"]["y"]["costs"]["acc"]
+    assert cost == 1000 * 16 * passes + 2 * passes + 1
