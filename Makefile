@@ -8,7 +8,7 @@ PYTEST_FLAGS ?= -n auto
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-slow test-arm test-libraries test-isas test-ops test-lowest lint lock
+.PHONY: demo test test-slow test-arm test-libraries test-isas test-ops test-fuzzer sweep test-lowest lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -45,6 +45,15 @@ test-isas: $(READY)
 # Many more drawn nodes of every op. REWRITE_TEST_SEED draws others.
 test-ops: $(READY)
 	REWRITE_TEST_NODES=60 $(BIN)/pytest -q $(PYTEST_FLAGS) tests/engine/ops
+
+# The fuzzer on all the right and wrong samples, on ten seeds; its mends; and mutants.
+test-fuzzer: $(READY)
+	$(BIN)/python -m benchmarks.fuzzing --seeds 10 --mend
+	$(BIN)/python -m benchmarks.mutation
+
+# New and changed built-in rules on 20 seeds. SWEEP=--all takes every rule, for some hours.
+sweep: $(READY)
+	$(BIN)/python -m tools.sweep $(SWEEP)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -29,6 +29,7 @@ class RuleVerdict:
     reason: str
     counterexample: str | None  # both models, the inputs and the results, as text
     notes: tuple[str, ...]  # what a pass does not cover
+    coverage: str  # the ranks, sizes, types, attributes and branches that it reached, and not
 
     @property
     def passed(self) -> bool:
@@ -80,5 +81,11 @@ def fuzz(
 def _verdict(report: Report) -> RuleVerdict:
     example = None if report.counterexample is None else str(report.counterexample)
     return RuleVerdict(
-        report.name, report.verdict, report.cases, report.reason, example, report.notes
+        report.name,
+        report.verdict,
+        report.cases,
+        report.reason,
+        example,
+        report.notes,
+        report.coverage(),
     )

@@ -11,7 +11,6 @@ import argparse
 import time
 from bisect import bisect
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate
 from random import Random
@@ -41,11 +40,6 @@ class Drawn(Choices):
     def index(self, weights):
         ends = list(accumulate(weights))
         return bisect(ends, ends[-1] * self.data.draw(GRAIN) / 100)
-
-    def shuffled(self, options):
-        weights = options if isinstance(options, Mapping) else dict.fromkeys(options, 1.0)
-        first = [list(weights)[self.index(list(weights.values()))]] if weights else []
-        return first + super().shuffled(weights)
 
 
 class Enough(BaseException):

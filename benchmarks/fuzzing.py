@@ -1,9 +1,10 @@
-"""How fast the fuzzer is.
+"""How fast and how sure the fuzzer is.
 
-Usage: python -m benchmarks.fuzzing [--library] [--seeds N]
+Usage: python -m benchmarks.fuzzing [--seeds N] [--mend] [--library]
 
-Times are CPU time, of all processes. `--library` adds every built-in rule and instruction with
-default settings on two cores, which takes some minutes. Exits 1 on a wrong verdict.
+Every right sample must pass and every wrong one be refuted, with default settings. `--mend` also
+mends the wrong ones, and `--library` times every built-in rule on two cores. Times are CPU time, of
+all processes. Exits 1 on a wrong verdict, or if under half are mended.
 """
 
 import argparse
@@ -14,67 +15,69 @@ import time
 
 from rewrite.backend.target import cpu_name
 from rewrite.engine.fuzz.campaign import Task
+from rewrite.engine.fuzz.mend.drafts import Loader
+from rewrite.engine.fuzz.mend.search import mend_rules
 from rewrite.engine.fuzz.report import DEFAULT_CASES
 from rewrite.engine.fuzz.signatures import warm_up
 from rewrite.engine.fuzz.workers import fuzz_rules
-from rewrite.engine.language.load import load_rules
-from rewrite.engine.language.rule import Rule
-from rewrite.subjects import fuzz_instruction, load_subjects
-from tests.support import ROOT, RULE_SAMPLES
-
-SMALL = ("transpose-transpose", "times-scalar-one", "where-not", "concat-concat")
-WRONG = (RULE_SAMPLES / "unsound.yaml", ROOT / "tests/engine/fuzz/tempting.yaml")
+from tests.fuzz_samples import RIGHT, WRONG
+from tools.sweep import built_in
 
 
 def cpu_seconds():
     return sum(os.times()[:4])
 
 
-def timed(rules, verdict, seeds):
-    """The seconds that each campaign takes."""
+def timed(rules, verdict, seeds, wrong):
+    """The seconds that each campaign takes. Those with another verdict are added to `wrong`."""
     for task in (Task(rule, seed=seed) for rule in rules for seed in range(seeds)):
         start = cpu_seconds()
         (report,) = fuzz_rules([task])
         if report.verdict != verdict:
-            sys.exit(f"seed {task.seed}: {report}")
+            wrong.append(report)
+            print(f"seed {task.seed}: {report}", file=sys.stderr)
         yield cpu_seconds() - start
+
+
+def mends():
+    start, found = cpu_seconds(), 0
+    for rule, mend in zip(WRONG, mend_rules([*map(Task, WRONG)], Loader(), 2), strict=True):
+        found += mend.draft is not None
+        print(f"{rule.name}: {mend.diff or mend.reason}", file=sys.stderr)
+    print(f"| wrong samples that are mended | {found} of {len(WRONG)} |")
+    print(f"| searching for a mend, mean | {(cpu_seconds() - start) / len(WRONG):.0f} s |")
+    return 2 * found >= len(WRONG)
 
 
 def library():
     start, wall = cpu_seconds(), time.perf_counter()
-    subjects = load_subjects([])
-    reports = []
-    for report in fuzz_rules([Task(each) for each in subjects if isinstance(each, Rule)], jobs=2):
-        reports.append(report)
-        if report.verdict != "passed" or report.cases < DEFAULT_CASES:
-            print(f"{report.cases} cases: {report}", file=sys.stderr)
-    instructions = [
-        fuzz_instruction(s, DEFAULT_CASES, 0) for s in subjects if not isinstance(s, Rule)
-    ]
-    reports += [report for report in instructions if report.verdict != "unsupported"]
+    reports = list(fuzz_rules([*map(Task, built_in())], jobs=2))
     passed = [report.cases for report in reports if report.verdict == "passed"]
-    print(f"| built-in rules and instructions that pass | {len(passed)} of {len(reports)} |")
+    print(f"| built-in rules that pass | {len(passed)} of {len(reports)} |")
     print(f"| fewest firing cases among them | {min(passed)} |")
     print(f"| all of them, elapsed on two cores | {time.perf_counter() - wall:.0f} s |")
     print(f"| all of them, CPU time | {cpu_seconds() - start:.0f} s |")
-    sys.exit(len(passed) < len(reports))
+    return len(passed) == len(reports)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--library", action="store_true")
+    parser.add_argument("--mend", action="store_true")
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     warm_up()
-    small = [r for r in load_rules([RULE_SAMPLES / "sound.yaml"]).rules if r.name in SMALL]
-    rates = [DEFAULT_CASES / seconds for seconds in timed(small, "passed", options.seeds)]
-    times = list(timed(load_rules(WRONG).rules, "refuted", options.seeds))
+    wrong = []
+    passing = list(timed(RIGHT, "passed", options.seeds, wrong))
+    times = list(timed(WRONG, "refuted", options.seeds, wrong))
+    rate = DEFAULT_CASES / statistics.median(passing)
     print(f"| on {cpu_name()} | |\n|---|---|")
-    print(f"| cases a second on one core, small rules | {min(rates):.0f} to {max(rates):.0f} |")
+    print(f"| wrong verdicts | {len(wrong)} of {len(passing) + len(times)} |")
+    print(f"| cases a second on one core, median of {len(passing)} | {rate:.0f} |")
     print(f"| refuting and shrinking, median of {len(times)} | {statistics.median(times):.2f} s |")
     print(f"| refuting and shrinking, slowest | {max(times):.2f} s |", flush=True)
-    if options.library:
-        library()
+    sound = [not wrong, not options.mend or mends(), not options.library or library()]
+    sys.exit(not all(sound))
 
 
 if __name__ == "__main__":

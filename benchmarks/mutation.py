@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.mutation [--sample N] [--seed N] [--rule REGEX] [--kind K] [--jobs N]
 
 `--sample 0` takes every mutant. One that passes counts as missed, unless harmless_mutants.yaml
-says why it changes no result. Exits 1 if under 95% are refuted, or a "harmless" one is.
+says why it changes no result. Exits 1 if under 98% are refuted, or a "harmless" one is.
 """
 
 import argparse
@@ -73,7 +73,7 @@ def main():
     print("|---" * (len(FATES) + 2) + "|")
     for kind in (*KINDS, "all"):
         print(f"| {kind} | {' | '.join(str(counts[kind, f]) for f in FATES)} | {share(kind):.1%} |")
-    sys.exit(share("all") < 0.95 or wrongly_excused)
+    sys.exit(share("all") < 0.98 or wrongly_excused)
 
 
 if __name__ == "__main__":

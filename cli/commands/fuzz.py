@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rewrite.cli import options
-from rewrite.cli.output import print_json, progress, say
+from rewrite.cli.fuzz_report import mend_json, print_mends, print_reports
+from rewrite.cli.output import print_json, progress, working
 from rewrite.engine.resources import usable_cores
-from rewrite.grammar.errors import RewriteError
+from rewrite.grammar.errors import RewriteError, did_you_mean
 
 if TYPE_CHECKING:
+    from rewrite.engine.fuzz.campaign import Task
+    from rewrite.engine.fuzz.mend.search import Mend
     from rewrite.engine.fuzz.report import Report
-
-_STYLES = {"passed": "green", "refuted": "red", "vacuous": "yellow", "unsupported": "yellow"}
+    from rewrite.engine.language.rule import Rule, Steering
 
 
 def command(
@@ -43,6 +44,24 @@ def command(
     shard: Annotated[
         str, typer.Option(metavar="K/N", help="Test only the Kth of N shares of the rules.")
     ] = "1/1",
+    sizes: Annotated[
+        list[str] | None, typer.Option(metavar="N,...", help="Also try axes of these sizes.")
+    ] = None,
+    dtypes: Annotated[
+        list[str] | None, typer.Option(metavar="TYPE,...", help="Try these types most often.")
+    ] = None,
+    values: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=LOW:HIGH", help="Also try values in this range; NAME= is optional."
+        ),
+    ] = None,
+    mend: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="OUT.yaml", help="Write refuted rules with a condition that mends them."
+        ),
+    ] = None,
     params: options.Set = None,
     functions: options.Functions = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -53,12 +72,19 @@ def command(
     from rewrite.engine.fuzz.samples import real_samples
     from rewrite.engine.fuzz.workers import fuzz_rules
     from rewrite.engine.io.files import load_model
+    from rewrite.engine.language.read_steering import steering_of_options
     from rewrite.engine.language.rule import Rule
     from rewrite.subjects import fuzz_instruction, load_subjects
 
     share = _share(shard)
-    subjects = load_subjects(rules or [], rule or [], **options.for_rules(params, functions))[share]
-    chosen = [subject for subject in subjects if isinstance(subject, Rule)]
+    steering = steering_of_options(sizes or [], dtypes or [], values or [])
+    given = options.for_rules(params, functions)
+    subjects = load_subjects(rules or [], rule or [], **given)
+    chosen = _steered([each for each in subjects if isinstance(each, Rule)], steering)
+    subjects = subjects[share]
+    chosen = [each for each in chosen if each.name in {subject.name for subject in subjects}]
+    files = {Path(each.span.source.name) for each in chosen}
+    options.check_writable(mend, model, functions, *files)
     samples = real_samples(load_model(model), chosen) if model else {}
     tasks = [Task(each, cases, seed, samples.get(each.name, ())) for each in chosen]
     reports: list[Report] = []
@@ -70,17 +96,26 @@ def command(
     # A built-in instruction that this CPU lacks cannot be run here, and is never used here.
     absent = [r for r in intrinsics if r.verdict == "unsupported" and not rules and not rule]
     reports += [report for report in intrinsics if report not in absent]
+    flags = {"--sizes": sizes, "--dtypes": dtypes, "--values": values}
     sources = [*(rules or []), *options.rule_flags(params, functions)]
+    sources += [f"{flag}={text}" for flag, texts in flags.items() for text in texts or ()]
     replays = {
         report.name: replay_command(sources, report.name, cases, seed, model)
         for report in reports
         if report.verdict == "refuted"
     }
+    if not as_json:
+        brief = [each.name for each in chosen if each.built_in and not rule]
+        print_reports(reports, absent, replays, brief)
+    refuted = [task for task in tasks if task.rule.name in replays]
+    mends = _mended(refuted, mend, given, jobs) if mend else {}
     if as_json:
         entries = [{**asdict(report), "replay": replays.get(report.name)} for report in reports]
+        for entry in (entry for entry in entries if entry["name"] in mends):
+            entry["mend"] = mend_json(mends[entry["name"]])
         print_json({"rules": entries, "skipped": [report.name for report in absent]})
-    else:
-        _show(reports, absent, replays)
+    elif mend:
+        print_mends(mends, mend)
     if any(report.verdict != "passed" for report in reports):
         raise typer.Exit(1)
 
@@ -92,20 +127,25 @@ def _share(shard: str) -> slice:
     return slice(int(found[1]) - 1, None, int(found[2]))
 
 
-def _show(reports: list[Report], absent: list[Report], replays: dict[str, str]) -> None:
-    width = max((len(report.name) for report in (*reports, *absent)), default=0)
-    for report in reports:
-        line = f"{report.name:{width}}  {report.verdict:11}  {report.cases} case"
-        say(line + "s" * (report.cases != 1), _STYLES[report.verdict])
-    for report in absent:
-        say(f"{report.name:{width}}  skipped      {report.reason}")
-    for report in reports:
-        if report.verdict != "passed" or report.notes:
-            say(f"\n{report}")
-        if report.name in replays:
-            say(f"  replay: {replays[report.name]}")
-    counts = Counter(report.verdict for report in reports)
-    summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-    say(
-        f"\n{summary}" if summary else "There is no rewrite rule, fusion rule or intrinsic to test."
-    )
+def _steered(rules: list[Rule], steering: Steering) -> list[Rule]:
+    names = {name for rule in rules for name in rule.variables}
+    for name in (name for name, *_ in steering.values if name and name not in names):
+        raise RewriteError(f"--values: no rule has a value '{name}'{did_you_mean(name, names)}")
+    return [replace(rule, steering=rule.steering + steering) for rule in rules]
+
+
+def _mended(tasks: list[Task], path: Path, given: dict[str, Any], jobs: int) -> dict[str, Mend]:
+    from rewrite.engine.fuzz.mend.drafts import Loader, file_text
+    from rewrite.engine.fuzz.mend.search import mend_rules
+    from rewrite.engine.io.atomic import atomic_write
+
+    mends: list[Mend] = []
+    with working("mending") as describe:
+        for mend in mend_rules(tasks, Loader(**given), jobs):
+            mends.append(mend)
+            describe(f"mending, {len(mends)} of {len(tasks)} done")
+    drafts = [(task.rule, x.draft) for task, x in zip(tasks, mends, strict=True) if x.draft]
+    text = file_text(drafts, path.parent)
+    with atomic_write(path) as file:
+        file.write(text.encode())
+    return {task.rule.name: mend for task, mend in zip(tasks, mends, strict=True)}

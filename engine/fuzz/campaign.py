@@ -1,28 +1,36 @@
 """Fuzz one rule: make cases until enough have counted, or one refutes it."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from random import Random
 
 from rewrite.engine.fuzz.cases import Case, write_case
-from rewrite.engine.fuzz.choices import Choices, Decisions, Experience, Key
-from rewrite.engine.fuzz.construction import NoInstance, construct
+from rewrite.engine.fuzz.choices import Choices, Decisions, Experience
+from rewrite.engine.fuzz.construction import LONG, NoInstance, construct
+from rewrite.engine.fuzz.coverage import Arm, Tally
 from rewrite.engine.fuzz.meanings import runnable
+from rewrite.engine.fuzz.probes import Hit, Probes, hit_of
 from rewrite.engine.fuzz.report import DEFAULT_CASES, Report, counterexample
 from rewrite.engine.fuzz.samples import Sample, example_model, fires_on
 from rewrite.engine.fuzz.shrinking import Failure, Test, shrink, weight
 from rewrite.engine.fuzz.traits import traits
 from rewrite.engine.fuzz.trial import CRASHES, Checkpoint, Counted, Outcome, Refuted, Skipped, trial
-from rewrite.engine.fuzz.unfolding import NotDrawable
+from rewrite.engine.fuzz.unfolding import NotDrawable, Unfolding
 from rewrite.engine.fuzz.untestable import untestable, without_meaning
 from rewrite.engine.fuzz.values import Numbers
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.verify.contracts import LARGEST, SMALLEST, lopsided
+from rewrite.grammar import syntax as s
 
+SECONDS_A_CASE = 1.5  # of CPU time, on average over at least the default number
+OUT_OF_TIME = "it was stopped at its limit of time"
 _DROUGHT = 400  # attempts in a row without a case that counts, after which the search ends
-_EMPTIED = 4  # attempts in which each size is made 0 on purpose
+_UNAIMED = 8  # cases before the first probe
+_AIMS = 8  # attempts at a branch that no case has taken
 _FEWEST = 20  # constructed cases on which a rule may pass
 # Drift is looked into at the first chance, and refutes a rule at the second.
 _SUSPECT, _CONVINCING = 0.05, 1e-5
@@ -43,49 +51,69 @@ def fuzz_rule(
     on_case: Callable[[int], object] = lambda _: None,
 ) -> Report:
     """The same task always gives the same report. `on_case` is told how many have counted."""
-    return _Campaign(task, checkpoint, on_case).run()
+    return Campaign(task, checkpoint, on_case).run()
 
 
-class _Campaign:
-    def __init__(self, task: Task, checkpoint: Checkpoint, on_case: Callable[[int], object]):
+class Campaign:
+    def __init__(
+        self, task: Task, checkpoint: Checkpoint, on_case: Callable[[int], object] = lambda _: None
+    ) -> None:
         self.task = task
         self.rule = task.rule
         self.checkpoint = checkpoint
         self.on_case = on_case
         self.random = Random(f"{task.seed} {task.rule.name}")
         self.experience = Experience()
-        self.hits: list[Decisions] = []
+        self.hits: list[Hit] = []  # of those that were no probes
+        self.probes = Probes(traits(self.rule), self.random, self.hits, self._feasible)
+        self.tally = Tally(self.rule)
+        self.aimed = Counter[Arm]()
+        self.aimed_at = cache(self._demanding)
+        self.deadline = time.process_time() + SECONDS_A_CASE * max(task.cases, DEFAULT_CASES)
         self.counted = 0
         self.sampled = 0
-        self.drought = 0
+        self.attempts = self.drought = 0
         self.fresh = Counter[bool]()  # attempts that built on no earlier hit, by success
-        self.emptied = Counter[Key]()  # attempts with each size made 0
         self.stretched = False
         self.obstacles = Counter[str]()
         self.notes: dict[str, str] = {}  # one of each kind
         self.drifts: dict[bool, list[Failure]] = {True: [], False: []}  # by "upwards"
 
     def run(self) -> Report:
+        report = self._report()
+        if not self.counted:
+            return report
+        return replace(report, covered=self.tally.covered(), unreached=self.tally.unreached())
+
+    def _report(self) -> Report:
         if complaint := self._wrong_example():
             return Report(self.rule.name, "refuted", 0, complaint)
         if missing := without_meaning(self.rule, self.rule.defined):
             return Report(self.rule.name, "unsupported", 0, missing)
+        failure = next(self.failures(), None)
+        if failure is None:
+            return self.verdict()
+        if failure.refuted.reason:
+            return self._refutation(failure, self.refutes)
+        return self._refutation_by_drift()
+
+    def failures(self, held: Callable[[Case], object] = lambda _: None) -> Iterator[Failure]:
+        """One that has no reason is the last, and stands for a drift. `held` sees the others."""
         for case, decisions, outcome in self._trials():
             match outcome:
                 case Refuted():
-                    return self._refutation(Failure(case, outcome, decisions), self._refutes)
+                    yield Failure(case, outcome, decisions)
                 case Skipped(reason, noteworthy):
                     self.obstacles[reason] += 1
                     if noteworthy:
                         self.notes.setdefault(reason.partition(":")[0], reason)
                 case Counted(drift):
-                    self.counted += 1
-                    self.on_case(self.counted)
+                    held(case)
                     if drift and (moved := self._moved(outcome)):
-                        self.drifts[drift > 0].append(Failure(case, moved, decisions))
+                        self.drifts[drift > 0].append(failure := Failure(case, moved, decisions))
                         if self._drift_chance() < _CONVINCING:
-                            return self._refutation_by_drift()
-        return self._verdict()
+                            yield failure
+                            return
 
     def _wrong_example(self) -> str:
         for wanted, texts in ((True, self.rule.examples.match), (False, self.rule.examples.reject)):
@@ -100,7 +128,10 @@ class _Campaign:
     def _wanted(self) -> bool:
         """More cases than asked for are made while a drift is neither shown nor ruled out."""
         most = self.task.cases * (5 if self._drift_chance() < _SUSPECT else 1)
-        patient = self.experience.attempts < _DROUGHT + 40 * most
+        patient = self.attempts < _DROUGHT + 40 * most
+        if time.process_time() > self.deadline:
+            self.notes[OUT_OF_TIME] = OUT_OF_TIME
+            return False
         return self.counted < most and self.drought < _DROUGHT and patient
 
     def _trials(self) -> Iterator[tuple[Case, Decisions, Outcome]]:
@@ -109,7 +140,7 @@ class _Campaign:
         for sample in samples[: self.task.cases]:
             yield self._sampled(sample, as_given=True)
         missing = untestable(self.rule)
-        while self._wanted() and (self.hits or not missing or self.experience.attempts < 100):
+        while self._wanted() and (self.hits or not missing or self.attempts < 100):
             if missing and samples and self.random.random() < 0.5:
                 yield self._sampled(self.random.choice(samples), as_given=False)
             else:
@@ -121,37 +152,84 @@ class _Campaign:
     def _sampled(self, sample: Sample, as_given: bool) -> tuple[Case, Decisions, Outcome]:
         bounded = self.rule.equivalence != "exact"
         case = sample.case(Numbers(self.random, traits(self.rule).literals, bounded), as_given)
-        outcome = trial(self.rule, case, self.checkpoint)
+        outcome = self._trial(case, None)
         self.sampled += isinstance(outcome, Counted)
         self.drought = 0 if isinstance(outcome, Counted) else self.drought + 10
         return case, {}, outcome
 
+    def _trial(self, case: Case, graph: Unfolding | None) -> Outcome:
+        arms: list[Arm] = []
+        outcome = trial(
+            self.rule, case, self.checkpoint, lambda m: arms.extend(self.tally.arms_of(m))
+        )
+        if isinstance(outcome, Counted):
+            self.counted += 1
+            self.on_case(self.counted)
+            self.tally.note(graph, arms)
+        return outcome
+
     def _constructed(self) -> Iterator[tuple[Case, Decisions, Outcome]]:
-        preferred = self._emptied() or self._from_a_hit()
-        choices = Choices(Random(self.random.random()), preferred, self.experience)
+        probe = self.probes.next() if self.counted >= _UNAIMED else {}
+        rule = self.rule if probe else self._aimed()
+        preferred = probe or self._from_a_hit()
         self.stretched |= not self.hits and self.drought > self._patience()
+        self.attempts += 1
         hit = False
-        try:
-            graph = construct(self.rule, choices, self._budget(), self.stretched)
-        except (NoInstance, NotDrawable) as failure:
-            if isinstance(failure, NoInstance) and (place := failure.place):
-                self.obstacles[f"nothing satisfies `{' '.join(place.text.split())}`"] += 1
-            self.experience.note(choices.made, False)
-        else:
+        if graph := self._graph(rule, preferred, probing=bool(probe)):
             # Surroundings may rightly keep the rule from firing; then it gets the bare match.
-            for plain in (False, True):
-                case = write_case(graph, plain)
-                outcome = trial(self.rule, case, self.checkpoint)
-                hit = isinstance(outcome, Counted)
-                self.experience.note(choices.made, hit)
-                yield case, dict(choices.made), outcome
+            bare = bool(probe.get(LONG)) and self.random.random() < 0.7
+            for plain in (bare, True):
+                case, made = write_case(graph, plain), graph.choices.made
+                hit = isinstance(outcome := self._trial(case, graph), Counted)
+                if not probe:
+                    self.experience.note(made, hit)
+                    self.hits += [hit_of(graph)] if hit else []
+                yield case, dict(made), outcome
                 if hit or case.plain:
                     break
         self.drought = 0 if hit else self.drought + 1
-        if hit:
-            self.hits.append(choices.made)
         if not preferred:
             self.fresh[hit] += 1
+
+    def _graph(self, rule: Rule, preferred: Decisions, probing: bool) -> Unfolding | None:
+        choices = Choices(Random(self.random.random()), preferred, self.experience)
+        graph = None
+        try:
+            if self.checkpoint():
+                graph = construct(rule, choices, 40 if probing else self._budget(), self.stretched)
+        except NotDrawable:
+            pass
+        except NoInstance as failure:
+            if failure.costly and probing:
+                self.probes.keep_below(preferred.get(LONG, 0))
+            if failure.place and not probing and rule is self.rule:
+                self.obstacles[f"nothing satisfies `{failure.place.words}`"] += 1
+        if probing:
+            self.probes.made = choices.made if graph else {}
+        elif not graph:
+            self.experience.note(choices.made if rule is self.rule else {}, False)
+        return graph
+
+    def _feasible(self, preferred: Decisions) -> None:
+        self._graph(self.rule, preferred, probing=True)
+
+    def _aimed(self) -> Rule:
+        """At times, the rule with one more guard: that of a branch which few cases have taken."""
+        if not self.tally.conditions or self.counted < 20 or self.random.random() > 0.2:
+            return self.rule
+        arms = [(each, outcome) for each in self.tally.conditions for outcome in (True, False)]
+        taken = self.tally.arms
+        rare = [
+            x for x in arms if taken[x] < self.counted / 10 and self.aimed[x] < _AIMS + taken[x]
+        ]
+        if not rare:
+            return self.rule
+        self.aimed[arm := self.random.choice(rare)] += 1
+        return self.aimed_at(*arm)
+
+    def _demanding(self, condition: s.Syntax, outcome: bool) -> Rule:
+        wanted = condition if outcome else s.Unary(condition.span, "not", condition)
+        return replace(self.rule, guards=(*self.rule.guards, wanted))
 
     def _budget(self) -> int:
         """Conflicts for the solver. Few cases need over 20, and starting afresh is cheaper."""
@@ -162,18 +240,6 @@ class _Campaign:
         sizes = [abs(number) for number in traits(self.rule).literals if number]
         return _DROUGHT // (4 if all(SMALLEST <= size <= LARGEST for size in sizes) else 16)
 
-    def _emptied(self) -> Decisions:
-        """At times, an earlier case with one size or list length made 0. Chance misses many."""
-        if not self.hits or self.random.random() > 0.2:
-            return {}
-        hit = self.random.choice(self.hits)
-        sizes = [key for key, value in hit.items() if key[-2:-1] == ("size",) and value]
-        key = min(self.random.sample(sizes, len(sizes)), key=self.emptied.__getitem__, default=None)
-        if key is None or self.emptied[key] >= _EMPTIED:
-            return {}
-        self.emptied[key] += 1
-        return hit | {key: 0, ("style", "empty"): 1}
-
     def _from_a_hit(self) -> Decisions:
         """Some decisions of an earlier case: the more often, the harder new ones are to find."""
         hard = self.fresh[False] / (self.fresh.total() + 1)
@@ -182,26 +248,28 @@ class _Campaign:
         kept = self.random.choice([0.4, 0.7, 0.9])
         return {
             key: value
-            for key, value in self.random.choice(self.hits).items()
+            for key, value in self.random.choice(self.hits).decisions.items()
             if self.random.random() < (kept if key[-1] != "data" else 0.2)
         }
 
-    def _verdict(self) -> Report:
+    def verdict(self) -> Report:
         name, missing = self.rule.name, untestable(self.rule)
         if missing and not self.sampled:
             mend = "take cases from a model with --from, or give the rule examples"
             return Report(name, "unsupported", self.counted, f"{missing}; {mend}")
+        if OUT_OF_TIME in self.notes and self.counted < min(self.task.cases, _FEWEST):
+            return Report(name, "unsupported", self.counted, OUT_OF_TIME)
         obstacle = "".join(f"; most often, {why}" for why, _ in self.obstacles.most_common(1))
         if not self.counted:
             return Report(name, "vacuous", 0, f"no graph was found on which it fires{obstacle}")
         if self.counted < min(self.task.cases, _FEWEST):
             return Report(name, "unsupported", self.counted, f"too few cases were found{obstacle}")
-        notes = [*self.notes.values()]
+        notes = [*self.notes.values(), *self.tally.unheeded()]
         if not self.hits:
             notes.append("only the given examples and matches were tried, with varied values")
         return Report(name, "passed", self.counted, notes=tuple(notes))
 
-    def _refutes(self, case: Case) -> Refuted | None:
+    def refutes(self, case: Case) -> Refuted | None:
         outcome = trial(self.rule, case, self.checkpoint)
         return outcome if isinstance(outcome, Refuted) and outcome.reason != CRASHES else None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,23 @@ from onnx import helper, numpy_helper
 
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Key
+from rewrite.engine.fuzz.dtypes import CARRIERS, carrier
 from rewrite.engine.fuzz.meanings import DrawnDefined
 from rewrite.engine.fuzz.node import DrawnNode, default_of, kind_of
 from rewrite.engine.fuzz.sketch import Row, Value
 from rewrite.engine.fuzz.unfolding import Unfolding
+from rewrite.engine.fuzz.values import ENDINGS, EXTREMES
 from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.ops import schemas
+from rewrite.engine.ops.call import Trait
 from rewrite.engine.ops.drawing import ABSENT
-from rewrite.engine.ops.sequences import MAKERS
+from rewrite.engine.ops.sequences import MAKERS, member_shapes
 from rewrite.engine.verify.oracle import Array, Feed
 
 FEEDS = 3
+_HUGE = 1 << 18
+_NEWEST_IR = 13  # that the types of the cases need
+_info = helper.make_tensor_value_info
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,11 @@ def write_case(graph: Unfolding, plain: bool = False, feeds: int = FEEDS) -> Cas
     return _Writer(graph, plain).case(feeds)
 
 
+@cache
+def _ir_version(opset: int) -> int:
+    return min(helper.find_min_ir_version_for([helper.make_opsetid("", opset)]), _NEWEST_IR)
+
+
 class _Writer:
     def __init__(self, graph: Unfolding, plain: bool) -> None:
         self.graph = graph
@@ -54,7 +66,8 @@ class _Writer:
         self.functions: list[onnx.FunctionProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.inputs: dict[Value, list[Any]] = {}  # with their sizes as declared
-        self.outputs: dict[str, Value] = {}
+        self.fed: dict[Value, str] = {}  # under another name, if it is cast from its carrier
+        self.outputs: dict[str, tuple[int, list[int]]] = {}  # with types and shapes
 
     def chance(self, name: str, probability: float, *key: Any) -> bool:
         if self.plain:
@@ -89,29 +102,31 @@ class _Writer:
         for op in self.written:
             self._write(op)
         self._expose(read)
-        inputs = [self._info(self.names[value], value, dims) for value, dims in self.inputs.items()]
-        static = all(dims == value.shape() for value, dims in self.inputs.items())
+        inputs = [
+            _info(self.fed[value], CARRIERS.get(value.dtype.get(), value.dtype.get()), dims)
+            for value, dims in self.inputs.items()
+        ]
+        known = not any(
+            Trait.DATA_SHAPED in op.entry.traits or op.entry.guesses for op in graph.ops
+        )
+        static = known and all(dims == value.shape() for value, dims in self.inputs.items())
         outputs = [
-            self._info(name, value, value.shape() if static else [None] * value.rank.get())
-            for name, value in self.outputs.items()
+            _info(name, dtype, shape if static else [None] * len(shape))
+            for name, (dtype, shape) in self.outputs.items()
         ]
         model = helper.make_model(
             helper.make_graph(self.nodes, "case", inputs, outputs, self.constants),
             opset_imports=[helper.make_opsetid("", self.opset)],
-            ir_version=10,
+            ir_version=max(10, _ir_version(self.opset)),
             functions=self.functions,
         )
         for domain in sorted({node.domain for node in self.nodes} - {""}):
             model.opset_import.append(helper.make_opsetid(domain, 1))
-        shapes = tuple(tuple(value.shape()) for value in self.outputs.values())
-        keys = {self.names[value]: value.data.key for value in self.inputs}
+        shapes = tuple(tuple(shape) for _, shape in self.outputs.values() if known)
+        keys = {self.fed[value]: value.data.key for value in self.inputs}
         return Case(
             model, tuple(self._feeds(feeds)), self.names[graph.root], shapes, keys, self.bare
         )
-
-    @staticmethod
-    def _info(name: str, value: Value, dims: list[Any]) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, value.dtype.get(), dims)
 
     def _moved(self, op: DrawnNode) -> dict[int, str]:
         return {} if isinstance(op, DrawnDefined) else signatures.as_attributes(op, self.opset)
@@ -126,12 +141,17 @@ class _Writer:
             leaves = self._merge(leaves)
         overridable = None
         if self.chance("overridable", 0.06):
-            overridable = self.choices.choose(("overridable", "which"), leaves, [1] * len(leaves))
+            plain = [None, *(value for value in leaves if value.dtype.get() not in CARRIERS)]
+            weights = [0.01] + [1.0] * (len(plain) - 1)
+            overridable = self.choices.choose(("overridable", "which"), plain, weights)
         as_nodes = self.chance("constant nodes", 0.08) and self.opset >= 9
         for value in leaves:
             name = self.names[value]
             if value is overridable or not value.constant.get():
-                self.inputs[value] = value.shape()
+                self.inputs[value], self.fed[value] = value.shape(), name
+                if value.dtype.get() in CARRIERS:
+                    self.fed[value] = self.fresh(f"{name}_fed")
+                    self._add("Cast", [self.fed[value]], name, to=value.dtype.get())
             if value is overridable:
                 self.constants.append(numpy_helper.from_array(self._contents(value), name))
             elif value.constant.get() and as_nodes:
@@ -142,12 +162,18 @@ class _Writer:
         if self.chance("dynamic", 0.3):
             self._loosen([value for value in self.inputs if value is not overridable])
 
+    def _add(self, op_type: str, inputs: list[str], output: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(op_type, inputs, [output], **attributes))
+        return output
+
     def _merge(self, leaves: list[Value]) -> list[Value]:
         """Let values that could be one be one: a shared weight, or x in both places of x + y."""
         firsts: dict[Any, Value] = {}
+        kind: Any
         for value in leaves:
             contents = tuple(value.array().flat) if value.listed else value.role
             kind = value.dtype.get(), tuple(value.shape()), value.constant.get(), contents
+            kind = value if value.within else kind
             self.names[value] = self.names[firsts.setdefault(kind, value)]
         return list(firsts.values())
 
@@ -175,9 +201,7 @@ class _Writer:
                 if items.ndim == 1 and found.keys() & set(items.tolist()):
                     del self.inputs[value]
                     pieces = [self._piece(item, found.get(item)) for item in items.tolist()]
-                    self.nodes.append(
-                        helper.make_node("Concat", pieces, [self.names[value]], axis=0)
-                    )
+                    self._add("Concat", pieces, self.names[value], axis=0)
 
     def _piece(self, size: int, source: tuple[Value, int] | None) -> str:
         constant = self.fresh("k")
@@ -185,10 +209,8 @@ class _Writer:
         self.constants.append(numpy_helper.from_array(np.array([number], np.int64), constant))
         if source is None:
             return constant
-        shape, piece = self.fresh("shape"), self.fresh("size")
-        self.nodes.append(helper.make_node("Shape", [self.names[source[0]]], [shape]))
-        self.nodes.append(helper.make_node("Gather", [shape, constant], [piece]))
-        return piece
+        shape = self._add("Shape", [self.fed[source[0]]], self.fresh("shape"))
+        return self._add("Gather", [shape, constant], self.fresh("size"))
 
     def _write(self, op: DrawnNode) -> None:
         moved = self._moved(op)
@@ -207,6 +229,7 @@ class _Writer:
                 )
         for name, value in attributes.items():
             kind = op.kinds[name] if isinstance(op, DrawnDefined) else kind_of(op.schema, name)
+            value = tuple(map(float, value)) if kind == "FLOATS" else value
             kind_number = getattr(onnx.AttributeProto, kind or "FLOAT")
             node.attribute.append(helper.make_attribute(name, value, attr_type=kind_number))
         self.nodes.append(self._call(node, op.fused) if op.fused else node)
@@ -239,7 +262,7 @@ class _Writer:
                 continue
             default = default_of(op.schema, name)
             if kind_of(op.schema, name) == "GRAPH":
-                value = self._branch(op, name)
+                value = self._body(op, name)
             elif isinstance(attribute, Row):
                 value = ABSENT if attribute.length.get() is ABSENT else tuple(attribute.get())
                 default = op.computed_default(name).peek()
@@ -255,30 +278,40 @@ class _Writer:
             if value is not ABSENT and (spelt or value != default):
                 yield name, value
 
-    def _branch(self, op: DrawnNode, name: str) -> onnx.GraphProto:
-        assert op.captured is not None
-        bodies = ("Neg", "Relu", "Identity") if name == "then_branch" else ("Abs", "Floor", "Sign")
-        nodes = [
-            helper.make_node(
-                self.choices.choose((*op.key, name, index), bodies),
-                [self.names[op.captured]],
-                [self.fresh("inner")],
-            )
-            for index in range(len(op.outputs))
+    def _body(self, op: DrawnNode, name: str) -> onnx.GraphProto:
+        """Each of its results is one small op of an argument, or of what the node captures."""
+        arguments, results = op.entry.drawn_body(op)
+        names = [self.fresh("argument") for _ in arguments]
+        nodes, outputs = [], []
+        for index, (source, ops) in enumerate(results):
+            if source is None:
+                assert op.captured is not None
+                read = self.names[op.captured]
+                dtype, shape = op.captured.dtype.get(), op.captured.shape()
+                ops = ops if name == "then_branch" else ops[::-1]
+            else:
+                read, (dtype, shape) = names[source], arguments[source]
+            op_type = self.choices.choose((*op.key, name, index), ops, [1.0] * len(ops))
+            nodes.append(helper.make_node(op_type, [read], [self.fresh("inner")]))
+            outputs.append(_info(nodes[-1].output[0], dtype, [None] * len(shape)))
+        inputs = [
+            _info(each, dtype, [None] * len(shape))
+            for each, (dtype, shape) in zip(names, arguments, strict=True)
         ]
-        outputs = [self._info(n.output[0], op.y, [None] * op.y.rank.get()) for n in nodes]
-        return helper.make_graph(nodes, name, [], outputs)
+        return helper.make_graph(nodes, name, inputs, outputs)
 
     def _expose(self, read: list[Value]) -> None:
         """Choose the outputs, and give some inner values and weights another reader."""
         graph = self.graph
         if graph.root not in graph.unread:
-            self.outputs[self.names[graph.root]] = graph.root
+            again = graph.root.producer not in MAKERS and self.chance("root is read", 0.25)
+            self._give(graph.root, again)
         for op in self.written:
-            for value in (value for value in op.outputs if value not in graph.unread):
-                optional = value is not op.y and value not in graph.labels
-                if value not in read and not (optional and self.chance("unused", 0.5, *value.key)):
-                    self.outputs[self.names[value]] = value
+            for value in op.outputs:
+                if value is not graph.root and value not in graph.unread and value not in read:
+                    optional = value is not op.y and value not in graph.labels
+                    if not (optional and self.chance("unused", 0.5, *value.key)):
+                        self._give(value)
         inner = [v for v in dict.fromkeys(read) if v.computed and v.producer not in MAKERS]
         weights = [value for value in dict.fromkeys(read) if value.constant.get()]
         for name, values in (
@@ -288,17 +321,28 @@ class _Writer:
         ):
             if values and self.chance(name, 0.1):
                 value = self.choices.choose((name, "which"), values, [1] * len(values))
-                if name == "inner output":
-                    self.outputs[self.names[value]] = value
-                else:
-                    self._read_again(value)
-        if graph.root not in graph.unread and self.chance("root is read", 0.25):
-            del self.outputs[self.names[graph.root]]
-            self._read_again(graph.root)
+                self._give(value, name != "inner output")
 
-    def _read_again(self, value: Value) -> None:
-        self.outputs[copy := self.fresh("copy")] = value
-        self.nodes.append(helper.make_node("Identity", [self.names[value]], [copy]))
+    def _give(self, value: Value, again: bool = False) -> None:
+        """Make it an output, or with `again` a copy of it. Only tensors of numpy's types can be."""
+        name, dtype = self.names[value], value.dtype.get()
+        tensors = [(name, value.shape())]
+        if MAKERS.get(value.producer) == "Optional":
+            tensors = [(self._add("OptionalGetElement", [name], self.fresh("held")), value.shape())]
+        elif value.producer in MAKERS:
+            length = self._add("SequenceLength", [name], self.fresh("length"))
+            self.outputs[length], tensors = (onnx.TensorProto.INT64, []), []
+            for at, shape in enumerate(member_shapes(value)):
+                self.constants.append(
+                    numpy_helper.from_array(np.array(at), place := self.fresh("k"))
+                )
+                tensors.append((self._add("SequenceAt", [name, place], self.fresh("item")), shape))
+        for tensor, shape in tensors:
+            if dtype in CARRIERS:
+                tensor = self._add("Cast", [tensor], self.fresh("widened"), to=CARRIERS[dtype])
+            elif again:
+                tensor = self._add("Identity", [tensor], self.fresh("copy"))
+            self.outputs[tensor] = CARRIERS.get(dtype, dtype), shape
 
     @staticmethod
     def _contents(value: Value) -> Array:
@@ -314,7 +358,16 @@ class _Writer:
         # On a smaller input, a pool's window could hold nothing but padding.
         pools = any("kernel_shape" in op.attributes and "Pool" in op.name for op in self.graph.ops)
         resized: dict[Any, int] = {}
-        for turn in range(count if self.inputs else 1):
+        moods = [numbers.mood] * count
+        if count and (long := self.graph.sketch.style.long):
+            extremes = ["highest", random.choice(ENDINGS), ""]
+            if numbers.mood in extremes:
+                extremes[extremes.index(numbers.mood)] = random.choice(EXTREMES[1:])
+            moods = [numbers.mood, *extremes][:: 2 if long > _HUGE else 1]
+            resizes = False
+        elif count > 1 and random.random() < 0.15:
+            moods[1] = random.choice(EXTREMES)
+        for turn, numbers.mood in enumerate(moods if self.inputs else moods[:1] or [""]):
             feed = {}
             for value, dims in self.inputs.items():
                 shape = value.shape()
@@ -322,10 +375,6 @@ class _Writer:
                     if resizes and turn % FEEDS == FEEDS - 1 and not isinstance(declared, int):
                         other = random.choice([1, 1, 2, 3, 4]) + shape[axis] * pools
                         shape[axis] = resized.setdefault(declared or shape[axis], other)
-                if value.listed:
-                    feed[self.names[value]] = value.array()
-                elif shape == value.shape():
-                    feed[self.names[value]] = value.draw()
-                else:
-                    feed[self.names[value]] = numbers.array(value.numpy_dtype(), shape, value.role)
+                array = value.array() if value.listed else value.draw(shape)
+                feed[self.fed[value]] = array.astype(carrier(array.dtype), copy=False)
             yield feed

@@ -5,54 +5,57 @@ from functools import partial
 from rewrite.engine.fuzz import signatures
 from rewrite.engine.fuzz.choices import Choices
 from rewrite.engine.fuzz.demands import impose
+from rewrite.engine.fuzz.dtypes import ALL_SINCE, CARRIERS
 from rewrite.engine.fuzz.guards import Assumptions, Guards
 from rewrite.engine.fuzz.meanings import DrawnDefined
 from rewrite.engine.fuzz.node import DrawnNode
+from rewrite.engine.fuzz.reading import TooCostly
 from rewrite.engine.fuzz.sketch import Row, Sketch, Style, Value
 from rewrite.engine.fuzz.solver import Conflict, check
 from rewrite.engine.fuzz.terms import is_absent
 from rewrite.engine.fuzz.traits import Traits, traits
 from rewrite.engine.fuzz.unfolding import Unfolding
-from rewrite.engine.fuzz.values import Numbers
+from rewrite.engine.fuzz.values import ENDINGS, EXTREMES, Numbers
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.ops import schemas
 from rewrite.engine.ops.call import Trait
 from rewrite.grammar.errors import Span
 
+LONG = ("style", "long")  # never left to chance; see `probes`
+MOODS_AT_SCALE = EXTREMES + ENDINGS
+_MOOD_WEIGHTS = [4.0, *[1.0] * (len(MOODS_AT_SCALE) - 1)]
+
 
 class NoInstance(Exception):
     """`place` is the part of the rule that stood most in the way, if one did."""
 
-    def __init__(self, place: Span | None) -> None:
-        self.place = place
+    def __init__(self, place: Span | None, costly: bool = False) -> None:
+        self.place, self.costly = place, costly
 
 
 def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = False) -> Unfolding:
     """A solved graph. The solver may meet `budget` conflicts; see Style for `stretched`."""
     text = traits(rule)
-    style = Style(
-        tiny=not choices.chance(("style", "roomy"), 0.92),
-        empty=choices.chance(("style", "empty"), 0.13),
-        square=choices.chance(("style", "square"), 0.25),
-        modest=not choices.chance(("style", "broadcasts"), 0.6),
-        faint=rule.equivalence == "rounding" and choices.chance(("style", "faint"), 0.06),
-        stretched=stretched,
-    )
+    style = _style(rule, text, choices, stretched)
     numbers = Numbers(choices.random, text.literals, bounded=rule.equivalence != "exact")
-    sketch = Sketch(choices, style, numbers, text.sizes)
+    if choices.chance(("style", "extreme"), 0.6 if style.long else 0.04):
+        numbers.mood = choices.choose(("style", "mood"), MOODS_AT_SCALE, _MOOD_WEIGHTS)
+    sketch = Sketch(choices, style, numbers, text)
     solver = sketch.solver
     try:
         graph = Unfolding(rule, sketch)
         sketch.opset = _opset(graph, text)
         sketch.nodes = len(graph.ops)
+        choices.even = choices.chance(("style", "even"), 0.12) and not style.long
         _mark(graph, text.listed)
+        _steer(graph, text.steering.values if style.steered else ())
         solver.require(None, partial(_label_types, sketch))
         for op in graph.ops:
             solver.require(None, partial(signatures.constrain_types, op))
             solver.require(None, partial(op.entry.draw, op))
         solver.require(None, partial(_label_shapes, graph))
         for demand in graph.demands:
-            impose(sketch, demand)
+            impose(graph, demand)
         graph.gather()
     except Conflict:
         raise NoInstance(None) from None
@@ -65,20 +68,46 @@ def construct(rule: Rule, choices: Choices, budget: int = 60, stretched: bool = 
         if isinstance(op, DrawnDefined):
             solver.require(None, op.settle)
     solver.require(None, partial(_label_contents, graph))
-    if not solver.solve(budget):
+    try:
+        solved = solver.solve(budget)
+    except TooCostly:
+        raise NoInstance(None, costly=True) from None
+    if not solved:
         places = (place for place, _ in solver.blame.most_common() if isinstance(place, Span))
         raise NoInstance(next(places, None))
     return graph
+
+
+def _style(rule: Rule, text: Traits, choices: Choices, stretched: bool) -> Style:
+    def leans(name: str, probability: float) -> bool:
+        return bool(probability) and choices.chance(("style", name), probability)
+
+    long = choices.made[LONG] = choices.preferred.get(LONG, 0)
+    return Style(
+        tiny=not leans("roomy", 0.92),
+        empty=leans("empty", 0.13),
+        square=leans("square", 0.25),
+        wide=leans("wide", 0.1 if text.thresholds else 0.03),
+        long=long,
+        modest=not leans("broadcasts", 0.6),
+        faint=leans("faint", 0.06 * (rule.equivalence == "rounding")),
+        rare_types=leans("rare types", 0.3 if text.converts else 0.08),
+        steered=leans("steered", 0.5 * bool(text.steering.dtypes or text.steering.values)),
+        stretched=stretched,
+    )
 
 
 def _opset(graph: Unfolding, text: Traits) -> int:
     """Old opsets, where ops had other forms, come up as often as the recent ones."""
     held = set(signatures.opsets()).intersection(*map(signatures.holding, graph.ops))
     allowed = [n for n in held if all(n in bound for bound in text.opset_bounds)]
-    possible = sorted(allowed, key=lambda opset: (opset < 18, abs(opset - 18)))
+    possible = sorted(allowed)
     check(possible)
-    weights = [(2.0 if n <= 13 else 1.0) * (1.0 if n >= text.opset else 0.03) for n in possible]
-    return graph.choices.choose_value(("opset",), possible, weights)
+    style = graph.sketch.style
+    new_types = style.steered and not CARRIERS.keys().isdisjoint(text.steering.dtypes)
+    least = max(text.opset, (ALL_SINCE - 4) * (style.rare_types or new_types))
+    weights = {n: (2.0 if n <= 13 else 1.0) * (1.0 if n >= least else 0.03) for n in possible}
+    return graph.choices.choose_value(("opset",), weights)
 
 
 def _mark(graph: Unfolding, listed: frozenset[str]) -> None:
@@ -91,12 +120,25 @@ def _mark(graph: Unfolding, listed: frozenset[str]) -> None:
         op.y.listed |= Trait.MEASURES in entry.traits
         for at, given in enumerate(op.inputs):
             if given:
-                given.listed |= at in (*entry.steering, *entry.listed, entry.indices)
+                given.listed |= at in entry.steering or at in entry.listed
                 given.role = given.role or entry.roles.get(at, "")
     for op in reversed(graph.ops):
+        for indices in op.given(-1 if op.entry.indices is None else op.entry.indices):
+            # Guards are solved for listed indices; the others can be many, and differ by feed.
+            share = 0.6 if indices.must_be_constant else 0.2
+            indices.listed |= op.y.listed or indices.computed
+            indices.listed |= graph.choices.chance((*indices.key, "listed"), share)
         if op.y.listed:
             for carried in op.given(-1, *op.entry.carries):
                 carried.listed = True
+
+
+def _steer(graph: Unfolding, ranges: tuple[tuple[str, float, float], ...]) -> None:
+    for value in graph.sketch.values if ranges else ():
+        named = [each for each in ranges if each[0] == graph.labels.get(value)]
+        general = [each for each in ranges if not each[0] and not value.role]
+        if fitting := named or general:
+            value.steered = graph.choices.random.choice(fitting)[1:]
 
 
 def _label_types(sketch: Sketch) -> None:
@@ -119,7 +161,8 @@ def _label_shapes(graph: Unfolding) -> None:
         graph.sketch.solver.post(partial(bounded, value))
     for op in graph.ops:
         for name in schemas.attributes_of(op.today):
-            op.post(settle, op, name)
+            if name in op.free or name in op.attributes or name in op.entry.choices:
+                op.post(settle, op, name)
 
 
 def _label_contents(graph: Unfolding) -> None:

@@ -5,18 +5,19 @@ from functools import partial
 from typing import Any
 
 from rewrite.engine.fuzz.choices import Key
+from rewrite.engine.fuzz.dtypes import carrier
 from rewrite.engine.fuzz.node import DrawnNode
-from rewrite.engine.fuzz.sketch import Row, Sketch, Value
+from rewrite.engine.fuzz.sketch import Row, Value
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.fuzz.terms import equate, fill
-from rewrite.engine.fuzz.unfolding import Demand, Frame
+from rewrite.engine.fuzz.unfolding import Demand, Frame, Unfolding
 from rewrite.engine.language import patterns as p
-from rewrite.engine.ops.drawing import RANKS
+from rewrite.engine.ops.drawing import POSITIVE, RANKS
 
 
-def impose(sketch: Sketch, demand: Demand) -> None:
+def impose(graph: Unfolding, demand: Demand) -> None:
     """Add the demand's constraints, and bind the names of its sizes and attributes."""
-    binder = _Binder(sketch, demand.frame, partial(sketch.solver.require, demand.pattern.span))
+    binder = _Binder(graph, demand.frame, partial(graph.sketch.solver.require, demand.pattern.span))
     match demand.pattern, demand.subject:
         case p.Tensor() as tensor, Value() as value:
             if (dtypes := tensor.dtypes) is not None:
@@ -35,9 +36,9 @@ def impose(sketch: Sketch, demand: Demand) -> None:
 
 class _Binder:
     def __init__(
-        self, sketch: Sketch, frame: Frame, require: Callable[[Callable[[], object]], None]
+        self, graph: Unfolding, frame: Frame, require: Callable[[Callable[[], object]], None]
     ) -> None:
-        self.sketch = sketch
+        self.graph, self.sketch = graph, graph.sketch
         self.frame = frame
         self.require = require
 
@@ -52,7 +53,9 @@ class _Binder:
             case p.Bind() | p.BindMany():
                 self.bind(datum.name, term)
             case p.OneOf():
-                self.match(self.sketch.choices.choose((*key, "|"), datum.options), term, key)
+                at = self.sketch.choices.choose((*key, "|"), range(len(datum.options)))
+                self.graph.taken.add((datum, at))
+                self.match(datum.options[at], term, key)
             case p.Near():
                 # Anywhere within the digits written: the rule claims them all.
                 offsets = (0.0, 0.0, 0.0, 0.9, -0.9, 0.4, -0.4)
@@ -93,11 +96,11 @@ class _Binder:
 
 def _fill_with(value: Value, number: Any) -> None:
     def fits() -> None:
-        kind = value.numpy_dtype().kind
+        kind = carrier(value.numpy_dtype()).kind
         check(kind == "f" or (number % 1 == 0 and (number >= 0 or kind == "i")))
         check(kind != "b" or number in (0, 1))
 
     value.sketch.solver.post(fits)
     for size in value.dims():
-        size.within(range(1, 1 << 24))
+        size.within(POSITIVE)
     fill(value, number)

@@ -4,17 +4,19 @@ Conjunctions are split and equations solved. Any other condition is tested as so
 unknowns have values, and a constant that fails one is repaired element by element.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rewrite.engine.fuzz.dtypes import carrier
 from rewrite.engine.fuzz.reading import Reader, Undecided
 from rewrite.engine.fuzz.sketch import Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Blocked, Conflict, Options, Variable, check
-from rewrite.engine.fuzz.terms import Bound, broadcasts_to, equate, fill, same_contents, single
+from rewrite.engine.fuzz.terms import broadcasts_to, equate, fill, same_contents, single
+from rewrite.engine.fuzz.traits import Bound
 from rewrite.engine.language import values as v
 from rewrite.engine.language.evaluate import Locals
 from rewrite.engine.language.functions import FUNCTIONS
@@ -174,7 +176,10 @@ class Guards:
                 unknown.set(right.value)
             else:
                 unknown.within(Bound(symbol, right.value))
-                self.sketch.solver.post(partial(unknown.get, reader.number_options()))
+                options = reader.number_options()
+                if abs(edge := right.value) > 4 and 0 not in Bound(symbol, edge):
+                    options = self.sketch.mixed([int(edge) + step for step in (-1, 0, 1, 2)])
+                self.sketch.solver.post(partial(unknown.get, options))
         return True
 
     @staticmethod
@@ -284,9 +289,9 @@ class Guards:
             guesses = [a, a, a, -a, 1 / a, np.sqrt(a), a * share, a / share, a + 1, a - 1]
             guesses += [a + b * share, a - b * share, a + (b - a) * share, a * b, a / b, b - a]
             guess = np.asarray(random.choice(guesses))
-            if dtype.kind == "f" and not self.sketch.style.stretched:
+            if carrier(dtype).kind == "f" and not self.sketch.style.stretched:
                 return self.sketch.numbers.fit(guess, dtype)
-            return guess.astype(dtype)
+            return value.draw() if dtype.kind == "O" else guess.astype(dtype)
 
 
 class Assumptions(Guards):
@@ -321,12 +326,12 @@ class _Tester(Reader):
     def number_options(self) -> Options:
         return self._beside_literals
 
-    def _beside_literals(self) -> list[int]:
-        choices = self.sketch.choices
-        if self.sketch.style.tiny or choices.random.random() < 0.8:
+    def _beside_literals(self) -> Iterable[int]:
+        choices, style = self.sketch.choices, self.sketch.style
+        if style.tiny or style.long or choices.random.random() < 0.8:
             return []
         numbers = [part.value for part in s.walk(self.tree) if isinstance(part, s.Number)]
-        whole = [number for number in numbers if isinstance(number, int) and number < 1 << 20]
+        whole = [number for number in numbers if isinstance(number, int) and number <= 1024]
         beside = [number + step for number in whole for step in (-1, 0, 1)]
-        named = self.sketch.named_sizes if any(number > 4 for number in whole) else []
+        named = self.sketch.text.near if any(number > 4 for number in whole) else ()
         return choices.shuffled(beside + [size for size in named if size <= 256])

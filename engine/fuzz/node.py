@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,7 +18,7 @@ from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.language.patterns import op_name
 from rewrite.engine.ops import schemas
 from rewrite.engine.ops.call import Entry
-from rewrite.engine.ops.drawing import ABSENT, RANKS
+from rewrite.engine.ops.drawing import ABSENT, POSITIVE, RANKS
 from rewrite.engine.ops.registry import ENTRIES, entry_of
 
 Weighted = Iterable[Any] | Mapping[Any, float]
@@ -66,10 +67,11 @@ class DrawnNode:
     fused: str = ""  # the function of the domain `rewrite` that it is wrapped in, if any
     captured: Value | None = None  # what its subgraphs read
     attributes: dict[str, Variable | Row | Value] = field(default_factory=dict)
+    offered: dict[str, Weighted] = field(default_factory=dict)  # see `offer`
 
-    @property
-    def entry(self) -> Entry:
-        return entry_of(schemas.split_op(self.name))
+    def __post_init__(self) -> None:
+        self.op = schemas.split_op(self.name)
+        self.entry: Entry = entry_of(self.op)
 
     @property
     def x(self) -> Value:
@@ -92,7 +94,7 @@ class DrawnNode:
         return self.schema_at(self.opset)
 
     def schema_at(self, opset: int) -> OpSchema:
-        schema = schema_at(self.name, opset)
+        schema = schemas.described(self.op, opset)
         assert schema is not None
         return schema
 
@@ -119,6 +121,39 @@ class DrawnNode:
     def decide(self, name: str, options: Weighted) -> Any:
         """A decision of the entry's own."""
         return self.sketch.solver.variable((*self.key, name), self.sketch.mixed(options)).get()
+
+    def offer(self, name: str, options: Weighted) -> Any:
+        """An attribute's value. Unlike its `choices`, these need not be modelled by the entry."""
+        self.offered[name] = options
+        return self.pick(self.scalar(name), options)
+
+    def stated_list(self, name: str, lengths: Weighted) -> Row | None:
+        """A list attribute that may be left out, as it is half of the time; then None."""
+        row = self.ints(name)
+        if not self.varies(name):
+            row.length.set(ABSENT)
+        some = dict.fromkeys(lengths, 1.0)
+        return None if self.pick(row.length, {ABSENT: len(some) or 1, **some}) is ABSENT else row
+
+    def number(self, name: str, options: Weighted) -> Variable:
+        """A positive size of the entry's own."""
+        return self.sketch.solver.variable((*self.key, name), self.sketch.mixed(options), POSITIVE)
+
+    def keep_within(self, value: Value, low: Any, high: Any) -> None:
+        """Its elements lie from `low` to `high`. Each is a number, or one for each column."""
+        if not value.listed:
+            if value.within:
+                low, high = np.maximum(low, value.within[0]), np.minimum(high, value.within[1])
+            check(np.all(np.less_equal(low, high)) or not value.size())
+            return self.sketch.solver.change(value, "within", (low, high))
+        lows, highs = (np.broadcast_to(end, value.shape()).ravel().tolist() for end in (low, high))
+        for item, least, most in zip(value.items(), lows, highs, strict=True):
+            legal = range(math.ceil(least), math.floor(most) + 1)
+            self.post(self.pick, item.within(legal), legal)
+        return None
+
+    def default(self, name: str) -> Any:
+        return default_of(self.today, name)
 
     def varies(self, name: str) -> bool:
         return name in self.free and name in schemas.attributes_of(self.schema)
@@ -190,15 +225,16 @@ class DrawnNode:
         sketch, key = self.sketch, (*self.key, name)
         kind = kind_of(self.today, name)
         default = default_of(self.today, name)
-        if kind == "INTS":
-            length = sketch.solver.variable((*key, "length"), sketch.mixed(RANKS))
+        if kind in ("INTS", "FLOATS", "STRINGS"):
+            lengths = RANKS if kind == "INTS" else [ABSENT]
+            length = sketch.solver.variable((*key, "length"), sketch.mixed(lengths))
             return Row(length, lambda i: sketch.solver.variable((*key, i), sketch.items))
         if kind == "TENSOR":
             return Value(sketch, key, must_be_constant=True)
-        if kind == "FLOAT" and self.varies(name):
+        if kind == "FLOAT" and self.varies(name) and name != "seed":
             unset = sketch.choices.chance((*key, "unset"), 0.25)
             if default is not ABSENT or not unset:
-                positive = name in ("scale", "clip", "spatial_scale") or self.name == "LRN"
+                positive = name in ("scale", "clip", "spatial_scale", "high") or self.name == "LRN"
                 role = "epsilon" if name == "epsilon" else "positive " * positive + "attribute"
                 return self._real(key, role, default if unset else None)
         elif kind == "FLOAT" and default is not ABSENT:

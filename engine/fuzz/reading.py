@@ -17,10 +17,15 @@ from rewrite.engine.verify.oracle import Array
 from rewrite.grammar import syntax as s
 
 _NO_TERM = object()
+_MOST_STEPS = 20_000  # for one graph
 
 
 class Undecided(Exception):
     """The answer depends on what is added later, such as dynamic sizes or other readers."""
+
+
+class TooCostly(Exception):
+    """The guards take too many steps on a graph of these sizes."""
 
 
 class Reader(Scope):
@@ -37,6 +42,11 @@ class Reader(Scope):
 
     def number_options(self) -> Options | None:
         return None
+
+    def _spend(self, steps: int) -> None:
+        self.sketch.steps += steps
+        if self.sketch.steps > _MOST_STEPS:
+            raise TooCostly
 
     def compute(self, tree: s.Syntax, local: Locals) -> Any:
         return self._value(tree, local)
@@ -58,7 +68,8 @@ class Reader(Scope):
                 return term.items()
             case list():
                 return term
-        return v.items(self.concrete(term))
+        self._spend(len(items := v.items(self.concrete(term))) * 8)
+        return items
 
     def concrete(self, term: Any) -> Any:
         match term:

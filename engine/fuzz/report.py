@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from textwrap import indent
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import onnx
 
+from rewrite.engine.fuzz.coverage import Extent
 from rewrite.engine.language.load import Rules
 from rewrite.engine.verify.oracle import Array, CannotRun, Feed, Oracle
 
@@ -52,6 +54,13 @@ class Report:
     reason: str = ""
     counterexample: Counterexample | None = None
     notes: tuple[str, ...] = ()  # what a pass does not cover
+    covered: Extent = field(default_factory=Extent)
+    unreached: Extent = field(default_factory=Extent)
+
+    def coverage(self) -> str:
+        parts = {"covered": self.covered, "never reached": self.unreached}
+        texts = {title: "\n".join(extent.lines()) for title, extent in parts.items()}
+        return "\n".join(f"{title}:\n{indent(text, '  ')}" for title, text in texts.items() if text)
 
     def __str__(self) -> str:
         head = f"{self.name}: {self.verdict}" + (f": {self.reason}" if self.reason else "")
@@ -100,7 +109,9 @@ def _outputs(model: onnx.ModelProto, feed: Feed) -> dict[str, str]:
 
 
 def _elements(array: Array) -> str:
-    shown = [str(int(n) if array.dtype == bool else n) for n in array.ravel()[:_SHOWN]]
+    items = array.ravel()[:_SHOWN]
+    spell: Callable[[Any], str] = json.dumps if array.dtype.kind == "O" else str
+    shown = list(map(spell, items.astype(int) if array.dtype == bool else items))
     return "{" + ", ".join(shown + ["..."] * (array.size > _SHOWN)) + "}"
 
 

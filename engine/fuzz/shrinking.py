@@ -12,14 +12,16 @@ from onnx import numpy_helper
 
 from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices, Decisions, Key
-from rewrite.engine.fuzz.construction import NoInstance, construct
+from rewrite.engine.fuzz.construction import LONG, NoInstance, construct
 from rewrite.engine.fuzz.trial import Refuted
 from rewrite.engine.fuzz.unfolding import NotDrawable
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.ops.call import is_plain
 from rewrite.engine.verify.oracle import Array
 
 _GRAPHS_TRIED, _NUMBERS_TRIED = 450, 200
 _USUAL_OPSET = 18
+_LARGE = 16
 _FEW = 64  # elements in an array that are worth simplifying one by one
 
 
@@ -37,6 +39,12 @@ def shrink(rule: Rule, failure: Failure, test: Test, random: Random, stretched: 
     if failure.decisions:
         failure = _Graphs(rule, failure, test, random, stretched).smallest()
     return _simplest_numbers(failure, test)
+
+
+def at_its_onset(rule: Rule, failure: Failure, test: Test, random: Random) -> Failure:
+    """Only its large numbers are brought down, to where the fault begins."""
+    (graphs := _Graphs(rule, failure, test, random, stretched=False)).bisect()
+    return graphs.best
 
 
 def weight(case: Case) -> float:
@@ -66,12 +74,13 @@ class _Graphs:
         self.test = test
         self.random = random
         self.stretched = stretched
-        self.left = _GRAPHS_TRIED
+        self.left: float = _GRAPHS_TRIED
 
     def smallest(self) -> Failure:
         idle = 0
         while self.left > 0 and idle < 3:
             before = self.best
+            self.bisect()
             for share in (1.0, 1.0, 1.0, 0.5, 0.5, 0.5, 0.25, 0.25):
                 self._try(self._forgetting(share))
             for key in list(self.best.decisions):
@@ -81,25 +90,46 @@ class _Graphs:
             idle = idle + 1 if self.best is before else 0
         return self.best
 
+    def bisect(self) -> None:
+        for key, value in list(self.best.decisions.items()):
+            if type(value) is int and value > _LARGE and _is_magnitude(key):
+                low = 0
+                while self.left > 0 and (high := self.best.decisions.get(key, 0)) - low > 1:
+                    middle = (
+                        (low + high) // 2 if high < 8 * (low + 1) else math.isqrt(high * (low + 1))
+                    )
+                    decisions = {**self.best.decisions, key: middle}
+                    if not (self._try(decisions) or self._try(decisions, afresh=True)):
+                        low = middle
+                    elif self.best.decisions.get(key, 0) >= high:
+                        break
+
     def _forgetting(self, share: float) -> Decisions:
         """The decisions without some ranks and sizes, which are then made small."""
         forgotten = ("size", "rank") if self.random.random() < 0.5 else ("size",)
         return {
             key: value
             for key, value in self.best.decisions.items()
-            if not any(word in key[-2:] for word in forgotten) or self.random.random() >= share
+            if not any(word in key[-2:] for word in forgotten)
+            or self.random.random() >= share
+            or (type(value) is int and value > _LARGE and share < 1)
         }
 
-    def _try(self, decisions: Decisions) -> bool:
+    def _try(self, decisions: Decisions, afresh: bool = False) -> bool:
+        """With `afresh` its contents are new, and as extreme as they can be."""
         if (left := self.left) <= 0:
             return False
-        self.left = left - 1
+        self.left = left - _effort(self.best.case)
         keys, feed = self.best.case.keys, self.best.refuted.feed
         preferred = {**decisions, **{keys[name]: array for name, array in feed.items()}}
+        if afresh:
+            preferred = {key: x for key, x in decisions.items() if key[-1] != "data"}
+            preferred |= {("style", "extreme"): 1, ("style", "mood"): 0}
         preferred["style", "roomy"] = 0
         choices = Choices(Random(self.random.random()), preferred, simplest=True)
+        feeds = 8 if _effort(self.best.case) < 2 else 3
         try:
-            case = write_case(construct(self.rule, choices, stretched=self.stretched), feeds=8)
+            case = write_case(construct(self.rule, choices, stretched=self.stretched), feeds=feeds)
         except (NoInstance, NotDrawable):
             return False
         if weight(case) >= weight(self.best.case) or not (refuted := self.test(case)):
@@ -108,12 +138,21 @@ class _Graphs:
         return True
 
 
+def _effort(case: Case) -> float:
+    """How many tries of a small case one of this case is worth."""
+    return 1 + weight(case) / 100_000
+
+
+def _is_magnitude(key: Key) -> bool:
+    return key[0] not in ("style", "opset") and key[-1] not in ("dtype", "op")
+
+
 def _simpler(key: Key, value: Any) -> list[Any]:
     if key == ("opset",):
         return [_USUAL_OPSET] if value != _USUAL_OPSET else []
     if isinstance(value, str):
         return [None]  # left to be decided afresh
-    if not isinstance(value, int) or key == ("style", "roomy"):
+    if not isinstance(value, int) or key in (("style", "roomy"), LONG):
         return []
     if key[-1] == "dtype":
         return [onnx.TensorProto.FLOAT] if value != onnx.TensorProto.FLOAT else []
@@ -128,16 +167,20 @@ def _simplest_numbers(failure: Failure, test: Test) -> Failure:
     feed = failure.refuted.feed
     best = replace(failure, case=replace(failure.case, feeds=(feed,), shapes=()))
     constants = [t.name for t in best.case.model.graph.initializer if t.name not in feed]
-    left = _NUMBERS_TRIED
+    left, effort = float(_NUMBERS_TRIED), _effort(failure.case)
     for name in (*feed, *constants):
         array = contents(best.case, name)
-        if array.dtype.kind not in "fiu" or (name in constants and array.dtype == np.int64):
+        if (
+            not is_plain(array.dtype)
+            or array.dtype == bool
+            or (name in constants and array.dtype == np.int64)
+        ):
             continue
         places: list[Any] = [...]
         places += np.ndindex(array.shape) if 1 < array.size <= _FEW else ()
         for place in places:
             for simpler in _plainer(array, place):
-                if (left := left - 1) < 0:
+                if (left := left - effort) < 0:
                     return best
                 if refuted := test(case := _with_contents(best.case, name, simpler)):
                     best, array = Failure(case, refuted, best.decisions), simpler

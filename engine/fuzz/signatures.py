@@ -7,8 +7,9 @@ import onnx
 from onnx.defs import OpSchema
 from onnx_ir import DataType
 
+from rewrite.engine.fuzz.dtypes import DTYPES
 from rewrite.engine.fuzz.node import DrawnNode, schema_at
-from rewrite.engine.fuzz.sketch import DTYPES, Value
+from rewrite.engine.fuzz.sketch import Value
 from rewrite.engine.fuzz.solver import Variable
 from rewrite.engine.language.dtypes import DTYPES as NAMED_DTYPES
 from rewrite.engine.ops import schemas
@@ -67,6 +68,7 @@ def _holding(
         if (
             schema is None
             or schema.deprecated
+            or schemas.has_lost_its_kernel(name, opset)
             or opset < entry_of(schemas.split_op(name)).drawn_since
         ):
             return False
@@ -91,7 +93,7 @@ def constrain_types(op: DrawnNode) -> None:
             if value is None:
                 continue
             is_attribute = not side and at in moved
-            name, allowed = _formal(op.today if is_attribute else op.schema, side, at)
+            name, allowed = formal_types(op.today if is_attribute else op.schema, side, at)
             value.dtype.within(allowed)
             if name:
                 value.dtype.set(ties.setdefault(name, value.dtype))
@@ -102,7 +104,7 @@ def constrain_types(op: DrawnNode) -> None:
 
 
 @cache
-def _formal(schema: OpSchema, side: int, position: int) -> tuple[str, frozenset[DataType]]:
+def formal_types(schema: OpSchema, side: int, position: int) -> tuple[str, frozenset[DataType]]:
     """The type variable of an input or output, if it has one, and the types that it can have."""
     formals = schema.outputs if side else schema.inputs
     formal = formals[min(position, len(formals) - 1)]
@@ -113,10 +115,10 @@ def _formal(schema: OpSchema, side: int, position: int) -> tuple[str, frozenset[
         implemented = frozenset().union(*kernels)
         # A session computes float16 in float32 where it has no kernel.
         allowed &= implemented | ({DataType.FLOAT16} if DataType.FLOAT in implemented else set())
-    tied = formal.is_homogeneous and not formal.type_str.startswith("tensor(")
+    tied = formal.is_homogeneous and "(" not in formal.type_str
     return formal.type_str if tied else "", allowed
 
 
 def _named(types: set[str] | list[str]) -> frozenset[DataType]:
-    names = (text.removeprefix("seq(").removeprefix("tensor(").rstrip(")") for text in types)
+    names = (text.rpartition("(")[2].rstrip(")") for text in types)
     return frozenset(NAMED_DTYPES[name] for name in names if NAMED_DTYPES.get(name) in DTYPES)

@@ -70,26 +70,33 @@ class Variable:
     def set(self, other: Any) -> None:
         """Equate with a value or another variable."""
         solver, root = self.solver, self.root()
-        if isinstance(other, Variable):
+        if type(other) is Variable:
             twin = other.root()
             if twin is root:
                 return
             if twin.value is None and root.value is None:
-                solver.change(twin, "parent", root)
-                solver.change(twin, "why", solver.why)
-                solver.change(root, "why", solver.why)
-                solver.change(root, "waiting", root.waiting + twin.waiting)
-                new = tuple(domain for domain in twin.domains if domain not in root.domains)
-                solver.change(root, "domains", root.domains + new)
+                root._absorb(twin)
                 return
             root, other = (twin, root.value) if twin.value is None else (root, twin.value)
         if root.value is not None:
-            check(root.value == other)
+            if root.value != other:
+                raise Conflict
             return
-        check(root.admits(other))
-        solver.change(root, "value", other)
-        solver.change(root, "why", solver.why)
-        solver.awake.extend(root.waiting)
+        if root.domains and not root.admits(other):
+            raise Conflict
+        solver.trail += (root, "value", None), (root, "why", root.why)
+        root.value, root.why = other, solver.why
+        solver.awake += root.waiting
+
+    def _absorb(self, twin: Variable) -> None:
+        solver = self.solver
+        solver.trail += (twin, "parent", None), (twin, "why", twin.why), (self, "why", self.why)
+        twin.parent, twin.why, self.why = self, solver.why, solver.why
+        if twin.waiting:
+            solver.change(self, "waiting", self.waiting + twin.waiting)
+        if twin.domains != self.domains:
+            new = tuple(domain for domain in twin.domains if domain not in self.domains)
+            solver.change(self, "domains", self.domains + new)
 
     def within(self, domain: Container[Any]) -> Variable:
         root = self.root()
@@ -139,10 +146,10 @@ class Solver:
         self.peeked: list[Variable] = []
         self.awake: list[_Constraint] = []
         self.blame: Counter[object] = Counter()  # conflicts, by the label of the group
-        self.gave_up = False
+        self.decided: list[Variable] = []  # in the solution; all others follow from these
         self._variables: dict[Key, Variable] = {}
         self._groups: list[_Group] = []
-        self._trail: list[tuple[object, str, object]] = []
+        self.trail: list[tuple[object, str, object]] = []  # what to undo
         self._running: _Constraint | None = None
         self._posted = 0
 
@@ -174,7 +181,7 @@ class Solver:
             self.awake.append(constraint)
 
     def change(self, holder: object, name: str, value: object) -> None:
-        self._trail.append((holder, name, getattr(holder, name)))
+        self.trail.append((holder, name, getattr(holder, name)))
         setattr(holder, name, value)
 
     def solve(self, budget: int) -> bool:
@@ -184,15 +191,11 @@ class Solver:
         while True:
             if conflict is None:
                 if not (decision := self._next(decisions[-1].cursor if decisions else (0, 0))):
-                    self.choices.made.update(
-                        (each.variable.key, each.variable.root().value) for each in decisions
-                    )
+                    self.decided = [each.variable for each in decisions]
+                    self.choices.made.update((x.key, x.root().value) for x in self.decided)
                     return True
                 decisions.append(decision)
-            elif conflict == 0:
-                return False
-            elif (budget := budget - 1) < 0:
-                self.gave_up = True
+            elif conflict == 0 or (budget := budget - 1) < 0:
                 return False
             else:
                 del decisions[conflict.bit_length() :]
@@ -212,19 +215,18 @@ class Solver:
                     options = self.choices.ordered(
                         variable.key, self._options(constraint, variable)
                     )
-                    return _Decision(variable, options, len(self._trail), (number, position), read)
+                    return _Decision(variable, options, len(self.trail), (number, position), read)
         return None
 
     def _options(self, first: _Constraint, variable: Variable) -> Iterator[Any]:
         """What the waiting constraints suggest, then the variable's own options."""
         root = variable.root()
-        suggested = {
-            c: c.wait[1]
-            for c in (first, *root.waiting)
-            if not c.done and c.wait and c.wait[0].root() is root and c.wait[1]
-        }
+        suggested = {}
+        for each in (first, *root.waiting):
+            if not each.done and (wait := each.wait) and wait[1] and wait[0].root() is root:
+                suggested[each] = wait[1]
         # Guards and later ops come last among the constraints, and know best what they need.
-        ranked = sorted(suggested, key=lambda c: -c.group)
+        ranked = sorted(suggested, key=lambda c: -c.group) if len(suggested) > 1 else suggested
         for options in [*map(suggested.__getitem__, ranked), variable.options]:
             try:
                 yield from options()
@@ -233,7 +235,7 @@ class Solver:
 
     def _advance(self, decision: _Decision, bit: int) -> int | None:
         """Try the decision's next option. Returns the decisions behind a conflict, if any."""
-        trail = self._trail
+        trail = self.trail
         while len(trail) > decision.mark:
             setattr(*trail.pop())
         self.why = 0

@@ -1,29 +1,18 @@
 """Equations between what a rule can name: unknowns, lists of them, tensors and plain values."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rewrite.engine.fuzz.dtypes import carrier
 from rewrite.engine.fuzz.sketch import Row, Sketch, Value
 from rewrite.engine.fuzz.solver import Conflict, Variable, check
+from rewrite.engine.fuzz.traits import Bound
 from rewrite.engine.language import values as v
 from rewrite.engine.language.dtypes import DTYPES
-from rewrite.engine.language.operators import compare
 from rewrite.engine.ops.drawing import ABSENT
 from rewrite.engine.verify.oracle import Array
-
-
-@dataclass(frozen=True)
-class Bound:
-    """The domain of the numbers n for which `n symbol limit` holds."""
-
-    symbol: str
-    limit: float
-
-    def __contains__(self, item: object) -> bool:
-        return isinstance(item, int | float) and bool(compare(self.symbol, item, self.limit))
 
 
 def is_absent(term: Any) -> bool:
@@ -147,7 +136,9 @@ def fill(value: Value, contents: Any) -> None:
 
 def _conformed(contents: Array, value: Value) -> Array:
     shape, dtype = value.shape(), value.numpy_dtype()
-    check(value.size() <= value.sketch.most_elements and contents.dtype.kind in "biuf")
+    check(value.size() <= value.sketch.most_elements and dtype.kind != "O")
+    contents = contents.astype(carrier(contents.dtype), copy=False)
+    check(contents.dtype.kind in "biuf")
     if contents.size and (contents == contents.flat[0]).all():
         contents = np.asarray(contents.flat[0])
     try:
@@ -155,9 +146,10 @@ def _conformed(contents: Array, value: Value) -> Array:
             wanted = np.broadcast_to(contents, shape).astype(dtype)
     except ValueError:
         raise Conflict from None
-    if dtype.kind == "f":  # rounded, but neither to zero nor to infinity
-        check(((wanted != 0) == (contents != 0)).all())
-        check((np.isinf(wanted) == np.isinf(contents)).all())
+    held = wanted.astype(carrier(dtype), copy=False)
+    if held.dtype.kind == "f":  # rounded, but neither to zero nor to infinity
+        check(((held != 0) == (contents != 0)).all())
+        check((np.isfinite(held) == np.isfinite(contents)).all())
     else:
-        check((wanted == contents).all())
+        check((held == contents).all())
     return wanted

@@ -11,14 +11,18 @@ import onnx_ir as ir
 
 from rewrite.engine.fuzz.assumptions import vouched_for
 from rewrite.engine.fuzz.cases import Case
+from rewrite.engine.fuzz.dtypes import CARRIERS, RARE
 from rewrite.engine.fuzz.meanings import knowing, runnable
+from rewrite.engine.fuzz.randomness import alike_in_distribution, seeded
 from rewrite.engine.fuzz.report import undeclared
 from rewrite.engine.graph.editor import FOLDING, MERGING, Editor
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.language.values import describe
 from rewrite.engine.ops.schemas import STRAYS, kernel_types
 from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.functions import FusedFunctions
+from rewrite.engine.rewriting.match import Match
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.meanings import spell_out
 from rewrite.engine.rewriting.miss import Cause, Miss
@@ -28,10 +32,10 @@ from rewrite.grammar.errors import RewriteError
 
 # Called before each step that could take the process down. False: it did, so leave the step out.
 Checkpoint = Callable[[], bool]
+Watch = Callable[[Match], object]  # sees the match that fires, before the graph changes
 
-# ONNX Runtime has few kernels for these types, and fewer still at old opsets.
-_RARE_TYPES = {ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.UINT32, ir.DataType.UINT64}
 _RECENT_OPSET = 18
+_NEW_TYPES = {*CARRIERS, ir.DataType.STRING}  # that few schemas take
 
 CRASHES = "the result crashes ONNX Runtime, or never ends"
 
@@ -74,7 +78,16 @@ def first_firing(
     return misses
 
 
-def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outcome:
+def trial(
+    rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True, watch: Watch = lambda _: None
+) -> Outcome:
+    try:
+        return _trial(rule, case, checkpoint, watch)
+    except MemoryError:
+        return Skipped("some cases needed more memory than a worker may have", True)
+
+
+def _trial(rule: Rule, case: Case, checkpoint: Checkpoint, watch: Watch) -> Outcome:
     try:
         model = runnable(rule, case.model)
         if rule.assumptions and not (case := _as_assumed(rule, case, model, checkpoint)).feeds:
@@ -82,7 +95,9 @@ def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outc
     except (RewriteError, CannotRun) as error:
         return Skipped(f"the original cannot run: {error}")
     try:
-        rewritten = _rewritten(rule, case)
+        rewritten = _rewritten(rule, case, watch)
+    except MemoryError:
+        raise
     except Exception as error:  # a fault of the rule or the engine, unless the case is invalid
         whose = "" if isinstance(error, RewriteError) else f"{type(error).__name__}: "
         rewritten = Refuted(f"applying the rule fails: {whose}{error}", case.feeds[0])
@@ -90,6 +105,9 @@ def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outc
         return rewritten
     if not checkpoint():
         return Skipped("the original crashes ONNX Runtime")
+    is_random = not isinstance(rewritten, Refuted) and (pair := seeded(model, rewritten))
+    if is_random and pair:
+        model, rewritten = pair.original, pair.rewritten
     try:
         original = Oracle(model)
         runs = _runs(original, case)
@@ -100,19 +118,19 @@ def trial(rule: Rule, case: Case, checkpoint: Checkpoint = lambda: True) -> Outc
     elif not checkpoint():
         outcome = Refuted(CRASHES, runs[0][0], rewritten)
     else:
-        outcome = _judge(rule, case, original, rewritten, runs)
+        outcome = _judge(rule, case, original, rewritten, runs, bool(is_random), checkpoint)
     if isinstance(outcome, Refuted) and (fault := _invalid(_sized(model, outcome.feed))):
         return Skipped(f"the original is invalid: {fault}")
     return outcome
 
 
-def _editor(rule: Rule, case: Case) -> Editor:
+def editor_of(rule: Rule, case: Case) -> Editor:
     return Editor(knowing(rule, ir.from_proto(case.model)), (FOLDING, MERGING))
 
 
 def _as_assumed(rule: Rule, case: Case, model: onnx.ModelProto, checkpoint: Checkpoint) -> Case:
     with suppress(RewriteError):  # it comes again when the rule is applied
-        if isinstance(firing := first_firing(_editor(rule, case), rule, case.root), Firing):
+        if isinstance(firing := first_firing(editor_of(rule, case), rule, case.root), Firing):
             if firing.assumed:
                 feeds = tuple(vouched_for(firing.match, model, case.feeds)) if checkpoint() else ()
                 first = bool(feeds) and feeds[0] is case.feeds[0]
@@ -120,10 +138,15 @@ def _as_assumed(rule: Rule, case: Case, model: onnx.ModelProto, checkpoint: Chec
     return case
 
 
-def _rewritten(rule: Rule, case: Case) -> onnx.ModelProto | Skipped | Refuted:
-    editor = _editor(rule, case)
+def _rewritten(rule: Rule, case: Case, watch: Watch) -> onnx.ModelProto | Skipped | Refuted:
+    editor = editor_of(rule, case)
     firing = first_firing(editor, rule, case.root)
     if isinstance(firing, Firing):
+        watch(firing.match)
+        for old, new in firing.replacements.items():  # the cast of an output would hide this
+            if old.dtype in CARRIERS and new.dtype not in (None, old.dtype):
+                change = f"was {describe(old.dtype)} and becomes {describe(new.dtype)}"
+                return Refuted(f"{old.name} {change}", case.feeds[0])
         if not firing.commit():
             return Skipped("the rewrite changes nothing")
         editor.tidy()
@@ -134,6 +157,9 @@ def _rewritten(rule: Rule, case: Case) -> onnx.ModelProto | Skipped | Refuted:
             return Skipped(error.message)
         return to_proto(editor.model)
     for miss in firing:
+        if miss.cause == Cause.INVALID and (rare := _types_in(case.model) & _NEW_TYPES):
+            why = f"it is skipped on some {describe(ir.DataType(min(rare)))} tensors"
+            return Skipped(f"its result is not always valid: {why}, as {miss.reason}", True)
         if miss.cause == Cause.INVALID:
             return Refuted(f"the result is invalid: {miss.reason}", case.feeds[0])
     return Skipped(firing[0].reason if firing else "the pattern does not match")
@@ -161,6 +187,8 @@ def _judge(
     original: Oracle,
     rewritten: onnx.ModelProto,
     runs: list[tuple[Feed, list[Array]]],
+    is_random: bool,
+    checkpoint: Checkpoint,
 ) -> Outcome:
     fault = _invalid(rewritten)
     try:
@@ -171,11 +199,22 @@ def _judge(
             return Skipped(f"ONNX Runtime has no kernel for some of its results: {error}", True)
         reason = f"is invalid: {fault}" if fault else f"does not load in ONNX Runtime: {error}"
         return Refuted(f"the result {reason}", runs[0][0], rewritten)
+    results = []
+    for feed, _ in runs:
+        try:
+            results.append(result.run(feed))
+        except CannotRun as error:
+            return Refuted(f"the result does not run: {error}", feed, rewritten)
+    if not checkpoint():
+        return Skipped("some cases took too long to judge", True)
     comparison = Comparison(original, result, rule.equivalence)
     drifts: list[tuple[int, Feed]] = []
     why = ""
-    for feed, want in runs:
-        match comparison.check(feed, want):
+    for (feed, want), got in zip(runs, results, strict=True):
+        finding = comparison.check(feed, want, got)
+        if is_random and not isinstance(finding, Holds):
+            finding = alike_in_distribution(original, result, feed)
+        match finding:
             case Broken(reason):
                 return Refuted(reason, feed, rewritten)
             case Holds(up, down):
@@ -214,10 +253,15 @@ def _sized(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
 
 def _seldom_met(model: onnx.ModelProto, error: CannotRun) -> bool:
     """Whether a missing kernel is a gap of ONNX Runtime's that few users would fall into."""
-    graph = model.graph
-    types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-    types |= {tensor.data_type for tensor in graph.initializer}
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
     named = re.search(r"(\w+)\((\d+)\)", str(error))
     no_type_at_all = named is not None and not kernel_types("", named[1], int(named[2]))
-    return no_type_at_all or opset < _RECENT_OPSET or not types.isdisjoint(_RARE_TYPES)
+    return no_type_at_all or opset < _RECENT_OPSET or bool(_types_in(model) & RARE.keys())
+
+
+def _types_in(model: onnx.ModelProto) -> set[int]:
+    graph = model.graph
+    types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    attributes = [each for node in graph.node for each in node.attribute]
+    types |= {each.i for each in attributes if each.name in ("to", "output_dtype")}
+    return types | {each.data_type for each in (*graph.initializer, *(x.t for x in attributes))}

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from onnx.defs import OpSchema
+
 from rewrite.engine.fuzz.choices import Key
 from rewrite.engine.fuzz.meanings import DrawnDefined, DrawnMeaning
 from rewrite.engine.fuzz.node import DrawnNode, drawable, drawable_ops, schema_at
@@ -23,6 +25,7 @@ from rewrite.engine.ops.registry import entry_of
 from rewrite.engine.ops.sequences import MAKERS, READERS
 
 _ANY = ("", "Any")
+_MANY = 130  # inputs, outputs or readers
 _RECURSIONS = 7  # after which a recursive pattern takes its way out
 
 
@@ -98,6 +101,7 @@ class Unfolding:
         self.labels: dict[Value, str] = {}
         self.unread: set[Value] = set()
         self.called: dict[Value | DrawnNode, tuple[str, ...]] = {}
+        self.taken: set[tuple[object, object]] = set()  # parts of the pattern, and how each went
         self._readers: list[Frame] = []
         self._recursions = 0
         self._open: set[p.Named] = set()
@@ -105,17 +109,22 @@ class Unfolding:
             self.root = self._each_reader(rule.readers)
         else:
             self.root = self.value(rule.pattern, self.top, ("root",))
-        check(self.root.computed and self.root.producer not in MAKERS)
+        check(self.root.computed)
         for index, other in enumerate(rule.others):
             self.value(other, self.top, ("line", index))
 
     def _each_reader(self, readers: p.Readers) -> Value:
         use = p.Use(readers.span, readers.results, readers.shared, set(readers.own))
-        count = self.choices.choose(("readers",), (2, 1, 3, 4), (3.0, 1.0, 2.0, 0.5))
+        count = self._count(("readers",), (2, 1, *range(3, _MANY)), (3.0, 1.0, 2.0, 0.5))
         self._readers = [Frame(use, self.top, ("reader", index)) for index in range(count)]
         results = [self.value(self.rule.pattern, frame, frame.path) for frame in self._readers]
         self.top.names[readers.results] = results
         return results[0]
+
+    def _count(self, key: Key, legal: Sequence[int], usual: Sequence[float]) -> int:
+        weights = self.sketch.counts(legal, usual)
+        counts = [count for count in legal if count in weights]
+        return self.choices.choose(key, counts, [weights[count] for count in counts])
 
     def gather(self) -> None:
         """Once the readers' names are bound, make a list of each."""
@@ -148,7 +157,8 @@ class Unfolding:
                 self._open.discard(pattern)
                 return self.fit(pattern.tensor, value, frame)
             case p.Choice():
-                return self.value(self._option(pattern, key), frame, (*key, "|"))
+                self.taken.add((pattern, option := self._option(pattern, key)))
+                return self.value(option, frame, (*key, "|"))
             case p.Output():
                 return self._outputs_named(pattern.node, pattern.name, frame, key)
             case p.Use():
@@ -208,10 +218,11 @@ class Unfolding:
     def _node(self, node: p.Node, frame: Frame, key: Key) -> DrawnNode:
         ops = node.ops or (_ANY,)
         wanted = self.choices.choose((*key, "listed op"), ops) if ops[1:] else ops[0]
+        self.taken.add((node, wanted))
         name = self._op_name(node, wanted, key)
         least, most = self._input_counts(name)
         entry = entry_of(schemas.split_op(name))
-        arities = entry.input_counts or range(least, min(most, 15) + 1)
+        arities = entry.input_counts or range(least, min(most, _MANY) + 1)
         wanted_at = {
             at: not left_out
             for number, group in enumerate(entry.left_out)
@@ -226,10 +237,12 @@ class Unfolding:
                     fixed = len(inputs) + sum(not isinstance(each, p.Rest) for each in later)
                     last = not any(isinstance(each, p.Rest) for each in later)
                     counts = [n - fixed for n in arities if n >= fixed]
-                    counts = counts[:4] if last else [n for n in range(3) if n <= max([0, *counts])]
-                    for each in self._rest(part, frame, (*key, index), counts):
-                        kept = part.tensor.name or wanted_at.get(len(inputs), True)
-                        inputs.append(each if kept else None)
+                    counts = counts if last else [n for n in range(3) if n <= max([0, *counts])]
+                    rest = self._rest(part, frame, (*key, index), counts)
+                    if not part.tensor.name:
+                        inputs += self._with_gaps(rest, name, len(inputs), wanted_at, (*key, index))
+                    else:
+                        inputs += rest
                 case p.Optional():
                     required = wanted_at.get(len(inputs), len(inputs) < least or None)
                     inputs.append(self._optional(part.pattern, frame, (*key, index), required))
@@ -240,12 +253,28 @@ class Unfolding:
             op.fused = "Fused" if p.is_open(wanted) else wanted[1]
         elif not node.ops and not node.attributes and self.choices.chance((*key, "fused"), 0.1):
             op.fused = "Fused"
-        check(name != "If" or not op.fused)
+        check(not op.fused or not (op.entry.has_bodies or name in MAKERS))
         if node.called:
             self.called[op] = node.called
         if node.label:
             self._bind(node.label, name, self.top)
         return op
+
+    def _with_gaps(
+        self, values: list[Value], name: str, first: int, wanted_at: dict[int, bool], key: Key
+    ) -> list[Value | None]:
+        """`*_` also stands for optional inputs that are left out before one that is given."""
+        schema = schema_at(name)
+        optional = _optional_inputs(schema) if schema and not schema.domain else frozenset()
+        kept: list[Value | None] = [*values]
+        for at, value in enumerate(values, first):
+            may_lack = at in optional and value is not values[-1]
+            lacks = may_lack and self.choices.chance((*key, at, "gap"), 0.3)
+            if not wanted_at.get(at, not lacks):
+                self.sketch.values.remove(value)
+                self.demands = [each for each in self.demands if each.subject is not value]
+                kept[at - first] = None
+        return kept
 
     def _input_counts(self, name: str) -> tuple[int, int]:
         if defined := self.rule.defined.get(schemas.split_op(name)):
@@ -263,7 +292,10 @@ class Unfolding:
         least, most = self._input_counts(name)
         check(least <= len(inputs) <= most)
         for at, value in enumerate(inputs):
-            check(not value or (value.producer in MAKERS) == (name in READERS and at == 0))
+            maker = READERS.get(name) if at == 0 else None
+            if value and maker and not value.computed:
+                self._make_container(value, maker)
+            check(not value or MAKERS.get(value.producer) == maker)
         if len(inputs) == 2 and Trait.COMMUTATIVE in entry_of(("", name)).traits:
             inputs = inputs[:: -1 if self.choices.chance((*key, "swapped"), 0.3) else 1]
         kinds = attribute_kinds(schemas.split_op(name), self.rule.defined)
@@ -293,6 +325,17 @@ class Unfolding:
         self.demands.append(Demand(node, op, frame))
         return op
 
+    def _make_container(self, value: Value, maker: str) -> None:
+        """A sequence or an optional that the pattern only reads is made by a node before it."""
+        check(not value.must_be_constant)
+        count = (
+            self.choices.choose((*value.key, "members"), (1, 2, 3)) if maker != "Optional" else 1
+        )
+        members = [self.sketch.value((*value.key, "member", at)) for at in range(count)]
+        value.producer, value.sources = maker, tuple(members)
+        self.ops.append(op := DrawnNode(self.sketch, value.key, maker, [*members], [value], ()))
+        self.nodes.append(op)
+
     def _op_name(self, node: p.Node, wanted: p.Op, key: Key) -> str:
         if node.label in self.top.names:
             chosen: str = self.top.names[node.label]
@@ -318,10 +361,14 @@ class Unfolding:
         singles = sum(isinstance(bind, p.Bind) for bind in binds)
         count = singles or counts[0]
         if singles < len(binds) or not binds:
-            counts = tuple(n for n in counts if n >= singles) or (singles,)
+            most = schema.max_output if (schema := schema_at(name)) else max(counts)
+            counts = tuple(n for n in counts if singles <= n <= most) or (singles,)
             count = counts[0]
             if counts[1:]:
                 count = self.choices.choose((*key, "outputs"), counts, [1.0] * len(counts))
+            if name == "Split" and singles < len(binds):
+                more = self._count((*key, "more outputs"), range(_MANY), [4.0])
+                count = max(count, more)
         outputs = [*given[:count]]
         outputs += [self.sketch.value((*key, "output", at)) for at in range(len(outputs), count)]
         for output in outputs:
@@ -354,6 +401,7 @@ class Unfolding:
             present = frame.home(name).names[name] is not None
         else:
             present = self.choices.chance((*key, "present"), 0.6) if needed is None else needed
+        self.taken.add((pattern, present))
         if present:
             return self.value(pattern, frame, key)
         self._bind(name, None, frame)
@@ -367,12 +415,18 @@ class Unfolding:
             values: list[Value] = frame.home(name).names[name]
         else:
             check(counts)
-            weights = (1.0, 1.0, 0.5, 0.2)[: len(counts)]
-            count = self.choices.choose((*key, "count"), counts, weights)
+            weights = (1.0, 1.0, 0.5, 0.2) if len(counts) > 9 else [1.0] * len(counts)
+            count = self._count((*key, "count"), counts, weights)
             values = [self.sketch.value((*key, "each", index)) for index in range(count)]
             self._bind(name, values, frame)
         each = p.Tensor(rest.span, None, rest.tensor.const, rest.tensor.dtypes, rest.tensor.shape)
         return [self.fit(each, value, frame) for value in values]
+
+
+@cache
+def _optional_inputs(schema: OpSchema) -> frozenset[int]:
+    optional = OpSchema.FormalParameterOption.Optional
+    return frozenset(at for at, formal in enumerate(schema.inputs) if formal.option == optional)
 
 
 @cache
@@ -382,7 +436,7 @@ def _fitting_any(node: p.Node) -> list[str]:
     unbounded = any(isinstance(part, p.Rest) for part in node.inputs)
 
     def fits(name: str) -> bool:
-        if (schema := schema_at(name)) is None or schema.domain or name in MAKERS + READERS:
+        if (schema := schema_at(name)) is None or schema.domain or name in MAKERS | READERS:
             return False
         attributes = schemas.attributes_of(schema)
         required = {key for key, formal in attributes.items() if formal.required}

@@ -3,16 +3,15 @@
 from functools import cache
 
 from rewrite.engine.fuzz import signatures
+from rewrite.engine.fuzz.dtypes import DTYPES
 from rewrite.engine.fuzz.meanings import DRAWN_KINDS
 from rewrite.engine.fuzz.node import drawable, schema_at
-from rewrite.engine.fuzz.sketch import DTYPES
 from rewrite.engine.fuzz.unfolding import can_make
 from rewrite.engine.graph.walk import FUSED_DOMAIN
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.defined_ops import Defined, attribute_kinds, ops_made
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.ops.schemas import CONTRIB_DOMAIN, described
-from rewrite.engine.ops.sequences import MAKERS, READERS
 
 
 def without_meaning(rule: Rule, defined: Defined) -> str:
@@ -45,9 +44,5 @@ def untestable(rule: Rule) -> str:
                     if drawable(name) and not schema_at(name, signatures.opsets()[-1]):
                         return f"ONNX Runtime has no opset with {p.op_name(op)}"
             case p.Tensor(dtypes=frozenset() as dtypes) if dtypes.isdisjoint(DTYPES):
-                return f"no {min(dtypes).name.lower()} tensors are generated"
-    nodes = [part for part in p.walk(rule.pattern, *rule.others) if isinstance(part, p.Node)]
-    ops = {p.op_name(op) for node in nodes for op in node.ops}
-    if ops.isdisjoint(MAKERS) != ops.isdisjoint(READERS):
-        return "no sequence is generated unless the pattern both makes and reads it"
+                return f"ONNX Runtime computes with no {min(dtypes).name.lower()} tensors"
     return ""

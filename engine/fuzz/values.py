@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rewrite.engine.fuzz.dtypes import carrier, ends
 from rewrite.engine.verify.contracts import LARGEST, SMALLEST
 from rewrite.engine.verify.oracle import Array
 
@@ -14,6 +15,11 @@ _ROUND = (0.0, 1.0, -1.0, 2.0, 0.5, -0.5, -2.0, 3.0, 6.0, -3.0, 1.5, 2.5, 0.1, 1
 # Where a cast to a narrower type starts to lose something.
 _EDGES = (127, 128, 255, 256, 257, 2049, 32768, 65504, 65520, 65536, 2**24 + 1, 2**31, 2**32)
 _WIDE_EDGES = (2**53 + 1, 2**63)
+_TEXTS = ("", "a", "A", "b", "a b", " a", "a,b,,c", "the", "The", "é", "ab", "aB a")
+_NUMERALS = ("0", "1", "-1", "2", "007", "1.5", "-0.25", "1e3", "300", "16777217")
+# Moods in which a whole array is alike, so that a long sum goes as far as it can.
+EXTREMES = ("highest", "lowest", "near highest", "near lowest", "either end", "filled")
+ENDINGS = ("ends high", "ends low")
 
 _FLOAT_REGIMES = {
     "normal": 5.0,
@@ -27,6 +33,7 @@ _FLOAT_REGIMES = {
     "salted": 2.5,
     "filled": 1.5,
 }
+_MOODS = ("normal", "halves", "positive", "notable", "tiny")
 _INTEGER_REGIMES = {"small": 4.0, "positive": 1.5, "full": 2.0, "notable": 2.5, "filled": 1.5}
 
 
@@ -43,18 +50,43 @@ class Numbers:
         self.literals = tuple(literals)
         self.bounded = bounded
         # In some cases the arrays keep to one regime, so that ties and small values meet.
-        self.mood = random.choice(["normal", "halves", "positive", "notable", "tiny", *[""] * 6])
+        self.mood = random.choice([*_MOODS, *[""] * 6])
 
     def array(self, dtype: np.dtype[Any], shape: Iterable[int], role: str = "") -> Array:
         """`role` is what an op needs of the values to give a result that tells anything."""
-        shape = tuple(shape)
+        shape, wide = tuple(shape), carrier(dtype)
         with np.errstate(all="ignore"):
+            if dtype.kind == "O":
+                texts = _TEXTS if role == "text" else _NUMERALS
+                return np.array(self.generator.choice(texts, shape), object)
             if dtype.kind == "b":
-                share = self.random.choice([0.5, 0.5, 0.5, 0.5, 0.0, 1.0])
-                return np.asarray(self.generator.random(shape) < share)
-            if dtype.kind in "iu":
-                return np.asarray(self._integers(dtype, shape, role), dtype)
-            return self.fit(self._floats(dtype, shape, role), dtype)
+                return self._with_row(self._mask(shape), self.random.random() < 0.3, 0.4)
+            is_data = not role or (role == "quantized" and dtype.itemsize < 4)
+            values = self._in_extreme_mood(dtype, shape) if is_data else None
+            if values is None:
+                values = (self._floats if wide.kind == "f" else self._integers)(wide, shape, role)
+                if wide != dtype and wide.kind != "f":  # all of a range of a few numbers
+                    values = np.asarray(values, wide).astype(dtype)
+                if not role and len(shape) > 1:
+                    values = self._with_row(np.asarray(values, wide), self._filler(wide), 0.08)
+            return self.fit(values, dtype)
+
+    def between(self, dtype: np.dtype[Any], shape: list[int], low: Any, high: Any) -> Array:
+        """Values from `low` to `high`, each a number or a row; often at just those ends."""
+        random, draw = self.random, self.generator
+        low, high = (np.clip(np.asarray(end, float), *ends(dtype)) for end in (low, high))
+        share = draw.random(shape)
+        mood = self.mood if random.random() < 0.8 else ""
+        if mood in ("highest", "lowest"):
+            share = np.full(shape, float(mood == "highest"))
+        elif (kind := random.random()) < 0.4:
+            share = np.where(draw.random(shape) < 0.6, np.rint(share), share)
+        values = low * (1 - share) + high * share
+        if mood not in ("highest", "lowest") and kind > 0.75:
+            values = np.where(low < 0, np.minimum(np.abs(values), high), values)
+        if carrier(dtype).kind != "f":  # float64 rounds the largest integers up and out of range
+            values = np.minimum(np.rint(values), np.nextafter(ends(dtype)[1] + 1.0, 0))
+        return np.asarray(values).astype(carrier(dtype)).astype(dtype)
 
     def faint(self, shape: list[int], role: str, fed: bool) -> Array:
         """float16 values for a case that shows what is lost when constants are multiplied."""
@@ -64,21 +96,33 @@ class Numbers:
         return self.fit(values, np.dtype(np.float16))
 
     def fit(self, values: Any, dtype: np.dtype[Any]) -> Array:
-        """`values` as floats of that type, moved into the range that the contract covers."""
-        if self.bounded:
+        """`values` in that type. Floats are moved into the range that the contract covers."""
+        wide = carrier(dtype)
+        if self.bounded and wide.kind == "f":
+            values = np.asarray(values)
+            values = values.astype(carrier(values.dtype), copy=False)
             sizes = np.minimum(np.fmax(np.abs(values), SMALLEST * 1.02), LARGEST)  # NaN: the least
             values = np.where(values == 0, 0, np.copysign(sizes, values))
-        with np.errstate(over="ignore"):
-            return np.asarray(values).astype(dtype)
+        with np.errstate(all="ignore"):
+            values = np.asarray(values).astype(wide, copy=False)
+            if wide != dtype and (self.bounded or wide.kind != "f"):
+                values = np.asarray(np.clip(values, *ends(dtype)))
+            return np.asarray(values.astype(dtype, copy=False))
 
-    def cropped(self, array: Array, shape: list[int], dtype: np.dtype[Any]) -> Array:
+    def cropped(
+        self, array: Array, shape: list[int], dtype: np.dtype[Any], within: Any = None
+    ) -> Array:
         """Elements of `array` in another shape, where they stood beside each other if possible."""
         if array.ndim != len(shape):
-            array = np.asarray(self.generator.choice(array.ravel(), shape))
+            array = np.asarray(self.generator.choice(array.ravel(), shape), array.dtype)
         for axis, (size, had) in enumerate(zip(shape, array.shape, strict=True)):
-            start = self.random.randint(0, max(0, had - size))
-            array = array.take(range(start, start + size), axis, mode="wrap")
-        return self.fit(array, dtype) if dtype.kind == "f" else array.astype(dtype)
+            spare = max(0, had - size)
+            start = self.random.choice([0, spare, self.random.randint(0, spare)])
+            array = array.take(np.arange(start, start + size) % had, axis)
+        if dtype.kind == "O":
+            return array
+        array = array.astype(carrier(array.dtype), copy=False)
+        return self.fit(np.clip(array, *within) if within else array, dtype)
 
     def notable(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
         """The rule's literals with their neighbours, round numbers, and the type's limits."""
@@ -92,6 +136,53 @@ class Numbers:
     def _regime(self, regimes: dict[str, float]) -> str:
         return self.random.choices(list(regimes), list(regimes.values()))[0]
 
+    def _mask(self, shape: tuple[int, ...]) -> Array:
+        share = self.random.choice([0.5, 0.5, 0.5, 0.5, 0.9, 0.1, 0.0, 1.0])
+        share = {"highest": 1.0, "lowest": 0.0}.get(self.mood, share)
+        if self.mood in ENDINGS:
+            mask = np.full(shape, self.mood == "ends low")
+            mask[_last_of_longest(shape)] = self.mood == "ends high"
+            return mask
+        return np.asarray(self.generator.random(shape) < share)
+
+    def _filler(self, dtype: np.dtype[Any]) -> Any:
+        """What a row of padding or of a mask holds."""
+        if dtype.kind != "f" or self.bounded:
+            return self.random.choice([0, 0, self.notable(dtype, ())])
+        return self.random.choice([0, 0, -np.inf, -np.inf, ends(dtype)[0], self.notable(dtype, ())])
+
+    def _with_row(self, values: Array, filler: Any, chance: float) -> Array:
+        """At times with one value along a whole axis, as in a row that is masked everywhere."""
+        if values.ndim > 1 and values.size and self.random.random() < chance:
+            place: list[Any] = [self.random.randrange(size) for size in values.shape]
+            place[self.random.choice([-1, self.random.randrange(values.ndim)])] = slice(None)
+            if self.random.random() < 0.4:
+                place = [slice(None)] * values.ndim
+                axis = self.random.randrange(values.ndim)
+                place[axis] = self.random.randrange(values.shape[axis])
+            values[tuple(place)] = filler
+        return values
+
+    def _in_extreme_mood(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+        if self.mood not in EXTREMES + ENDINGS or self.random.random() < 0.05:
+            return None
+        wide, draw = carrier(dtype), self.generator
+        low, high = (-LARGEST, LARGEST) if self.bounded and wide.kind == "f" else ends(dtype)
+        top = self.random.random() < 0.5 if self.mood == "either end" else "high" in self.mood
+        if self.mood == "filled":
+            return np.full(shape, self.notable(wide, ()))
+        if self.mood in ENDINGS:
+            values = draw.integers(1, 4, shape, np.int8).astype(wide)
+            values[_last_of_longest(shape)] = min(high, 100) if top else max(low, -100)
+            return values
+        values = np.full(shape, high if top else low, wide)
+        if self.mood.startswith("near") and wide.kind == "f":
+            return values * draw.uniform(0.5, 1, shape)
+        if self.mood.startswith("near"):
+            steps = draw.integers(0, 2, shape, wide)
+            return values - steps if top else values + steps
+        return values
+
     def _floats(self, dtype: np.dtype[Any], shape: tuple[int, ...], role: str) -> Any:
         random, draw = self.random, self.generator
         if role == "scale" and not self.bounded and random.random() < 0.12:
@@ -102,6 +193,8 @@ class Numbers:
             return 2.0 ** draw.uniform(-7, 0, shape)
         if role == "positive" and random.random() < 0.85:
             return np.abs(self._floats(dtype, shape, ""))
+        if role == "share":
+            return np.clip(draw.uniform(-0.2, 1.2, shape), 0, 1)
         if role == "positive attribute":
             return random.choice([0.125, 0.5, 1.0, 2.0, random.uniform(0.01, 3)])
         if role == "epsilon" and random.random() < 0.9:
@@ -114,7 +207,7 @@ class Numbers:
         if not self.bounded and random.random() < 0.06:
             return np.full(shape, random.choice([np.nan, np.nan, np.inf, -np.inf]))
         low, high = (-6, 3) if self.bounded or random.random() < 0.5 else _decades(dtype)
-        in_mood = self.mood and random.random() < 0.8
+        in_mood = self.mood in _MOODS and random.random() < 0.8
         match self.mood if in_mood else self._regime(_FLOAT_REGIMES):
             case "positive":
                 return np.abs(normal) + 0.1
@@ -148,6 +241,8 @@ class Numbers:
             return draw.integers(0, 5, shape)
         if role == "zero point" and dtype.itemsize == 4:
             return np.zeros(shape)
+        if role == "zero point" and self.mood in EXTREMES and random.random() < 0.7:
+            return np.full(shape, limits.max if "low" in self.mood else limits.min)
         if role == "zero point" and random.random() < 0.7:
             return np.full(shape, random.choice([0, 0, middle, middle + 1, limits.min, limits.max]))
         if role == "quantized" and dtype.itemsize == 4:  # a bias
@@ -166,6 +261,12 @@ class Numbers:
             case "filled":
                 return np.full(shape, self.notable(dtype, ()))
         return draw.integers(max(limits.min, -6), 7, shape)
+
+
+def _last_of_longest(shape: tuple[int, ...]) -> Any:
+    if not shape or not all(shape):
+        return ...
+    return (*[slice(None)] * shape.index(max(shape)), -1)
 
 
 def _decades(dtype: np.dtype[Any]) -> tuple[float, float]:

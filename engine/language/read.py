@@ -9,6 +9,7 @@ from pathlib import Path
 from rewrite.engine.language.check_expression import check_expression, check_rewrite
 from rewrite.engine.language.check_pattern import check_match
 from rewrite.engine.language.expand import Expander
+from rewrite.engine.language.read_steering import read_steering
 from rewrite.engine.language.read_vocabulary import Reading, rule_file
 from rewrite.engine.language.rule import (
     Devices,
@@ -35,7 +36,7 @@ ACTIONS = ("rewrite", "fuse", "place")
 CONDITIONS = ("where", "when", "assume")
 RULE_KEYS = (
     *("name", "doc", "phase", "match", *CONDITIONS, "once", "let"),
-    *(*ACTIONS, "cost", "equivalence", "examples"),
+    *(*ACTIONS, "cost", "equivalence", "examples", "fuzz"),
 )
 CONTRACTS = ("exact", "rounding", "quantized")
 _OF_NAMES = ("name", "node_name")
@@ -143,6 +144,7 @@ def _rule(written: Mapping, vocabulary: Vocabulary, expander: Expander, file_pha
         readers=readers,
         wishes=tuple(wishes),
         assumptions=tuple(assumptions),
+        steering=read_steering(written.section("fuzz"), variables, expander),
         once=once is not None and _word(once, "once", ("true", "false")) == "true",
     )
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum
 from typing import Any
 
+import onnx_ir as ir
+
 from rewrite.engine.language.expand import Expander
 from rewrite.engine.language.patterns import Op, Pattern, Readers
 from rewrite.grammar import document, syntax
@@ -73,6 +75,19 @@ class Examples:
     reject: tuple[document.Scalar, ...] = ()
 
 
+@dataclass(frozen=True)
+class Steering:
+    """What the author wants the fuzzer to try, besides all that it would."""
+
+    sizes: tuple[int, ...] = ()
+    dtypes: tuple[ir.DataType, ...] = ()
+    values: tuple[tuple[str, float, float], ...] = ()  # a name, or "" for all, and a range
+
+    def __add__(self, other: "Steering") -> "Steering":
+        sizes, dtypes = self.sizes + other.sizes, self.dtypes + other.dtypes
+        return Steering(sizes, dtypes, self.values + other.values)
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     name: str
@@ -93,6 +108,7 @@ class Rule:
     wishes: tuple[syntax.Syntax, ...] = ()  # `when:`, and the guards that ask for a name
     assumptions: tuple[syntax.Syntax, ...] = ()
     once: bool = False  # it leaves alone the nodes that it has made or fired at
+    steering: Steering = field(default_factory=Steering)  # `fuzz:`
     # What all the files that are loaded together say.
     phases: tuple[str, ...] = field(default=tuple(Phase), repr=False)  # in order
     defined: "Mapping[Op, DefinedOp]" = field(default_factory=dict, repr=False)

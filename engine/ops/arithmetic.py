@@ -16,6 +16,7 @@ from rewrite.engine.graph.symbols import Size, exact_quotient, maximum, minimum,
 from rewrite.engine.ops.call import Partial, Trait, floating
 from rewrite.engine.ops.drawing import FLAG, fits_into
 from rewrite.engine.ops.elementwise import Elementwise, elementwise
+from rewrite.engine.ops.others import Inferred
 from rewrite.engine.ops.reordering import Order, Reordered
 
 if TYPE_CHECKING:
@@ -51,11 +52,25 @@ _ADD_OR_MUL = _ROUNDED | _COMMUTES | Trait.QUANTIZABLE
 elementwise("Add", np.add, _ADD_OR_MUL, carries=_ALL, on_sizes=operator.add, common=True)
 elementwise("Sub", np.subtract, _ROUNDED, carries=_ALL, on_sizes=operator.sub)
 elementwise("Mul", np.multiply, _ADD_OR_MUL, carries=_ALL, on_sizes=operator.mul, common=True)
-elementwise("Sum", _of_all(np.add), _COMMUTES)
-elementwise("Mean", lambda *xs: reduce(np.add, xs) / len(xs), _COMMUTES)
+elementwise("Sum", _of_all(np.add), _COMMUTES, broadcasts_since=8)
+elementwise("Mean", lambda *xs: reduce(np.add, xs) / len(xs), _COMMUTES, broadcasts_since=8)
 _EXTREME = Trait.NEVER_ROUNDS | _COMMUTES
-elementwise("Max", _of_all(np.maximum), _EXTREME, carries=_ALL, on_sizes=_of_all(maximum))
-elementwise("Min", _of_all(np.minimum), _EXTREME, carries=_ALL, on_sizes=_of_all(minimum))
+elementwise(
+    "Max",
+    _of_all(np.maximum),
+    _EXTREME,
+    carries=_ALL,
+    on_sizes=_of_all(maximum),
+    broadcasts_since=8,
+)
+elementwise(
+    "Min",
+    _of_all(np.minimum),
+    _EXTREME,
+    carries=_ALL,
+    on_sizes=_of_all(minimum),
+    broadcasts_since=8,
+)
 
 elementwise("Equal", np.equal, _EXACT | _COMMUTES, carries=_ALL, on_sizes=equal_sizes)
 elementwise("Less", np.less, _EXACT, on_sizes=_less)
@@ -98,6 +113,13 @@ class PRelu(Elementwise, ops="PRelu"):
     def draw(cls, op: DrawnNode) -> None:
         op.y.like(op.x)
         fits_into(op, op.required(1), op.x.dims())
+
+
+class SwiGLU(Inferred, ops="SwiGLU"):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        op.required(1).like(op.x)
 
 
 class _Division(Elementwise):

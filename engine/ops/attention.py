@@ -1,4 +1,4 @@
-"""Attention, and the rotation of its queries and keys."""
+"""Attention, by a softmax or linear."""
 
 from __future__ import annotations
 
@@ -9,16 +9,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from onnx_ir import DataType
 
-from rewrite.engine.fuzz.solver import Variable, check
+from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import PRODUCT, Call, Partial, Undecided, count
-from rewrite.engine.ops.drawing import ABSENT, POSITIVE, equal_products, fits_into
+from rewrite.engine.ops.drawing import (
+    ABSENT,
+    FEW,
+    FLAG,
+    MODEST,
+    POSITIVE,
+    affordable,
+    equal_products,
+    fits_into,
+    sum_to,
+)
 from rewrite.engine.ops.normalisations import log_softmax
+from rewrite.engine.ops.others import Inferred
 from rewrite.engine.ops.upgrade import Upgrade
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
+    from rewrite.engine.fuzz.sketch import Value
 
 
 def _hide_lowest(up: Upgrade) -> None:
@@ -64,8 +76,7 @@ class Attention(Call, ops="Attention"):
     passes = 2 * PRODUCT
     upgrades = {25: _hide_lowest}
     choices = {"is_causal": {0: 3.0, 1: 1.0}}
-    input_counts = (3, 4, 6)
-    output_counts = (1, 3)
+    output_counts = (1, 1, 1, 1, 3, 3, 4)
     left_out = ((3,), (4, 5))
 
     def heads(self, index: int) -> Heads:
@@ -138,17 +149,19 @@ class Attention(Call, ops="Attention"):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         q, k, v = op.x, op.required(1), op.required(2)
-        check(not op.given(6) and (len(op.given(4, 5)), len(op.outputs)) in ((0, 1), (2, 3)))
-        for value in (k, v, op.y):
+        cached = op.given(4, 5)
+        check(len(cached) != 1 and not (cached and (op.input(6) or len(op.outputs) < 3)))
+        for value in (k, v, *cached, *op.outputs):
             value.dtype.set(q.dtype)
+        for mask in op.given(3):
+            op.post(_mask_type, mask, q)
+        for value in (k, v, op.y):
             value.rank.set(q.rank)
             value.dim(0).set(q.dim(0))
 
-        def size(name: str) -> Variable:
-            return op.sketch.solver.variable((*op.key, name), op.sketch.mixed((1, 2, 3)), POSITIVE)
-
-        heads, shared, queries, keys, depth, width = map(size, ("H", "G", "S", "T", "E", "V"))
-        op.post(equal_products, op, [shared, size("H / G")], [heads])
+        sizes = (op.number(name, (1, 2, 3)) for name in ("H", "G", "S", "T", "E", "V"))
+        heads, shared, queries, keys, depth, width = sizes
+        op.post(equal_products, op, [shared, op.number("H / G", (1, 2, 3))], [heads])
         layouts = [(q, heads, queries, depth), (k, shared, keys, depth), (v, shared, keys, width)]
         split = op.pick(q.rank.within((3, 4)), (3, 4)) == 4
         op.scalar("q_num_heads").set(ABSENT if split else heads)
@@ -159,17 +172,57 @@ class Attention(Call, ops="Attention"):
             else:
                 value.dim(1).set(length)
                 op.post(equal_products, op, [number, each], [value.dim(2)])
-        if op.input(4):
-            past, new, keys = op.decide("past", (0, 1, 2, 3)), keys, size("all keys")
+        seen = op.number("seen", ()) if cached else keys
+        if cached:
             if op.get("is_causal"):
-                new.set(queries)
-            keys.set(past + new.get())
-            for old, now, each in zip(op.given(4, 5), op.outputs[1:], (depth, width), strict=True):
-                old.has(q.dim(0), shared, past, each)
-                now.has(q.dim(0), shared, keys, each)
+                keys.set(queries)
+            op.post(sum_to, op, seen, [op.number("past", FEW | {0: 1.0}), keys])
+        for value, each in zip(cached, (depth, width), strict=False):
+            value.has(q.dim(0), shared, op.number("past", FEW), each)
+        others = [(shared, seen, depth), (shared, seen, width), (heads, queries, seen)]
+        for value, layout in zip(op.outputs[1:], others, strict=False):
+            value.has(q.dim(0), *layout)
+        affordable(op, q.dim(0), heads, queries, seen)
+        op.offer("qk_matmul_output_mode", range(4) if op.outputs[3:] else [0])
+        op.offer("softmax_precision", {ABSENT: 6.0, int(DataType.FLOAT): 1.0})
+        for side in ("left", "right"):
+            op.offer(f"{side}_window_size", {-1: 6.0, 0: 0.5, 1: 1.0})
+        for lengths in op.given(6):
+            lengths.has(q.dim(0))
+            op.keep_within(lengths, 1, keys.get())
         for mask in op.given(3):
-            check(mask.dtype.get() in (q.dtype.get(), DataType.BOOL))
             mask.rank.within(range(2, 5))
-            op.post(fits_into, op, mask, [q.dim(0), heads, queries, keys])
+            op.post(fits_into, op, mask, [q.dim(0), heads, queries, seen])
             mask.dim(-2).set(queries)
-            mask.dim(-1).set(keys)
+            mask.dim(-1).set(seen)
+
+
+def _mask_type(mask: Value, q: Value) -> None:
+    mask.dtype.within((q.dtype.get(), DataType.BOOL))
+
+
+class LinearAttention(Inferred, ops="LinearAttention"):
+    passes = PRODUCT
+    output_counts = (2,)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.outputs[-1].dtype.set(op.x.dtype)
+        rules = ("linear", "gated", "delta", "gated_delta")
+        op.scalar("update_rule").set(rules[bool(op.input(4)) + 2 * bool(op.input(5))])
+        op.offer("chunk_size", (64, 2))
+        heads, shared = (op.offer(f"{each}_num_heads", (1, 2)) for each in ("q", "kv"))
+        check(ABSENT not in (heads, shared) and shared > 0 and heads % shared == 0)
+        lead = op.x.dim(0).within(POSITIVE), op.x.dim(1).within(MODEST)
+        depth, width = (op.number(name, FEW).get() for name in "EV")
+        decays = shared * (depth if op.decide("by key", FLAG) else 1)
+        last = {0: heads * depth, 1: shared * depth, 2: shared * width, 4: decays, 5: shared}
+        for at, size in last.items():
+            for value in op.given(at):
+                value.has(*lead, size)
+        for gate, ends in ((4, (-2.0, 0.0)), (5, (0.0, 1.0))):
+            for value in op.given(gate):
+                op.keep_within(value, *ends)
+        op.y.has(*lead, heads * width)
+        for state in (*op.given(3), op.outputs[-1]):
+            state.has(lead[0], shared, depth, width)

@@ -35,6 +35,7 @@ from rewrite.engine.ops.schemas import Op
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
+    from rewrite.engine.ops.drawing import Body
     from rewrite.engine.ops.upgrade import Upgrade
 
 # A shape or a vector in which None stands for an entry that nothing is known about.
@@ -131,6 +132,8 @@ class Call:
     output_counts: ClassVar[tuple[int, ...]] = (1,)
     input_counts: ClassVar[tuple[int, ...]] = ()  # if the schema allows counts that never run
     left_out: ClassVar[Sequence[Collection[int]]] = ()  # optional inputs that come and go together
+    guesses: ClassVar[bool] = False  # the sizes that it gives its results, which only a run tells
+    has_bodies: ClassVar[bool] = False  # see `drawn_body`
     drawn_since: ClassVar[int] = 1
     common: ClassVar[bool] = False  # a rule on any op is most likely to get these wrong
 
@@ -473,6 +476,11 @@ class Call:
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         """Relate the sizes and attributes of a node. It is a constraint of `fuzz.solver`."""
+        raise NotImplementedError
+
+    @classmethod
+    def drawn_body(cls, op: DrawnNode) -> Body:
+        """What the subgraphs of a drawn node take and give."""
         raise NotImplementedError
 
     @classmethod

@@ -15,9 +15,12 @@ from rewrite.engine.ops.arithmetic import equal_sizes
 from rewrite.engine.ops.call import Partial, Trait, Undecided, is_plain
 from rewrite.engine.ops.drawing import same_elements
 from rewrite.engine.ops.elementwise import Elementwise
+from rewrite.engine.ops.others import Inferred
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
+
+_OF_BITS = [each for each in ir.DataType if each.is_integer() or each.is_floating_point()]
 
 
 class Cast(Elementwise, ops="Cast"):
@@ -76,6 +79,14 @@ class Cast(Elementwise, ops="Cast"):
         op.scalar("to").set(op.y.dtype)
         op.y.like(op.x)
         same_elements(op)
+        op.post(_draw_options, op)
+
+
+def _draw_options(op: DrawnNode) -> None:
+    target = ir.DataType(op.y.dtype.get())
+    op.offer("saturate", {1: 1.0, 0: 1.5} if target.name.startswith("FLOAT8") else [1])
+    rounds = target.name == "FLOAT8E8M0" and op.name == "Cast"  # ONNX's CastLike drops the mode
+    op.offer("round_mode", ("up", "down", "nearest") if rounds else ["up"])
 
 
 class CastLike(Cast, ops="CastLike"):
@@ -91,3 +102,15 @@ class CastLike(Cast, ops="CastLike"):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         op.y.like(op.x)
+        op.post(_draw_options, op)
+
+
+class BitCast(Inferred, ops="BitCast"):
+    traits = Trait.CONVERTS
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.scalar("to").set(op.y.dtype)
+        op.y.like(op.x)
+        width = ir.DataType(op.x.dtype.within(_OF_BITS).get()).bitwidth
+        op.y.dtype.within([each for each in _OF_BITS if each.bitwidth == width])

@@ -13,7 +13,7 @@ from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import product
 from rewrite.engine.ops.call import ENTRIES, PRODUCT, Call, Partial, Trait, count
-from rewrite.engine.ops.drawing import FLAG, broadcast_values, fits_into
+from rewrite.engine.ops.drawing import ABSENT, FLAG, broadcast_values, fits_into, scalars
 from rewrite.engine.ops.joins import concatenated
 from rewrite.engine.ops.pools import Pool
 from rewrite.engine.ops.products import Gemm, MatMul, multiply_matrices
@@ -29,11 +29,6 @@ _UNARY_ROLES = dict(enumerate([*_TRIPLE, *_TRIPLE[1:]]))
 
 def own(names: str) -> str:
     return " ".join(f"{CONTRIB_DOMAIN}.{name}" for name in names.split())
-
-
-def _scalars(op: DrawnNode, *indices: int) -> None:
-    for parameter in op.given(*indices):
-        parameter.has()
 
 
 class Contrib(Call):
@@ -52,8 +47,20 @@ class Contrib(Call):
         return [self.dims()]
 
 
-Contrib.variant(own("QuantizeLinear"), typed_by=2, traits=Trait.QUANTIZES)
-Contrib.variant(own("DequantizeLinear"), typed_by=1, traits=Trait.DEQUANTIZES)
+class _OnGrid(Contrib):
+    roles = {1: "scale", 2: "zero point"}
+    input_counts = (3,)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        whole = op.offer("axis", {ABSENT: 2.0, 0: 1.0, 1: 1.0, -1: 1.0}) is ABSENT
+        for parameter in op.given(1, 2):
+            parameter.has(*[] if whole else [op.x.dim(op.axis("axis", op.x.rank.get()))])
+
+
+_OnGrid.variant(own("QuantizeLinear"), typed_by=2, traits=Trait.QUANTIZES)
+_OnGrid.variant(own("DequantizeLinear"), typed_by=1, traits=Trait.DEQUANTIZES)
 
 
 class Gelu(Contrib, ops=own("Gelu QuickGelu FastGelu BiasGelu")):
@@ -183,7 +190,10 @@ class GatherBlockQuantized(Contrib, ops=own("GatherBlockQuantized")):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         rows, width = op.decide("rows", (1, 3)), op.decide("width", (16, 24, 64))
-        each, blocks = 8 // op.get("bits"), -(-width // op.get("block_size"))
+        packed = op.x.dtype.get() == DataType.UINT8
+        op.scalar("bits").within((2, 4, 8) if packed else (4,))
+        op.scalar("block_size").within((16, 32, 64, 128))
+        each, blocks = 8 // op.get("bits") if packed else 1, -(-width // op.get("block_size"))
         op.x.has(rows, width // each)
         op.required(2).has(rows, blocks)
         for zeros in op.given(3):
@@ -191,16 +201,32 @@ class GatherBlockQuantized(Contrib, ops=own("GatherBlockQuantized")):
         picked = op.required(1)
         op.pick(picked.rank.within(range(3)), range(3))
         op.y.has(*picked.dims(), width)
-        for item in picked.items():
-            op.pick(item.within(range(-rows, rows)), range(-rows, rows))
+        op.keep_within(picked, -rows, rows - 1)
 
 
 class _ToFloat(Contrib):
     passes, weights, shapes = PRODUCT, 1, MatMul.shapes
 
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.required(1).rank.set(2)
+        op.x.rank.within(range(2, 5))
+        MatMul.draw(op)
+        for at, role in cls.roles.items():
+            for value in op.given(at) if at > 1 else ():
+                value.has(*[op.required(1).dim(1)] * (role == "addend"))
 
-_ToFloat.variant(own("DynamicQuantizeMatMul"), traits=Trait.QUANTIZES)
-_ToFloat.variant(own("MatMulIntegerToFloat"), typed_by=2)
+
+_ToFloat.variant(
+    own("DynamicQuantizeMatMul"),
+    traits=Trait.QUANTIZES,
+    roles={2: "scale", 3: "zero point", 4: "addend"},
+)
+_ToFloat.variant(
+    own("MatMulIntegerToFloat"),
+    typed_by=2,
+    roles={2: "scale", 3: "scale", 4: "zero point", 5: "zero point", 6: "addend"},
+)
 
 
 class _QLinear(Contrib):
@@ -213,7 +239,7 @@ class QLinearUnary(_QLinear, ops=own("QLinearSigmoid QLinearLeakyRelu")):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        _scalars(op, 1, 2, 3, 4)
+        scalars(op, 1, 2, 3, 4)
         op.y.like(op.x)
 
 
@@ -222,7 +248,7 @@ class QLinearSoftmax(_QLinear, ops=own("QLinearSoftmax")):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        _scalars(op, 1, 2, 3, 4)
+        scalars(op, 1, 2, 3, 4)
         op.y.like(op.x)
         op.axis("axis", op.pick(op.x.rank.within(range(1, 5)), range(1, 5)))
 
@@ -235,7 +261,7 @@ class QLinearBinary(_QLinear, ops=own("QLinearAdd QLinearMul")):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        _scalars(op, 1, 2, 4, 5, 6, 7)
+        scalars(op, 1, 2, 4, 5, 6, 7)
         broadcast_values(op, op.given(0, 3))
 
 
@@ -270,7 +296,7 @@ class QGemm(_QLinear, ops=own("QGemm")):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        _scalars(op, 1, 2, 7, 8)
+        scalars(op, 1, 2, 7, 8)
         multiply_matrices(op, op.x, op.required(3))
         op.y.dtype.set(op.required(8).dtype if op.input(7) else DataType.FLOAT)
         for parameter in op.given(4, 5):
@@ -292,7 +318,7 @@ class _QLinearPool(_QLinear):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        _scalars(op, 1, 2, 3, 4)
+        scalars(op, 1, 2, 3, 4)
         # It has no dilations, so a list that is never written out stands in.
         op.attributes.setdefault("dilations", op.unwritten_list())
         if op.get("channels_last"):

@@ -11,7 +11,8 @@ from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import PRODUCT, Call, Partial, Trait, Undecided, along, count
-from rewrite.engine.ops.drawing import ABSENT, POSITIVE, equal_products, one_element
+from rewrite.engine.ops.drawing import ABSENT, FEW, MODEST, POSITIVE, equal_products, one_element
+from rewrite.engine.ops.others import Inferred
 from rewrite.engine.ops.products import MatMulInteger, centred
 from rewrite.engine.ops.quantization import QLINEAR_ROLES, qlinear_grids
 from rewrite.engine.ops.windows import (
@@ -88,13 +89,11 @@ class Conv(Windowed, ops="Conv"):
         whole.dim(1).set(w.dim(0).within(POSITIVE))
         for bias in op.given(cls.bias) if cls.bias else ():
             bias.has(op.y.dim(1))
-        group = op.scalar("group").within(POSITIVE)
+        group = op.scalar("group").within(MODEST)
         if group.get() == 1:
             grouped.dim(1).set(w.dim(1).within(POSITIVE))
         else:
-            each = op.sketch.solver.variable(
-                (*op.key, "filters"), op.sketch.mixed((1, 2)), POSITIVE
-            )
+            each = op.number("filters", (1, 2))
             op.post(equal_products, op, [group, w.dim(1).within(POSITIVE)], [grouped.dim(1)])
             op.post(equal_products, op, [group, each], [w.dim(0)])
         kernel = [w.dim(i + 2) for i in range(axes)]
@@ -186,8 +185,11 @@ class ConvTranspose(Conv, ops="ConvTranspose"):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        op.ints("output_shape").length.set(ABSENT)
-        op.ints("output_padding", [0] * spatial_axes(op))
+        op.ints("output_padding", [0] * (axes := spatial_axes(op)))
+        if op.varies("output_shape"):
+            op.pick(op.ints("output_shape").length, {ABSENT: 6.0, axes: 1.0})
+        if wanted := op.stated_list("output_shape", [axes]):
+            wanted.set(op.y.dims()[2:])
         cls.draw_between(op, op.y, op.x)
 
     @staticmethod
@@ -197,3 +199,21 @@ class ConvTranspose(Conv, ops="ConvTranspose"):
         check(not same or (slide.reach >= slide.stride and not extra))
         full = (size - 1) * slide.stride + slide.reach + extra - slide.before - slide.after
         slide.results.set(size * slide.stride if same else full)
+
+
+class CausalConvWithState(Inferred, ops="CausalConvWithState"):
+    passes = PRODUCT
+    output_counts = (2,)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.x.rank.set(3)
+        op.y.like(op.x)
+        op.offer("activation", ("none", "silu", "swish"))
+        batch, channels, _ = (size.within(POSITIVE) for size in op.x.dims())
+        kept = op.number("kept", FEW).within(MODEST).get()
+        op.required(1).has(channels, 1, kept + 1)
+        for bias in op.given(2):
+            bias.has(channels)
+        for state in (*op.given(3), op.outputs[-1]):
+            state.has(batch, channels, kept)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnx_ir import DataType
 
 from rewrite.engine.fuzz.solver import Variable, check
 
@@ -17,7 +19,47 @@ ABSENT = "<absent>"  # the value of an attribute that is left out and has no def
 FLAG = (0, 1)
 RANKS = range(9)
 SOME_AXES = range(1, len(RANKS))
-POSITIVE = range(1, 1 << 16)
+NATURAL, POSITIVE = range(1 << 25), range(1, 1 << 25)
+MODEST = range(1, 1 << 9)  # for a size on which the time depends more than the memory does
+FEW = {1: 2.0, 2: 2.0, 3: 1.0}
+
+
+class Body(NamedTuple):
+    """A subgraph, in which each result is one small op of one value."""
+
+    arguments: list[tuple[int, list[int]]]  # types and shapes
+    results: list[tuple[int | None, Sequence[str]]]  # an argument or what is captured, and ops
+
+
+def unary_ops(dtype: int) -> Sequence[str]:
+    return ("Neg", "Abs", "Relu", "Floor", "Sign") if dtype == DataType.FLOAT else ("Identity",)
+
+
+def scalars(op: DrawnNode, *indices: int) -> None:
+    for parameter in op.given(*indices):
+        parameter.has()
+
+
+def affordable(op: DrawnNode, *sizes: Variable) -> None:
+    """A tensor of these sizes, which only the kernel has, is no larger than the others may be."""
+    op.post(lambda: check(math.prod(size.get() for size in sizes) <= op.sketch.most_elements))
+
+
+def typed_by(op: DrawnNode, name: str, unstated: Variable | int) -> None:
+    """The attribute names the type of the result. If it is left out, that is `unstated`."""
+    op.post(_typed_by, op, name, unstated)
+
+
+def _typed_by(op: DrawnNode, name: str, unstated: Variable | int) -> None:
+    attribute = op.scalar(name)
+    if not op.varies(name):
+        return op.y.dtype.set(unstated)
+    if attribute.peek() not in (None, ABSENT, 0):
+        return op.y.dtype.set(attribute.get())
+    dtype = op.y.dtype.get()
+    usual = unstated.get() if isinstance(unstated, Variable) else unstated
+    stated = op.pick(attribute, [int(dtype), *[op.default(name)] * (dtype == usual)])
+    return check(dtype == (usual if stated is ABSENT or not stated else stated))
 
 
 def rank_from(value: Value, rank: int) -> int:

@@ -22,9 +22,15 @@ class Elementwise(Call):
     traits = Trait.ELEMENTWISE | Trait.TRANSPOSABLE
     formula: ClassVar[Callable[..., Any] | None] = None  # of the inputs and the attributes by name
     on_sizes: ClassVar[Callable[..., Size | None] | None] = None  # one element of a shape
+    broadcasts_since: ClassVar[int] = 1
 
     def shapes(self) -> Sequence[Partial] | None:
-        return None if self.outdated else [self.broadcast(*self.given())]
+        if self.outdated:
+            return None
+        if self.opset < self.broadcasts_since:
+            for shape in self.given():
+                self.matches(shape, self.dims())
+        return [self.broadcast(*self.given())]
 
     def values(self, *inputs: Any, **_: Any) -> Any:
         if (formula := type(self).formula) is None:
@@ -45,7 +51,7 @@ class Elementwise(Call):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         operands = op.given()
-        if len(operands) == 1 or (op.opset < 8 and op.schema.max_input > 2):
+        if len(operands) == 1 or op.opset < cls.broadcasts_since:
             for operand in operands:
                 op.y.like(operand)
         else:

@@ -13,7 +13,7 @@ from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import maximum, product
 from rewrite.engine.ops.call import Call, Partial, Trait
-from rewrite.engine.ops.drawing import ABSENT, FLAG, RANKS
+from rewrite.engine.ops.drawing import ABSENT, FLAG, RANKS, typed_by
 from rewrite.engine.ops.reordering import Order, Reordered
 
 if TYPE_CHECKING:
@@ -116,8 +116,9 @@ class Range(Call, ops="Range"):
     def draw(cls, op: DrawnNode) -> None:
         for bound in op.given():
             bound.has()
-        start, limit, delta = (bound.item(0).get() for bound in op.given())
-        check(delta)
+        steps = (0.5, -0.25, 0.1, 1, 2) if op.x.numpy_dtype().kind == "f" else ()
+        start, limit = (bound.item(0).get() for bound in op.given(0, 1))
+        check(delta := op.pick(op.required(2).item(0), steps))
         op.y.has(count := max(0, math.ceil((limit - start) / delta)))
         if op.y.listed:
             check(count <= 16)
@@ -134,9 +135,9 @@ class EyeLike(Call, ops="EyeLike"):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
+        typed_by(op, "dtype", op.x.dtype)
         op.x.rank.set(2)
         op.y.like(op.x)
-        op.y.dtype.set(op.x.dtype)
 
 
 class Trilu(Call, ops="Trilu"):

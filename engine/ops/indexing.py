@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from onnx.defs import OpSchema
 
-from rewrite.engine.fuzz.solver import Variable, check
+from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import Call, Partial, Trait, Undecided, with_size
-from rewrite.engine.ops.drawing import FLAG, SOME_AXES
+from rewrite.engine.ops.drawing import FEW, FLAG, POSITIVE, SOME_AXES
+from rewrite.engine.ops.others import Inferred
 from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.upgrade import Upgrade
 
@@ -23,21 +24,17 @@ if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
     from rewrite.engine.fuzz.sketch import Value
 
-_FEW = {1: 2.0, 2: 2.0, 3: 1.0}
+
+def _few(op: DrawnNode, indices: Value) -> None:
+    for size in indices.dims() if indices.listed else ():
+        check(op.pick(size, FEW) or op.sketch.style.empty)
 
 
-def _position(op: DrawnNode, item: Variable, size: int) -> int:
-    """An index into an axis, counted from the front."""
-    legal = range(-size if op.opset >= 11 else 0, size)
-    near = {i: 0.5 if i < 0 else 1.0 for i in legal if abs(i) < 20}
-    position: int = op.pick(item.within(legal), near)
-    return position % size
-
-
-def _few(op: DrawnNode, indices: Value) -> list[Variable]:
-    for size in indices.dims():
-        check(op.pick(size, _FEW) or op.sketch.style.empty)
-    return indices.items()
+def _positions(op: DrawnNode, indices: Value, sizes: Any) -> None:
+    """Indices into an axis of this size, or rows of them into several."""
+    _few(op, indices)
+    sizes = np.array(sizes)
+    op.keep_within(indices, -sizes if op.opset >= 11 else 0 * sizes, sizes - 1)
 
 
 class _Indexing(Call):
@@ -76,18 +73,20 @@ class Gather(_Indexing, ops="Gather"):
         axis, dims = op.axis("axis", rank), op.x.dims()
         op.pick(indices.rank.within(range(4)), {0: 2.0, 1: 2.0, 2: 0.7})
         op.y.has(*dims[:axis], *indices.dims(), *dims[axis + 1 :])
-        for index, item in enumerate(_few(op, indices)):
-            position = _position(op, item, dims[axis].get())
-            if op.y.listed:
-                op.y.item(index).set(op.x.item(position))
+        _positions(op, indices, size := dims[axis].get())
+        for index, item in enumerate(indices.items() if op.y.listed else ()):
+            op.post(lambda at, item: op.y.item(at).set(op.x.item(item.get() % size)), index, item)
 
 
 def _along_axis(op: DrawnNode, indices: Value) -> None:
-    indices.rank.set(op.x.rank.within(range(1, 5)))
+    indices.rank.set(op.x.rank.within(SOME_AXES))
     axis = op.axis("axis", op.x.rank.get())
-    indices.has(*with_size(op.x.dims(), axis, indices.dim(axis)))
-    for item in _few(op, indices):
-        _position(op, item, op.x.dim(axis).get())
+    for at, size in enumerate(op.x.dims()):
+        if at != axis and op.decide("smaller", {False: 4.0, True: 1.0}):
+            op.pick(indices.dim(at).within(legal := range(size.get() + 1)), legal)
+        elif at != axis:
+            indices.dim(at).set(size)
+    _positions(op, indices, op.x.dim(axis).get())
 
 
 class GatherElements(_Indexing, ops="GatherElements"):
@@ -115,14 +114,17 @@ class GatherElements(_Indexing, ops="GatherElements"):
         _along_axis(op, op.required(1))
 
 
-def _by_tuples(op: DrawnNode, indices: Value, slices: Value) -> None:
+def _by_tuples(op: DrawnNode, indices: Value, slices: Value, batch: int = 0) -> None:
     """`slices` holds a slice of the data for each tuple of indices."""
-    rank = op.x.rank.within(SOME_AXES).get()
-    op.pick(indices.rank.within(range(1, 4)), (1, 2, 2, 3))
-    depth = op.pick(indices.dim(-1).within(range(1, rank + 1)), range(1, rank + 1))
-    slices.has(*indices.dims()[:-1], *op.x.dims()[depth:])
-    for index, item in enumerate(_few(op, indices)):
-        _position(op, item, op.x.dim(index % depth).get())
+    depths = range(1, op.x.rank.within(SOME_AXES[batch:]).get() - batch + 1)
+    op.pick(
+        indices.rank.within(SOME_AXES[batch:]), {batch + 1: 1.0, batch + 2: 2.0, batch + 3: 1.0}
+    )
+    for axis in range(batch):
+        indices.dim(axis).set(op.x.dim(axis))
+    last = batch + op.pick(indices.dim(-1).within(depths), depths)
+    slices.has(*indices.dims()[:-1], *op.x.dims()[last:])
+    _positions(op, indices, op.x.shape()[batch:last])
 
 
 class GatherND(_Indexing, ops="GatherND"):
@@ -147,8 +149,8 @@ class GatherND(_Indexing, ops="GatherND"):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        op.scalar("batch_dims").set(0)
-        _by_tuples(op, op.required(1), op.y)
+        op.scalar("batch_dims").within(range(7))
+        _by_tuples(op, op.required(1), op.y, op.offer("batch_dims", {0: 3.0, 1: 1.5, 2: 0.5}))
 
 
 class _Scatter(_Indexing):
@@ -214,7 +216,6 @@ ScatterElements.variant("Scatter", upgrades={11: _renamed})
 class OneHot(Call, ops="OneHot"):
     traits = Trait.NEVER_ROUNDS
     steering = (1,)
-    listed = (0,)
 
     def axis_count(self) -> int:
         return self.rank() + 1
@@ -236,9 +237,9 @@ class OneHot(Call, ops="OneHot"):
         op.required(2).has(2)
         op.pick(op.x.rank.within(range(1, 4)), (1, 2))
         axis, dims = op.axis("axis", op.x.rank.get() + 1), op.x.dims()
-        op.y.has(*dims[:axis], depth.item(0).within(range(1, 64)), *dims[axis:])
-        for item in _few(op, op.x):
-            _position(op, item, depth.item(0).get())
+        op.y.has(*dims[:axis], depth.item(0).within(POSITIVE), *dims[axis:])
+        beyond = op.decide("beyond", {0: 3.0, 1: 1.0})  # such an index gives a row that is all off
+        _positions(op, op.x, depth.item(0).get() + beyond)
 
 
 class TopK(Call, ops="TopK"):
@@ -262,18 +263,42 @@ class TopK(Call, ops="TopK"):
         axis = op.axis("axis", op.x.rank.within(SOME_AXES).get())
         counts = range(1, op.x.dim(axis).get() + 1)
         op.pick(k.item(0).within(counts), counts)
+        op.offer("sorted", {1: 4.0, 0: 1.0})
         for output in op.outputs:
             output.has(*with_size(op.x.dims(), axis, k.item(0)))
 
 
 class NonZero(Call, ops="NonZero"):
     traits = Trait.DATA_SHAPED
-    listed = (0,)
 
     def shapes(self) -> list[Partial]:
         return [[self.rank() or None, None]]
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        op.pick(op.x.rank.within(range(1, 4)), (1, 2))
-        op.y.has(op.x.rank, sum(bool(op.pick(item, FLAG)) for item in _few(op, op.x)))
+        op.y.has(op.x.rank.within(SOME_AXES), op.number("found", FEW))
+
+
+class ReverseSequence(Inferred, ops="ReverseSequence"):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        op.x.rank.within(SOME_AXES[1:])
+        time = op.offer("time_axis", FLAG)
+        op.scalar("batch_axis").set(1 - time)
+        op.required(1).has(op.x.dim(1 - time))
+        op.keep_within(op.required(1), 0, op.x.dim(time).get())
+
+
+class TensorScatter(Inferred, ops="TensorScatter"):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.like(op.x)
+        check(axis := op.axis("axis", op.x.rank.within(SOME_AXES[1:]).get()))
+        update, room = op.required(1), op.x.dim(axis).get()
+        update.has(*with_size(op.x.dims(), axis, update.dim(axis)))
+        length = op.pick(update.dim(axis).within(legal := range(1, room + 1)), legal)
+        wraps = op.offer("mode", ("linear", "circular")) == "circular"
+        for starts in op.given(2):
+            starts.has(op.x.dim(0))
+            op.keep_within(starts, 0, 2 * room if wraps else room - length)

@@ -14,7 +14,7 @@ from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import Dims
 from rewrite.engine.graph.symbols import Size, maximum, minimum
 from rewrite.engine.ops.call import Call, Partial, Trait, with_size
-from rewrite.engine.ops.drawing import RANKS, broadcast_sizes, sum_to
+from rewrite.engine.ops.drawing import NATURAL, RANKS, broadcast_sizes, sum_to
 from rewrite.engine.ops.reordering import Order, Reordered, positions
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Expand(Call, ops="Expand"):
         target, rank = op.required(1).vector(), op.x.rank.get()
         lengths = {**dict.fromkeys(range(5), 0.6), rank: 3.0}
         op.y.rank.set(max(rank, op.pick(target.length.within(RANKS), lengths)))
-        sizes = [item.within(range(1 << 24)) for item in target.variables()]
+        sizes = [item.within(NATURAL) for item in target.variables()]
         broadcast_sizes(op, [op.x.dims(), sizes], op.y.dims())
 
 
@@ -123,7 +123,7 @@ class Tile(Call, ops="Tile"):
         op.y.rank.set(op.x.rank)
         repeats.length.set(op.x.rank)
         counts = [
-            op.pick(n.within(range(64)), {1: 3.0, 2: 2.0, 3: 0.5, 0: 0.3})
+            op.pick(n.within(NATURAL), {1: 3.0, 2: 2.0, 3: 0.5, 0: 0.3})
             for n in repeats.variables()
         ]
         op.y.has(*(size * count for size, count in zip(op.x.shape(), counts, strict=True)))

@@ -10,11 +10,12 @@ import numpy as np
 from onnx.defs import OpSchema
 from onnx_ir import DataType
 
+from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.symbols import product
 from rewrite.engine.ops.call import Call, InvalidNode, Partial, Trait, Undecided, along
-from rewrite.engine.ops.drawing import equal_products, fits_into, rank_from
+from rewrite.engine.ops.drawing import POSITIVE, equal_products, fits_into, rank_from
 from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.upgrade import Upgrade
 
@@ -108,6 +109,11 @@ def standardised(x: Array, axes: Iterable[int], epsilon: float, centred: bool = 
     return [(x - mean) * inverse, mean, inverse]
 
 
+def _draw_stash(op: DrawnNode) -> None:
+    others = {} if op.outputs[1:] else {int(DataType.DOUBLE): 1.0}
+    op.post(op.offer, "stash_type", {int(DataType.FLOAT): 12.0, **others})
+
+
 class _PerChannel(Call):
     traits = Trait.TRANSPOSABLE
     least_rank: ClassVar[int] = 3
@@ -149,6 +155,16 @@ class BatchNormalization(_PerChannel, ops="BatchNormalization"):
     upgrades = {9: _spatial, 14: _batch_statistics}
     roles = {2: "addend", 3: "addend", 4: "positive"}
     least_rank = 2
+    output_counts = (*[1] * 11, 3)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        trains = len(op.outputs) > 1
+        check(not trains or (op.varies("training_mode") and len(op.outputs) == 3))
+        op.scalar("training_mode").set(int(trains))
+        for statistic in op.outputs[1:]:
+            statistic.has(op.x.dim(1))
+        super().draw(op)
 
     def modernised(self, schema: OpSchema | None, newest: OpSchema) -> str:
         if self.opset < 14 and self.outputs > 1:
@@ -198,7 +214,9 @@ class GroupNormalization(_PerChannel, ops="GroupNormalization"):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        each = op.sketch.solver.variable((*op.key, "channels"), op.sketch.mixed((1, 2, 3)))
+        each = op.number("channels", (1, 2, 3))
+        op.scalar("num_groups").within(POSITIVE)
+        _draw_stash(op)
         op.post(equal_products, op, [op.scalar("num_groups"), each], [op.x.dim(1)])
         super().draw(op)
 
@@ -229,6 +247,7 @@ class LayerNormalization(Call, ops="LayerNormalization RMSNormalization"):
     def draw(cls, op: DrawnNode) -> None:
         op.y.like(op.x)
         op.y.dtype.set(op.x.dtype)
+        _draw_stash(op)
         rank = rank_from(op.x, 1)
         axis, dims = op.axis("axis", rank), op.x.dims()
         for parameter in op.given(1, 2):
@@ -266,5 +285,9 @@ class LRN(_OfImages, ops="LRN"):
 class MeanVarianceNormalization(_OfImages, ops="MeanVarianceNormalization"):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        super().draw(op)
-        op.ints("axes", [0, 2, 3]).set([0, 2, 3])
+        op.y.like(op.x)
+        if op.varies("axes"):
+            op.axes(op.ints("axes"), rank_from(op.x, 1))
+        else:
+            op.ints("axes", [0, 2, 3])
+            op.x.rank.set(4)

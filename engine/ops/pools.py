@@ -10,7 +10,7 @@ from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import minimum, nonnegative, product
 from rewrite.engine.ops.call import Call, Partial, Trait, count
-from rewrite.engine.ops.drawing import FLAG, POSITIVE
+from rewrite.engine.ops.drawing import FLAG, MODEST, POSITIVE
 from rewrite.engine.ops.others import Inferred
 from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.windows import (
@@ -171,7 +171,7 @@ class MaxUnpool(Windowed, ops="MaxUnpool"):
 def _regions(op: DrawnNode, boxes: Value, *pooled: Variable) -> None:
     op.x.rank.set(4)
     for size in (*op.x.dims(), boxes.dim(0), *pooled):
-        op.pick(size.within(POSITIVE), (1, 2, 3))
+        op.pick(size.within(MODEST), (1, 2, 3))
     op.y.has(boxes.dim(0), op.x.dim(1), *pooled)
 
 
@@ -199,7 +199,8 @@ class RoiAlign(Inferred, ops="RoiAlign"):
         boxes = op.required(1)
         boxes.has(boxes.dim(0), 4)
         op.required(2).has(boxes.dim(0))
-        op.scalar("mode").set("avg")
+        op.offer("mode", ("avg", "max"))
+        op.offer("coordinate_transformation_mode", ("half_pixel", "output_half_pixel"))
         _regions(op, boxes, op.scalar("output_height"), op.scalar("output_width"))
         for image in op.required(2).items():
             op.pick(image.within(images := range(op.x.dim(0).get())), images)

@@ -21,7 +21,16 @@ from rewrite.engine.ops.call import (
     floating,
     with_size,
 )
-from rewrite.engine.ops.drawing import FLAG, POSITIVE, broadcast_sizes, fits_into, one_element
+from rewrite.engine.ops.drawing import (
+    FLAG,
+    MODEST,
+    POSITIVE,
+    SOME_AXES,
+    broadcast_sizes,
+    fits_into,
+    one_element,
+)
+from rewrite.engine.ops.others import Inferred
 from rewrite.engine.ops.quantization import QLINEAR_ROLES, qlinear_grids
 from rewrite.engine.ops.reordering import Order, Reordered
 
@@ -33,12 +42,12 @@ if TYPE_CHECKING:
 def _summed(op: DrawnNode, left: Variable, right: Variable) -> None:
     left.set(right)
     if op.name not in ("MatMul", "Gemm"):  # with no terms, ONNX Runtime leaves the result unwritten
-        left.within(range(1, 1 << 24))
+        left.within(POSITIVE)
 
 
 def _product(op: DrawnNode, a: Value, b: Value) -> None:
-    left = op.pick(a.rank.within(range(1, 7)), {1: 1.0, 2: 4.0, 3: 2.5, 4: 1.2})
-    right = op.pick(b.rank.within(range(1, 7)), {1: 1.0, 3: 1.0, 4: 0.4, left: 2.0, 2: 4.0})
+    left = op.pick(a.rank.within(SOME_AXES), {1: 1.0, 2: 4.0, 3: 2.5, 4: 1.2})
+    right = op.pick(b.rank.within(SOME_AXES), {1: 1.0, 3: 1.0, 4: 0.4, left: 2.0, 2: 4.0})
     _summed(op, a.dim(-1), b.dim(-min(right, 2)))
     batch = max(left, right, 2) - 2
     kept = [*a.dims()[-2:-1], *b.dims()[1:][-1:]]
@@ -183,6 +192,8 @@ _EQUATIONS = (
     *("ij->ji", "ij->i", "ii->i", "ijk->ikj", "i,i->", "i,j->ij", "ij,jk->ik", "ij,kj->ik"),
     *("ij,ij->ij", "bij,bjk->bik", "bij,jk->bik", "bhid,bhjd->bhij", "ij,jk,kl->il"),
     *("ij,j->i", "i,ij->j", "jk,bij->bik", "ji,jk->ik", "bij,j->bij", "bij,bj->bi", "ij,jk->ki"),
+    *("ji", "ii", "ij,jk", "jk,ki", "i,i", "ij,ij->"),
+    *("...ij->...ji", "...ij,...jk->...ik", "...ij,jk->...ik", "...i,...i", "ij, jk -> ik"),
 )
 
 
@@ -240,14 +251,34 @@ class Einsum(Call, ops="Einsum"):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        operands, arrow, result = op.get("equation").replace(" ", "").partition("->")
-        terms = [*operands.split(","), result]
-        check(arrow and len(terms) == len(op.inputs) + 1 and "." not in operands)
+        fitting = [each for each in _EQUATIONS if each.count(",") == len(op.inputs) - 1]
+        equation = op.pick(op.scalar("equation"), fitting).replace(" ", "")
+        operands, arrow, result = equation.partition("->")
+        if not arrow:
+            once = (
+                letter for letter in operands if letter.isalpha() and operands.count(letter) == 1
+            )
+            result = "..." * ("..." in operands) + "".join(sorted(once))
+        batch = "012"[: op.decide("batch axes", range(3))] if "..." in operands else ""
+        terms = f"{operands},{result}".replace("...", batch).split(",")
+        check(len(terms) == len(op.inputs) + 1)
         sizes: dict[str, Variable] = {}
         for term, value in zip(terms, [*op.given(), op.y], strict=True):
             value.has(
                 *(sizes.setdefault(letter, value.dim(axis)) for axis, letter in enumerate(term))
             )
+
+
+class Det(Inferred, ops="Det"):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.x.rank.within(SOME_AXES[1:])
+        op.x.dim(-1).within(range(1, 34)).set(op.x.dim(-2))
+        op.y.has(*op.x.dims()[:-2])
+
+
+_ACTIVATIONS = {"Tanh": 2.0, "Sigmoid": 2.0, "Relu": 2.0, "Softsign": 1.0, "LeakyRelu": 1.0}
+_ACTIVATIONS |= {"HardSigmoid": 1.0}
 
 
 class Recurrent(Call, ops="LSTM GRU RNN"):
@@ -258,7 +289,7 @@ class Recurrent(Call, ops="LSTM GRU RNN"):
         "direction": {"forward": 2.0, "reverse": 1.0, "bidirectional": 1.0},
         "linear_before_reset": FLAG,
     }
-    output_counts = (1, 2)
+    output_counts = (1, 2, 3)
 
     def shapes(self) -> None:
         return None
@@ -268,12 +299,12 @@ class Recurrent(Call, ops="LSTM GRU RNN"):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        check(not op.input(4))
-        hidden = op.scalar("hidden_size").within(POSITIVE).get()
+        hidden = op.scalar("hidden_size").within(MODEST).get()
         ways = 2 if op.get("direction") == "bidirectional" else 1
         gates = hidden * {"LSTM": 4, "GRU": 3, "RNN": 1}[op.name]
         op.x.rank.set(3)
         steps, batch, features = (size.within(POSITIVE) for size in op.x.dims())
+        steps.within(MODEST)
         op.required(1).has(ways, gates, features)
         op.required(2).has(ways, gates, hidden)
         for bias in op.given(3):
@@ -283,3 +314,17 @@ class Recurrent(Call, ops="LSTM GRU RNN"):
         op.y.has(steps, ways, batch, hidden)
         for state in (*op.given(5, 6), *op.outputs[1:]):
             state.has(ways, batch, hidden)
+        if op.name == "LSTM":
+            op.offer("input_forget", {0: 4.0, 1: 1.0})
+        count = ways * {"LSTM": 3, "GRU": 2, "RNN": 1}[op.name]
+        if functions := op.stated_list("activations", [count]):
+            functions.length.set(count)
+            for function in functions.variables():
+                op.pick(function, _ACTIVATIONS)
+        for name in ("activation_alpha", "activation_beta"):
+            factors = op.stated_list(name, [count] if functions else [])
+            for factor in factors.variables() if factors else ():
+                op.pick(factor, (0.25, 0.5, 1))
+        for lengths in op.given(4):
+            lengths.has(batch)
+            op.keep_within(lengths, 1, steps.get())

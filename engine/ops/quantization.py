@@ -10,10 +10,10 @@ import numpy as np
 from onnx.defs import OpSchema
 from onnx_ir import DataType
 
-from rewrite.engine.fuzz.solver import Variable
+from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.ops.call import Call, Partial, Trait, Undecided, along, with_size
-from rewrite.engine.ops.drawing import FLAG, one_element
+from rewrite.engine.ops.drawing import FLAG, NATURAL, one_element
 from rewrite.engine.ops.reordering import Order, Reordered
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class _OnGrid(Call):
             self.require(self.opset >= 13, "before opset 13 it has one scale")
             axis, block = self.axis(), self["block_size"]
             self.require(block >= 0)
+            self.require(not block or self.dims(1) != (1,), "one scale takes no block size")
             grid = with_size(x, axis, (x[axis] + block - 1) // block) if block else [x[axis]]
             for shape in self.given(1, 2):
                 self.matches(shape, grid)
@@ -82,10 +83,15 @@ class _OnGrid(Call):
     def draw(cls, op: DrawnNode) -> None:
         scale = op.required(1)
         op.y.like(op.x)
-        op.scalar("block_size").set(0)
         for zero in op.given(2):
             zero.like(scale)
-        if op.opset < 13 or not op.pick(scale.rank.within(FLAG), {0: 3.0, 1: 2.0}):
+        op.scalar("block_size").within(NATURAL)
+        if block := op.offer("block_size", {0: 3.0, 2: 1.0, 1: 0.3, 3: 0.3}):
+            scale.rank.set(op.x.rank)
+            axis = op.axis("axis", op.x.rank.get())
+            scale.has(*with_size(op.x.dims(), axis, -(-op.x.dim(axis).get() // block)))
+            check(scale.shape() != [1])
+        elif op.opset < 13 or not op.pick(scale.rank.within(FLAG), {0: 3.0, 1: 2.0}):
             one_element(op, scale)
             op.pick(op.scalar("axis"), {1: 4.0, 0: 1.0})
         elif op.decide("per axis", {True: 6.0, False: 1.0}):
@@ -112,10 +118,14 @@ class QuantizeLinear(_OnGrid, ops="QuantizeLinear"):
 
 
 def _quantized_type(op: DrawnNode) -> None:
+    if op.varies("output_dtype") and op.scalar("output_dtype").peek() is None:
+        op.pick(op.scalar("output_dtype"), {0: 3.0, int(op.y.dtype.get()): 1.0})
     if named := op.get("output_dtype"):
         op.y.dtype.set(named)
     elif not op.input(2):
         op.y.dtype.set(DataType.UINT8)
+    op.offer("saturate", FLAG if DataType(op.y.dtype.get()).is_floating_point() else [1])
+    op.offer("precision", {0: 6.0, int(op.x.dtype.get()): 1.0})
 
 
 def on_grid(steps: Array, zero: Any, dtype: np.dtype[Any]) -> Any:
@@ -138,6 +148,9 @@ class DequantizeLinear(_OnGrid, ops="DequantizeLinear"):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         op.required(1).dtype.set(op.y.dtype)
+        if named := op.scalar("output_dtype").peek():
+            op.y.dtype.set(named)
+        op.post(lambda: op.offer("output_dtype", {0: 6.0, int(op.y.dtype.get()): 1.0}))
         super().draw(op)
 
 

@@ -294,10 +294,12 @@ class Transpose(Call, ops="Transpose"):
         rank = op.x.rank.get()
         perm = op.ints("perm", list(reversed(range(rank))))
         taken: list[int] = []
+        # Most real permutations leave their first axes alone.
+        kept = op.decide("kept", {0: 2.0, rank - 3: 0.5, rank - 2: 1.0}) if rank > 3 else 0
         for index, variable in enumerate(perm.variables()):
             left = [axis for axis in range(rank) if axis not in taken]
-            # Most real permutations leave their first axes alone.
-            taken.append(op.pick(variable.within(left), {a: 1.0 + (a == index) for a in left}))
+            usual = {axis: 1.0 if axis != index else 0.3 if kept else 2.0 for axis in left}
+            taken.append(op.pick(variable.within(left), [index] if index < kept else usual))
         op.y.has(*map(op.x.dim, taken))
 
 

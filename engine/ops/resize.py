@@ -12,16 +12,18 @@ from rewrite.engine.graph.constants import Array, array_of
 from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import Call, InvalidNode, Partial, Trait, along, count
-from rewrite.engine.ops.drawing import ABSENT
+from rewrite.engine.ops.drawing import ABSENT, FLAG, POSITIVE
 from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.slices import ENDLESS
 from rewrite.engine.ops.upgrade import Upgrade
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
+    from rewrite.engine.fuzz.sketch import Row
 
 TRANSFORMS = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
 ROUNDINGS = ("round_prefer_floor", "floor", "ceil", "round_prefer_ceil")
+_FACTORS = {1: 2.0, 2: 2.0, 0.5: 1.0, 1.25: 0.7, 3: 0.4, 1.5: 0.4, 0.75: 0.3}
 TIE = 1e-6  # ONNX Runtime takes a position this close to a half for a half
 
 
@@ -153,23 +155,52 @@ class Resize(Call, ops="Resize"):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         op.y.rank.set(op.x.rank)
-        op.ints("axes").length.set(ABSENT)
         rank = op.pick(op.x.rank.within(range(2, 6)), {4: 4.0, 2: 1.0, 3: 1.0})
         check(rank in (2, 4) or op.get("mode") != "cubic")
-        sizes = op.input(3)
-        for unused in op.given(1, 2) if sizes else op.given(1):
-            unused.has(0)
+        rare = {"half_pixel_symmetric": 0.4 * (op.opset >= 19)}
+        rare["tf_crop_and_resize"] = 1.5 * bool(op.input(1))
+        transforms = dict.fromkeys(TRANSFORMS, 1.0) | {k: w for k, w in rare.items() if w}
+        cropped = op.offer("coordinate_transformation_mode", transforms) == "tf_crop_and_resize"
+        op.offer("antialias", {0: 4.0, 1: 1.0} if op.get("mode") != "nearest" else [0])
+        op.offer("exclude_outside", FLAG if op.get("mode") == "cubic" else [0])
         fixed = {2: 0, 3: 1}.get(rank, 2)  # ONNX Runtime interpolates only the last axes
-        if sizes:
-            sizes.vector().set(op.y.dims())
-            for axis in range(fixed):
-                op.y.dim(axis).set(op.x.dim(axis))
-            return
+        if op.varies("axes"):
+            op.pick(op.ints("axes").length, {ABSENT: 4.0, 1: 0.5, 2: 0.5})
+        axes = list(range(rank))
+        if listed := op.stated_list("axes", (1, 2)):
+            axes = [op.pick(each.within(axes), axes[fixed:]) for each in listed.variables()]
+            check(len(set(axes)) == len(axes))
+        for axis in {*range(fixed), *(axis for axis in range(rank) if axis not in axes)}:
+            op.y.dim(axis).set(op.x.dim(axis))
+        for region in op.given(1):
+            ends = [
+                (0, 1) if axis < fixed else (0.25, op.decide("end", (0.75, 1.5))) for axis in axes
+            ]
+            region.vector().set([pair[side] for side in FLAG for pair in ends] if cropped else [])
+        if sizes := op.input(3):
+            for unused in op.given(2):
+                unused.has(0)
+            return _draw_sizes(op, sizes.vector(), axes, all(axis >= fixed for axis in axes))
         factors = op.required(2).vector()
-        factors.length.set(rank)
-        for axis, factor in enumerate(factors.variables()):
-            value = op.pick(factor, [1] if axis < fixed else {1: 2.0, 2: 2.0, 0.5: 1.0, 1.25: 1.0})
-            op.y.dim(axis).set(int(op.x.dim(axis).get() * value))
+        factors.length.set(len(axes))
+        for axis, factor in zip(axes, factors.variables(), strict=True):
+            value = np.float32(op.pick(factor, [1] if axis < fixed else _FACTORS))
+            op.y.dim(axis).set(int(np.float32(op.x.dim(axis).get()) * value))
+        return None
+
+
+def _draw_sizes(op: DrawnNode, sizes: Row, axes: list[int], all_free: bool) -> None:
+    policies = ("stretch", "not_larger", "not_smaller")[: 3 if all_free else 1]
+    if (policy := op.offer("keep_aspect_ratio_policy", policies)) == "stretch":
+        return sizes.set(map(op.y.dim, axes))
+    sizes.length.set(len(axes))
+    had = [op.x.dim(axis).within(POSITIVE).get() for axis in axes]
+    ratios = [
+        each.within(POSITIVE).get() / n for each, n in zip(sizes.variables(), had, strict=True)
+    ]
+    for axis, size in zip(axes, had, strict=True):
+        op.y.dim(axis).set(int(size * (min if policy == "not_larger" else max)(ratios) + 0.5))
+    return None
 
 
 def _nearest(at: Array, rounding: str) -> Any:

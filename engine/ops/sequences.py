@@ -1,13 +1,22 @@
-"""Sequences. The fuzzer draws those that a pattern both makes and reads."""
+"""Sequences and optionals. In a drawn graph a node makes each, so its members are known."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onnx_ir import DataType
 
 from rewrite.engine.fuzz.solver import Variable, check
-from rewrite.engine.ops.drawing import FLAG, RANKS, sum_to
+from rewrite.engine.ops.drawing import (
+    FLAG,
+    NATURAL,
+    RANKS,
+    Body,
+    sum_to,
+    typed_by,
+    unary_ops,
+)
 from rewrite.engine.ops.joins import concatenated
 from rewrite.engine.ops.others import Inferred
 
@@ -15,52 +24,87 @@ if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
     from rewrite.engine.fuzz.sketch import Value
 
-MAKERS = ("SequenceConstruct", "SplitToSequence")
-READERS = ("SequenceAt", "ConcatFromSequence")
-_NATURAL = range(1 << 24)
+_CHANGERS = ("SequenceErase", "SequenceInsert", "SequenceMap")
+# Ops that give such a value and ops that read one, each with the plainest op that makes it.
+MAKERS = {
+    **dict.fromkeys(("SequenceConstruct", "SplitToSequence", "SequenceEmpty"), "SequenceConstruct"),
+    **dict.fromkeys(_CHANGERS, "SequenceConstruct"),
+    "Optional": "Optional",
+}
+READERS = {
+    **dict.fromkeys(("SequenceAt", "ConcatFromSequence", "SequenceLength"), "SequenceConstruct"),
+    **dict.fromkeys(_CHANGERS, "SequenceConstruct"),
+    **dict.fromkeys(("OptionalGetElement", "OptionalHasElement"), "Optional"),
+}
+_MOST_MEMBERS = 70
+
+Shape = Sequence[Variable | int]
+
+
+def _holding(op: DrawnNode, members: Sequence[Shape]) -> None:
+    op.y.has()
+    _shapes(op.y).set(tuple(map(tuple, members)))
 
 
 def _shapes(sequence: Value) -> Variable:
-    """A tuple with each member's shape."""
     return sequence.sketch.solver.variable((*sequence.key, "members"), tuple)
 
 
-def _members(op: DrawnNode) -> list[list[Variable | int]]:
+def _members(op: DrawnNode) -> list[Shape]:
     op.y.dtype.set(op.x.dtype)
-    if op.x.producer == "SequenceConstruct":
-        return [[*member.dims()] for member in op.x.sources]
-    return [list(shape) for shape in _shapes(op.x).get()]
+    return list(_shapes(op.x).get())
+
+
+def member_shapes(sequence: Value) -> list[list[int]]:
+    members = _shapes(sequence).get()
+    return [[n if isinstance(n, int) else n.get() for n in member] for member in members]
+
+
+def _place(op: DrawnNode, index: int, count: int, extra: int = 0) -> int:
+    """The position that an input gives, or else the last."""
+    legal = range(-count, count + extra)
+    check(legal)
+    for position in op.given(index):
+        position.has()
+        place: int = op.pick(position.item(0).within(legal), legal)
+        return place + count * (place < 0)
+    return legal[-1]
 
 
 class SequenceConstruct(Inferred, ops="SequenceConstruct"):
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        op.y.has()
         op.y.dtype.set(op.x.dtype)
+        _holding(op, [member.dims() for member in op.given()])
 
 
-class SplitToSequence(SequenceConstruct, ops="SplitToSequence"):
+class SequenceEmpty(Inferred, ops="SequenceEmpty"):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        typed_by(op, "dtype", DataType.FLOAT)
+        _holding(op, [])
+
+
+class SplitToSequence(Inferred, ops="SplitToSequence"):
     steering = (1,)
     choices = {"keepdims": FLAG}
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        super().draw(op)
+        op.y.dtype.set(op.x.dtype)
         axis = op.axis("axis", op.x.rank.within(range(1, len(RANKS))).get())
         total, split = op.x.dim(axis), op.input(1)
         if split and op.pick(split.rank.within(FLAG), FLAG):
             split.dtype.within((DataType.INT32, DataType.INT64))
-            op.pick(split.dim(0).within(range(1, 5)), (1, 2, 3))
-            sum_to(op, total, [item.within(_NATURAL) for item in split.items()])
+            op.pick(split.dim(0).within(range(1, _MOST_MEMBERS)), (1, 2, 3))
+            sum_to(op, total, [item.within(NATURAL) for item in split.items()])
             sizes = [item.get() for item in split.items()]
         else:
-            each = op.pick(split.item(0).within(range(1, 9)), (1, 2, 3)) if split else 1
+            each = op.pick(split.item(0).within(NATURAL[1:]), (1, 2, 3)) if split else 1
+            check(total.get() <= each * _MOST_MEMBERS)
             sizes = [min(each, total.get() - start) for start in range(0, total.get(), each)]
-        shape = op.x.shape()
-        if split or op.get("keepdims"):
-            _shapes(op.y).set(tuple((*shape[:axis], size, *shape[axis + 1 :]) for size in sizes))
-        else:
-            _shapes(op.y).set(((*shape[:axis], *shape[axis + 1 :]),) * len(sizes))
+        shape, kept = op.x.shape(), bool(split or op.get("keepdims"))
+        _holding(op, [[*shape[:axis], *[size] * kept, *shape[axis + 1 :]] for size in sizes])
 
 
 class SequenceAt(Inferred, ops="SequenceAt"):
@@ -68,10 +112,51 @@ class SequenceAt(Inferred, ops="SequenceAt"):
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
-        members, position = _members(op), op.required(1)
-        position.has()
-        legal = range(-len(members), len(members))
-        op.y.has(*members[op.pick(position.item(0).within(legal), legal)])
+        members = _members(op)
+        op.y.has(*members[_place(op, 1, len(members))])
+
+
+class SequenceErase(Inferred, ops="SequenceErase"):
+    listed = (1,)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        members = _members(op)
+        del members[_place(op, 1, len(members))]
+        _holding(op, members)
+
+
+class SequenceInsert(Inferred, ops="SequenceInsert"):
+    listed = (2,)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.required(1).dtype.set(op.x.dtype)
+        members = _members(op)
+        members.insert(_place(op, 2, len(members), extra=1), op.required(1).dims())
+        _holding(op, members)
+
+
+class SequenceLength(Inferred, ops="SequenceLength"):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.has()
+        op.y.item(0).set(len(_shapes(op.x).get()))
+
+
+class SequenceMap(Inferred, ops="SequenceMap"):
+    has_bodies = True
+    input_counts = (1,)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        check(len({*map(len, members := _members(op))}) == 1 == len(op.inputs))
+        _holding(op, members)
+
+    @classmethod
+    def drawn_body(cls, op: DrawnNode) -> Body:
+        dtype = op.x.dtype.get()
+        return Body([(dtype, member_shapes(op.x)[0])], [(0, unary_ops(dtype))])
 
 
 class ConcatFromSequence(Inferred, ops="ConcatFromSequence"):
@@ -86,17 +171,28 @@ class ConcatFromSequence(Inferred, ops="ConcatFromSequence"):
                 return concatenated(op, list(op.x.sources))
             for member in op.x.sources[1:]:
                 member.like(op.x.sources[0])
-        members = _members(op)
-        check(members)
-        first = members[0]
+        check(members := _members(op))
+        first, shapes = members[0], member_shapes(op.x)
         axis = op.axis("axis", len(first) + stacked)
-        shapes = [[n if isinstance(n, int) else n.get() for n in member] for member in members]
         if stacked:
             check(all(shape == shapes[0] for shape in shapes))
             return op.y.has(*first[:axis], len(members), *first[axis:])
-        check(len({(*shape[:axis], *shape[axis + 1 :]) for shape in shapes}) == 1)
+        check(len({(len(shape), *shape[:axis], *shape[axis + 1 :]) for shape in shapes}) == 1)
         return op.y.has(*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
 
 
-Inferred.variant("SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap")
-Inferred.variant("Optional OptionalGetElement OptionalHasElement")
+class Optional(Inferred, ops="Optional OptionalGetElement"):
+    """It is drawn with a tensor in it."""
+
+    input_counts = (1,)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.dtype.set(op.x.dtype)
+        op.y.like(op.x)
+
+
+class OptionalHasElement(Optional, ops="OptionalHasElement"):
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        op.y.has()

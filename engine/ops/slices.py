@@ -126,8 +126,11 @@ def _slice_axis(
     size = op.pick(op.x.dim(axis), {1: 0.5, 2: 1.0, 3: 2.0, 4: 2.0, 5: 2.0, 7: 1.0})
     far = 2 ** (8 * op.required(1).numpy_dtype().itemsize - 1) - 1
     near = {n: 0.5 if n < 0 else 1.0 for n in range(-min(size, 9) - 1, min(size, 9) + 2)}
-    start = op.pick(first, near | ({0: size + 2.0} if step > 0 else {-1: size + 2.0, far: 1.0}))
-    end = op.pick(last, near | ({size: 3.0, far: 3.0} if step > 0 else {-far - 1: size + 2.0}))
+    if size > 9:
+        near = dict.fromkeys(op.sketch.some(range(-size - 1, size + 2)), 1.0)
+    usual = min(size, 9) + 2.0
+    start = op.pick(first, near | ({0: usual} if step > 0 else {-1: usual, far: 1.0}))
+    end = op.pick(last, near | ({size: 3.0, far: 3.0} if step > 0 else {-far - 1: usual}))
     # ONNX clamps a backward start up to 0, where Python would give nothing.
     picked = range(size)[max(start, -size) if step < 0 and size else start : end : step]
     op.y.dim(axis).set(len(picked))

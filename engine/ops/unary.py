@@ -16,7 +16,7 @@ from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import nonnegative
 from rewrite.engine.graph.walk import is_used
 from rewrite.engine.ops.call import Call, InvalidNode, Partial, Trait, Undecided, floating
-from rewrite.engine.ops.drawing import FLAG
+from rewrite.engine.ops.drawing import ABSENT, FLAG
 from rewrite.engine.ops.elementwise import Elementwise, elementwise
 from rewrite.engine.ops.upgrade import Upgrade
 
@@ -161,6 +161,7 @@ class Dropout(Call, ops="Dropout"):
         for ratio in op.given(1):
             ratio.has()
             check(0 <= op.pick(ratio.item(0), (0.0, 0.5, 0.25)) < 1)
+        op.offer("seed", {ABSENT: 2.0, 7: 1.0})
         for training in op.given(2):
             training.has()
             op.pick(training.item(0).within(FLAG), FLAG)

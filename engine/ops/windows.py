@@ -12,7 +12,7 @@ from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size, maximum, nonnegative
 from rewrite.engine.ops.call import Call
-from rewrite.engine.ops.drawing import POSITIVE
+from rewrite.engine.ops.drawing import MODEST, POSITIVE
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -141,9 +141,9 @@ def draw_slides(op: DrawnNode, kernel: list[Variable], sized: Callable[..., None
         dilations.set([1] * count)
 
     def draw_axis(i: int) -> None:
-        k = op.pick(kernel[i].within(POSITIVE), KERNEL_SIZES)
-        steps = [op.pick(row.at(i).within(POSITIVE), STEPS) for row in (strides, dilations)]
-        legal = range(k if op.entry.weights is None else 1 << 16)
+        k = op.pick(kernel[i].within(MODEST), KERNEL_SIZES)
+        steps = [op.pick(row.at(i).within(MODEST), STEPS) for row in (strides, dilations)]
+        legal = range(k if op.entry.weights is None else MODEST.stop)
         ends = [op.pick(pads.at(at).within(legal), PADS) for at in (i, i + count)]
         source, result = (value.dim(i + 2).within(POSITIVE) for value in (op.x, op.y))
         sized(op, i, Slide(source, k, steps[0], steps[1], ends[0], ends[1], result))
@@ -165,5 +165,12 @@ def draw_room(op: DrawnNode, slide: Slide) -> tuple[int, int]:
 def _input_sizes(op: DrawnNode, result: Variable, least: int, stride: int) -> Iterator[int]:
     if (wanted := result.peek()) is not None:
         yield least + (wanted - 1) * stride
-    weights = {0: 9.0 if op.sketch.style.tiny else 1.0, 1: 2.0, 2: 2.0, 3: 1.0}
+    if op.sketch.style.wide:
+        yield max(least, 1) + next(op.sketch.sizes())
+    weights = {
+        0: 9.0 if op.sketch.style.tiny or op.sketch.style.long else 1.0,
+        1: 2.0,
+        2: 2.0,
+        3: 1.0,
+    }
     yield from (max(least, 1) + more for more in op.sketch.choices.shuffled(weights))

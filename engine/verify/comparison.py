@@ -72,14 +72,16 @@ class Comparison:
     def new(self) -> Evaluator:
         return Evaluator(self.rewritten)
 
-    def check(self, feed: Feed, want: list[Array] | None = None) -> Finding:
-        """Judge one input. `want` is the original's result, if the caller has it already."""
+    def check(
+        self, feed: Feed, want: list[Array] | None = None, got: list[Array] | None = None
+    ) -> Finding:
+        """Judge one input. `want` and `got` are the two results, if the caller has them already."""
         try:
             want = self.original.run(feed) if want is None else want
         except CannotRun as error:
             return Void(f"the original cannot run: {error}")
         try:
-            got = self.rewritten.run(feed)
+            got = self.rewritten.run(feed) if got is None else got
         except CannotRun as error:
             return Broken(f"the result does not run: {error}")
         for name, old, new in zip(self.names, want, got, strict=True):

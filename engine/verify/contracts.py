@@ -105,12 +105,22 @@ class Nudged(Float64):
     def __init__(self, results: bool) -> None:
         self._results, self._random = results, np.random.default_rng(0)
 
+    def compute(self, operation: Operation, inputs: Sequence[Data]) -> list[Data]:
+        """A value of a type that numpy lacks cannot be moved, so what is computed from it is."""
+        results = super().compute(operation, inputs)
+        held = [ir.DataType(x.element_type()) for x in inputs if hasattr(x, "element_type")]
+        if eps := max((float(x.eps) for x in held if x.is_floating_point()), default=0):
+            return [x * (1 + eps * self._shares(x)) if is_float(x) else x for x in results]
+        return results
+
+    def _shares(self, array: Array) -> Any:
+        draw = self._random.uniform(-0.5, 0.5, array.shape)
+        return (draw + np.copysign(0.5, draw)) * (array != 0)
+
     def adjust(self, value: ir.Value, array: Array) -> Any:
         if not (is_float(array) and (self._results or _is_source(value))):
             return array
-        draw = self._random.uniform(-0.5, 0.5, array.shape)
-        share = (draw + np.copysign(0.5, draw)) * (array != 0)
-        return widened(array) + share * one_rounding(array, array.dtype)
+        return widened(array) + self._shares(array) * one_rounding(array, array.dtype)
 
 
 class Erring(Arithmetic):

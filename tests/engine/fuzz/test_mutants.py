@@ -8,7 +8,10 @@ from rewrite.engine.language.load import load_rules
 from tests.support import RULE_SAMPLES
 
 
-@pytest.mark.parametrize("name", ["where-not", "conv-batchnorm", "relu-before-quantize"])
+@pytest.mark.parametrize(
+    "name",
+    ["where-not", "conv-batchnorm", pytest.param("relu-before-quantize", marks=pytest.mark.slow)],
+)
 def test_slips_in_the_samples_are_refuted(name):
     (rule,) = (r for r in load_rules([RULE_SAMPLES / "sound.yaml"]).rules if r.name == name)
     # Without its guard a batch norm is still folded rightly: the engine refuses what is not finite.
@@ -25,6 +28,7 @@ def test_built_in_rules_without_a_guard_are_refuted():
     assert {report.verdict for report in fuzz_rules(tasks)} == {"refuted"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_guard_against_one_empty_size_is_missed_by_no_seed(seed):
     pairs = chosen("^layer-norm-moments$", "drop a guard", 0, 0)

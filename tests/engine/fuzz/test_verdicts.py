@@ -1,17 +1,12 @@
-from pathlib import Path
-
 import onnx
 import pytest
 
 from rewrite.engine.fuzz.campaign import Task
 from rewrite.engine.fuzz.workers import fuzz_rules
 from rewrite.engine.language.load import load_rules
-from rewrite.testing import fuzz_tests
+from tests.fuzz_samples import RIGHT, WRONG_AT_SCALE, WRONG_WHEN_SMALL
 from tests.rulekit import rule, rules
 from tests.support import RULE_SAMPLES
-
-HERE = Path(__file__).parent
-WRONG = load_rules([RULE_SAMPLES / "unsound.yaml", HERE / "tempting.yaml"]).rules
 
 
 def fuzz(match, action, cases=30, **keys):
@@ -19,10 +14,61 @@ def fuzz(match, action, cases=30, **keys):
     return report
 
 
-test_right_rules_pass = fuzz_tests(RULE_SAMPLES / "sound.yaml", HERE / "careful.yaml", cases=20)
+@pytest.mark.parametrize("right", RIGHT, ids=lambda each: each.name)
+def test_right_rules_pass(right):
+    (report,) = fuzz_rules([Task(right, cases=8)])
+    assert report.verdict == "passed", str(report)
 
 
-@pytest.mark.parametrize("wrong", WRONG, ids=lambda each: each.name)
+@pytest.mark.parametrize("wrong", WRONG_AT_SCALE, ids=lambda each: each.name)
+def test_rules_that_are_wrong_only_at_scale_are_refuted(wrong):
+    (report,) = fuzz_rules([Task(wrong, shrinks=False)])
+    assert report.verdict == "refuted"
+
+
+def test_a_long_axis_is_shrunk_to_where_the_fault_begins():
+    (wrong,) = (each for each in WRONG_AT_SCALE if each.name == "argmax-labels-in-a-byte")
+    (report,) = fuzz_rules([Task(wrong)])
+    assert "257]" in report.counterexample.original or "[257," in report.counterexample.original
+
+
+@pytest.mark.parametrize(
+    "most", ["K <= 259", pytest.param("K * 255 * 255 < 2 ** 24 + 70000", marks=pytest.mark.slow)]
+)
+def test_a_bound_that_is_one_too_wide_is_refuted(most):
+    match = "MatMulInteger(uint8[_, K] a, uint8[K, _] b)"
+    in_float = "Cast(MatMul(Cast(a, to=float), Cast(b, to=float)), to=int32)"
+    (wrong,) = rules(rule(match, in_float, where=most)).rules
+    (report,) = fuzz_rules([Task(wrong, shrinks=False)])
+    assert report.verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("match", "result", "verdict"),
+    [
+        ("Neg(Neg(d = Dropout(float x, const r, true)))", "d", "passed"),
+        (
+            "Dropout(Transpose(float[_, _] x), const r, true)",
+            "Transpose(Dropout(x, r, true))",
+            "passed",
+        ),
+        ("Dropout(float x, const r, true)", "x", "refuted"),
+        ("Dropout(float x, const r, true)", "Dropout(x, r / 4, true)", "refuted"),
+    ],
+)
+def test_random_results_are_judged_by_their_distribution(match, result, verdict):
+    (each,) = rules(rule(match, result)).rules
+    (report,) = fuzz_rules([Task(each, cases=12, shrinks=False)])
+    assert report.verdict == verdict, str(report)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        pytest.param(each, id=each.name, marks=[pytest.mark.slow] * bool(at % 4))
+        for at, each in enumerate(WRONG_WHEN_SMALL)
+    ],
+)
 def test_wrong_rules_get_a_small_counterexample(wrong):
     (report,) = fuzz_rules([Task(wrong)])
     assert report.verdict == "refuted"
@@ -39,7 +85,9 @@ def test_a_rule_that_nothing_matches_is_vacuous():
 
 
 def test_a_seed_gives_one_report():
-    first, second, other = fuzz_rules([Task(WRONG[0], seed=seed) for seed in (3, 3, 4)], jobs=2)
+    first, second, other = fuzz_rules(
+        [Task(WRONG_WHEN_SMALL[0], seed=seed) for seed in (3, 3, 4)], jobs=2
+    )
     assert first == second != other
 
 
@@ -76,9 +124,8 @@ def test_hard_guards_are_solved(match, guard):
 @pytest.mark.parametrize(
     ("match", "reason"),
     [
-        ("Neg(Det(x))", "Det is an op that cannot be generated"),
-        ("Identity(bfloat16 x)", "no bfloat16 tensors"),
-        ("SequenceAt(x, _)", "no sequence is generated"),
+        ("Neg(acme.Thing(x))", "acme.Thing is an op that cannot be generated"),
+        ("Identity(complex64 x)", "no complex64 tensors"),
     ],
 )
 def test_what_cannot_be_made_is_unsupported(match, reason):

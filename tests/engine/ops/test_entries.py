@@ -176,8 +176,8 @@ def kernels(node, truth, named=False):
 
 
 def named_kernels(node, truth):
-    if node.op[0] and why_refused(load_model(node.model(entry_of(node.op).steering, True))):
-        return None  # some of its own ops need fixed sizes
+    if why_refused(load_model(node.model(entry_of(node.op).steering, True))):
+        return None  # in the runtime, some ops need fixed sizes
     return kernels(node, truth, named=True)
 
 

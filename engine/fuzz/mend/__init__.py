@@ -1,0 +1,1 @@
+"""Search for the least condition under which a refuted rule is right."""
