@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import MECHANISMS, Editor
-from rewrite.engine.graph.prepare import convert_opset, inline_functions
+from rewrite.engine.graph.prepare import convert_opset, inline_functions, without_kernels
 from rewrite.engine.graph.walk import FUSED_DOMAIN, collector_paused
 from rewrite.engine.interface.surgery import Surgery, operate
 from rewrite.engine.language.defined_ops import ops_made, ops_matched
@@ -211,6 +211,8 @@ class _RaisingOpset(Observer):
         for opset in (*SESSION_OPSETS, needed):
             if needed <= opset <= SESSION_OPSETS[0] and opset not in self._tried:
                 self._tried.add(opset)
+                if without_kernels(self._given, opset):
+                    continue
                 with suppress(RewriteError):  # a node has no counterpart there
                     if not why_refused(raised := convert_opset(self._given.clone(), opset)):
                         raise _StartAgain(raised)

@@ -93,7 +93,8 @@ def literal_tensor(attribute: ir.Attr) -> ir.TensorProtocol | None:
     if attribute.is_ref() or _LITERALS.get(attribute.name, (None,))[0] is not attribute.type:
         return None
     if attribute.name == "value":
-        return attribute.as_tensor()
+        tensor: ir.TensorProtocol = attribute.value  # `as_tensor` checks the protocol, slowly
+        return tensor
     return tensor_from(np.array(attribute.value, _LITERALS[attribute.name][1]))
 
 

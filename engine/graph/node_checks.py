@@ -85,7 +85,7 @@ def _attribute_key(attribute: ir.Attr) -> Hashable:
     if attribute.type in (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS):
         return repr(value)  # tells -0.0 from 0.0
     if attribute.type == ir.AttributeType.TENSOR:
-        tensor = attribute.as_tensor()
+        tensor = attribute.value
         if tensor.dtype != ir.DataType.STRING and tensor.size <= _SMALL_TENSOR:
             return (tensor.dtype, tensor.shape.numpy(), tensor.tobytes())
     return object()
