@@ -43,7 +43,7 @@ def as_git_url(project):
     return f"git+{project.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [as_wheel, as_git_url])
+@pytest.mark.parametrize("source", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.slow)])
 def test_an_installed_copy_applies_and_runs(source, project, tmp_path):
     target = tmp_path / "installed"
     flags = "--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", target
@@ -70,6 +70,7 @@ def test_the_links_for_static_tools_mirror_the_package():
     assert {link.name: link.resolve() for link in links} == wanted
 
 
+@pytest.mark.slow
 def test_the_demo_runs(tmp_path):
     printed = call(sys.executable, ROOT / "examples/demo.py", cwd=tmp_path)
     assert "check passed" in printed

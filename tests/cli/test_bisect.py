@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 from rewrite.engine.ort import plain_session
 from tests.rulekit import rule
@@ -16,6 +17,7 @@ def replay(desk, found):
     assert summary["fired"][found["culprit"]["rule"]]
 
 
+@pytest.mark.slow
 def test_it_names_the_wrong_rule_among_the_built_in_ones(desk):
     desk.rules(WRONG)
     rules = "-r fold -r fuse -r r.yaml"

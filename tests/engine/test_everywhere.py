@@ -26,6 +26,7 @@ def in_all(model):
     return in_function(in_loop(in_function(in_scan(in_if(model)))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "enclose"),
     [

@@ -60,6 +60,7 @@ def check_session(case):
         assert not (~(abs(np.float64(have) - true) <= bound)).any(), (have, true)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sets", [["fold"], ["fold", "fuse"]], ids="+".join)
 @pytest.mark.parametrize("graphs", GRAPHS)
 def test_rewriting_keeps_results_and_reaches_a_fixed_point(graphs, sets):

@@ -66,6 +66,7 @@ def test_weights_that_no_memory_holds(call):
         call(model)
 
 
+@pytest.mark.slow
 def test_executable_memory_that_is_denied():
     script = """if 1:
         import ctypes, sys

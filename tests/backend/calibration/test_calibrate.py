@@ -57,6 +57,7 @@ def test_the_terms_that_are_fitted_add_up_to_what_a_plan_predicts(tmp_path):
     assert plan["seconds"] == pytest.approx(sum(numbers[n] * amounts[n] for n in amounts))
 
 
+@pytest.mark.slow
 def test_the_probes_reach_every_number_of_the_built_in_set():
     formulas, reached = Formulas(), set()
     for probe in catalogue.probes():

@@ -132,6 +132,7 @@ def assert_is_a_plan(problem, chosen):
         assert all(chosen[other] == option for other in option.nodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folding", [True, False], ids=["folded", "solver alone"])
 @pytest.mark.parametrize(("devices", "nodes"), [(2, 8), (3, 6), (5, 4)])
 def test_overlapping_groups_and_shared_tensors(monkeypatch, devices, nodes, folding):

@@ -170,6 +170,7 @@ DEFINE = """define:
     means: Mul(LeakyRelu(x, alpha=slope), gain)"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("match", "action", "keys", "verdict"),
     [

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.rulekit import bodies, rule, rules, run
 from tests.support import RULE_SAMPLES
 
@@ -27,6 +29,7 @@ def test_equal_bodies_share_a_function():
     assert len(model.functions) == 1
 
 
+@pytest.mark.slow
 def test_a_tail_of_a_thousand_diamonds_is_one_dispatch():
     steps = " ".join(f"s{i} = Sigmoid(v{i}) v{i + 1} = Mul(v{i}, s{i})" for i in range(1000))
     model, _ = run(conv(f"v0 = Abs(c) {steps} y = Neg(v1000)"), ["fuse"])

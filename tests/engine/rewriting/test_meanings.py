@@ -56,6 +56,7 @@ def test_the_commands_run_it_from_its_meaning(tmp_path, monkeypatch, capsys):
     assert run("apply", "a.onnx", "-o", "d.onnx", "--set", "max_kernel").code == 2
 
 
+@pytest.mark.slow
 def test_a_wrong_rule_onto_it_fails_the_check_and_is_found(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     onnx.save(network(), "a.onnx")

@@ -186,6 +186,7 @@ def test_stop_after_and_disable():
         run(graph, loaded, disable=["deadcode"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("items", "message"),
     [

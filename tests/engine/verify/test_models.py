@@ -46,6 +46,7 @@ def test_an_int8_model_may_drift():
     assert check(EXAMPLES / "net.int8.onnx", load_rules(ALL)).matches
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "model", "right", "wrong"),
     [
@@ -149,6 +150,7 @@ def test_tolerances_add_up_only_to_the_bound():
     assert verdict.matches and verdict.bound == 0.3 and verdict.outputs[0].error.l2 > 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opset", [7, 11, 18, 23])
 def test_a_tolerance_is_found_at_every_opset(opset):
     """The error of one rounding grows a hundredfold, beside a scalar and an empty tensor."""
@@ -160,6 +162,7 @@ def test_a_tolerance_is_found_at_every_opset(opset):
     assert not check(model, one(match, "Mul(Mul(x, x), 9.5)")).matches
 
 
+@pytest.mark.slow
 def test_roundings_gather_in_a_loop():
     text = """g (float[64] x) => (float[64] y) <int64 n = {80}, float k = {1.007}> {
         y = Loop(n, , x) <body = b (int64 i, bool go, float[64] a) => (bool on, float[64] z)
@@ -202,6 +205,7 @@ def test_each_output_is_judged_and_the_first_value_that_diverges_is_found():
     assert compare(text, text, level="exact").matches
 
 
+@pytest.mark.slow
 def test_past_their_budget_some_inner_values_are_compared(monkeypatch):
     body = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(100))
     text = f"g (float[64] v0) => (float[64] v100) {{ {body} }}"

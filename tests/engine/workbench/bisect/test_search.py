@@ -33,6 +33,7 @@ def search(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_it_looks_inside_fused_int8_nodes(search, tmp_path):
     text = (ROOT / "rules/lower/integer.yaml").read_text()
     (tmp_path / "r.yaml").write_text(text.replace("along(sx * sw, 1,", "along(sx * sw * 1.01, 1,"))

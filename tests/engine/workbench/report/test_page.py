@@ -90,6 +90,7 @@ def test_names_stay_text(desk, visit):
     assert page.locator("script").count() == 2 and page.locator("img, u").count() == 0
 
 
+@pytest.mark.slow
 def test_five_thousand_nodes_build_only_what_is_shown(desk, visit):
     body = "\n".join(f"[n{i}] v{i + 1} = {('Neg', 'Relu')[i % 2]}(v{i})" for i in range(5000))
     desk.model(f"g (float[4] v0) => (float[4] v5000) {{ {body} }}")
