@@ -8,7 +8,6 @@ Exits 1 if a result is further off than the docs allow.
 """
 
 import argparse
-import json
 import statistics
 import sys
 import time
@@ -46,14 +45,13 @@ def images(random):
 
 def phrases(random):
     """Without noise, so that results can be compared."""
-    phonemes = json.loads((MODELS / "en_piper.onnx.json").read_text())["phoneme_id_map"]
-    letters = [phonemes[letter][0] for letter in "abdefhijklmnopstuvwz"]
+    letters = sample_input("piper")["input"][0]
     for length in random.permutation(range(10, 81, 7)):
         ids, scales = random.choice(letters, (1, length)), np.float32([0, 1, 0])
         yield {"input": ids, "input_lengths": np.array([length]), "scales": scales}
 
 
-STREAMS = {"minilm.int8": sentences, "resnet18": images, "en_piper": phrases}
+STREAMS = {"minilm.int8": sentences, "resnet18": images, "piper": phrases}
 
 
 def source_of(name):

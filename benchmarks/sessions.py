@@ -1,6 +1,6 @@
-"""What a session costs apart from its runs: opening it, new input shapes, and memory.
+"""What a session costs apart from its runs: opening it, and memory.
 
-Usage: python -m benchmarks.sessions [opening] [shapes] [memory] [drift]
+Usage: python -m benchmarks.sessions [opening] [memory] [drift]
 
 Each figure comes from a fresh process. Opening is timed after the imports, up to the end of the
 first run, so that nothing put off until then is left out. Linux only.
@@ -48,15 +48,18 @@ def opener(runtime):
     return lambda path: openvino.Core().compile_model(path, "CPU", settings)
 
 
-def timed(function, *arguments):
-    began = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - began
+def first_input(name):
+    feeds = dict(np.load(MODELS / f"{name.partition('.')[0]}.npz"))
+    if name.startswith("smollm"):
+        tokens, empty = feeds["input_ids"].reshape(1, -1)[:, :1], np.zeros((1, 3, 0, 64), "f")
+        feeds = {"input_ids": tokens, "attention_mask": [[1]], "position_ids": [[0]]}
+        feeds |= {f"past_key_values.{n}.{of}": empty for n in range(30) for of in ("key", "value")}
+    return {key: np.asarray(each) for key, each in feeds.items()}
 
 
 def measure(job, runtime, name):
     """Runs in the fresh process."""
-    feeds = dict(np.load(MODELS / f"{name.partition('.')[0]}.npz"))
+    feeds = first_input(name)
     open_session = opener(runtime)
     began = time.perf_counter()
     run = open_session(MODELS / f"{name}.onnx")
@@ -64,11 +67,6 @@ def measure(job, runtime, name):
     found = {"open": time.perf_counter() - began}
     run(feeds)
     found |= {"before": megabytes("VmRSS")}
-    if job == "shapes":
-        found["extra"] = []
-        for length in (37, 64, 5, 100, 1, 127, 16, 77, 200, 23):
-            other = {key: np.resize(array, (1, length)) for key, array in feeds.items()}
-            found["extra"].append(timed(run, other) - min(timed(run, other) for _ in range(3)))
     if job == "drift":
         for _ in range(DRIFT_RUNS):
             run(feeds)
@@ -90,27 +88,18 @@ def row(*cells):
 
 
 def opening(cache):
-    table("model", "OpenVINO, ms", "warm cache, ms", "ratio", "cold cache, ms", "ratio")
-    for name in ("resnet50.int8", "resnet50"):
+    times = "ONNX Runtime, s", "OpenVINO, s", "cold cache, s", "warm cache, s"
+    table("model", *times)
+    for name in ("resnet50.int8", "resnet50", "piper", "smollm.int8", "smollm.q4"):
+        peers = ["onnxruntime", "openvino"] if name.startswith("resnet") else ["onnxruntime"]
         with tempfile.TemporaryDirectory() as empty:
             cold = fresh("open", "rewrite", name, empty)["open"]
-            pairs = [
-                [fresh("open", runtime, name, empty)["open"] for runtime in ("openvino", "rewrite")]
+            rounds = [
+                [fresh("open", runtime, name, empty)["open"] for runtime in (*peers, "rewrite")]
                 for _ in range(3)
             ]
-        peer, warm = map(statistics.median, zip(*pairs, strict=True))
-        cells = [(f"{ours * 1e3:.0f}", f"{ours / peer:.2f}") for ours in (warm, cold)]
-        row(name, f"{peer * 1e3:.0f}", *cells[0], *cells[1])
-
-
-def shapes(cache):
-    table("model", "a new length: median, ms more", "worst, ms more", "MB more after ten")
-    for name in ("minilm.int8", "minilm"):
-        with tempfile.TemporaryDirectory() as empty:
-            found = fresh("shapes", "rewrite", name, empty)
-        extra = [seconds * 1e3 for seconds in found["extra"]]
-        grown = found["after"] - found["before"]
-        row(name, f"{statistics.median(extra):.0f}", f"{max(extra):.0f}", f"{grown:.0f}")
+        *theirs, warm = (f"{statistics.median(each):.2f}" for each in zip(*rounds, strict=True))
+        row(name, *[*theirs, ""][:2], f"{cold:.2f}", warm)
 
 
 def memory(cache):
@@ -133,7 +122,7 @@ def main():
     from rewrite.backend.target import cpu_name
 
     print(cpu_name())
-    parts = {part.__name__: part for part in (opening, shapes, memory, drift)}
+    parts = {part.__name__: part for part in (opening, memory, drift)}
     with tempfile.TemporaryDirectory() as cache:
         for name in sys.argv[1:] or parts:
             parts[name](cache)
