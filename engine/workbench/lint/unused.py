@@ -22,9 +22,9 @@ def unused_names(rule: Rule) -> Iterator[RewriteError]:
     if not isinstance(action, Rewrite):
         return  # the matched nodes stay as they are, so names only describe them
     in_pattern = _mentions(parse_patterns(as_scalar(rule.written.entries["match"], "match")))
-    sizes = _size_names(rule)
+    describing = _size_names(rule) | _result_names(rule)
     for name, variable in rule.variables.items():
-        exempt = variable.kind == Kind.OP or name in sizes or name.startswith("_")
+        exempt = variable.kind == Kind.OP or name in describing or name.startswith("_")
         if not (exempt or read[name] or in_pattern[name] > 1):
             message = f"'{name}' is never used; if the rewrite does not need it, write _"
             yield RewriteError(message, variable.span)
@@ -53,3 +53,13 @@ def _size_names(rule: Rule) -> set[str | None]:
     tensors = (each for each in p.walk(rule.pattern, *rule.others) if isinstance(each, p.Tensor))
     sizes = (size for tensor in tensors for size in tensor.shape or ())
     return {size.name for size in sizes if isinstance(size, p.Bind | p.BindMany)}
+
+
+def _result_names(rule: Rule) -> set[str | None]:
+    """In `y, none = Dropout(x)` as the last line, `y` is what the rewrite replaces."""
+    match rule.pattern:
+        case p.Node(outputs=(first, *_)):
+            return {first.name}
+        case p.Output(name=name):
+            return {name}
+    return set()
