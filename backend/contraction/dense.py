@@ -13,9 +13,9 @@ from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.guarded_products import GuardedProducts
 from rewrite.backend.contraction.held_products import products_for
+from rewrite.backend.contraction.overflow_bounds import SHRINKS, measure
 from rewrite.backend.contraction.packing import packed_ones
 from rewrite.backend.contraction.prefetching import Stream, choose_stream
-from rewrite.backend.contraction.saturation import SHRINKS, measure
 from rewrite.backend.contraction.sparse import SparseTasks
 from rewrite.backend.contraction.sparse_plan import plan_sparse, sparse_params
 from rewrite.backend.contraction.staging import (

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, NamedTuple
 from rewrite.backend.contraction.bands import band_size
 from rewrite.backend.contraction.form import Contraction, Form
 from rewrite.backend.contraction.narrow import Narrow, narrow_form
-from rewrite.backend.contraction.saturation import SHRINKS, STEPS
+from rewrite.backend.contraction.overflow_bounds import SHRINKS, STEPS
 from rewrite.backend.contraction.tiles import (
     LINE,
     SMALLEST,
@@ -180,7 +180,7 @@ class DensePlan:
 
     @property
     def limits_at(self) -> int:
-        """In a block. A guarded plan's header goes on with what `saturation` says of each chunk."""
+        """In a block. A guarded plan's header goes on with the overflow bounds of each chunk."""
         return len(self.header_rows) * self.tile.vectors * self.match.intrinsic.vector_bytes
 
     @property

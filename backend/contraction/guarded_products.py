@@ -1,4 +1,4 @@
-"""The summed loops of a tile whose instruction may saturate; see `saturation`.
+"""The summed loops of a tile whose instruction may saturate; see `overflow_bounds`.
 
 Each chunk takes the fastest of three exact ways. The tile's sums stay in scratch memory, since the
 fastest needs the registers for its 16-bit ones.
@@ -13,9 +13,9 @@ from rewrite.backend.codegen.builder import Builder
 from rewrite.backend.codegen.types import I8, I16, U8, U16, U32
 from rewrite.backend.codegen.values import Index, Value
 from rewrite.backend.contraction.dense_plan import DensePlan
-from rewrite.backend.contraction.saturation import CHUNK, CHUNK_FITS, PAIRS_FIT, SHRINKS, STEPS
+from rewrite.backend.contraction.overflow_bounds import CHUNK, CHUNK_FITS, PAIRS_FIT, SHRINKS, STEPS
 
-Step = Callable[
+AddProducts = Callable[
     [Value, Value, Value], Value
 ]  # the next sum, from the last, the data and the weights
 
@@ -84,7 +84,9 @@ class GuardedProducts:
         fits = b.compare("==", kept & CHUNK_FITS, CHUNK_FITS)
         b.choose(fits, partial(self._in_16_bits, number, data, weights), in_32_bits)
 
-    def _steps(self, sums: list[Value], data: Value, weights: Value, step: Step) -> list[Value]:
+    def _steps(
+        self, sums: list[Value], data: Value, weights: Value, step: AddProducts
+    ) -> list[Value]:
         b, size = self.b, self.plan.weight_bytes
         with b.loop(0, STEPS, carry=sums) as loop:
             first = b.offset(weights, loop.index * self.pitch * size)

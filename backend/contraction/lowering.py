@@ -16,9 +16,9 @@ from rewrite.backend.contraction.depthwise import depthwise_kernel
 from rewrite.backend.contraction.depthwise_plan import DepthwisePlan, plan_depthwise
 from rewrite.backend.contraction.few_rows import FEW_ROWS, few_rows_kernel
 from rewrite.backend.contraction.form import Contraction, window_axes
+from rewrite.backend.contraction.overflow_bounds import CHUNK, never_saturate
 from rewrite.backend.contraction.packing import packed_blocks
 from rewrite.backend.contraction.repacking import repacking_kernel
-from rewrite.backend.contraction.saturation import CHUNK, never_saturate
 from rewrite.backend.contraction.sparse_plan import plan_sparse, suited_to_skipping
 from rewrite.backend.contraction.transposed import goes_by_taps, overlap_kernel
 from rewrite.backend.contraction.unpacked import unpacked_kernel

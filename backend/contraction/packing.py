@@ -6,7 +6,7 @@ from rewrite.backend.body import Array, Value
 from rewrite.backend.contraction.dense_plan import DensePlan
 from rewrite.backend.contraction.form import Contraction
 from rewrite.backend.contraction.narrow import padded_to
-from rewrite.backend.contraction.saturation import lane_sums, limits
+from rewrite.backend.contraction.overflow_bounds import lane_sums, limits
 from rewrite.backend.contraction.tiles import LINE
 from rewrite.backend.kernel import Packed
 from rewrite.backend.layout import Layout

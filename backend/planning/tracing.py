@@ -65,7 +65,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class TracedOp:
     side: Side
     nodes: tuple[Node, ...] = ()
     readings: tuple[Reading, ...] = ()  # come before the nodes...
@@ -113,7 +113,7 @@ class Trace:
         self.elements: dict[Value, Partial] = {}  # of tensors of sizes, as far as they are known
         self._read: dict[Value, Partial] = {}  # likewise, once the run has read the others
         self.entering: dict[Slot, Shape | None] = {}  # as they are first spelt; None: of any rank
-        self.steps: list[Step] = []
+        self.steps: list[TracedOp] = []
         self._typings: dict[Hashable, _Typed] = {}
         self._bound_until = -1
         names: dict[Size, str] = {}
@@ -167,7 +167,7 @@ class Trace:
             self.values[slot] = value
         return value
 
-    def _step(self, operation: Operation) -> Step:
+    def _step(self, operation: Operation) -> TracedOp:
         position = len(self.steps)
         if (step := self._folded(operation)) is not None:
             return step
@@ -187,9 +187,9 @@ class Trace:
         for slot in operation.writes:
             if any(_may_be_native(reader) for reader in slot.readers):
                 self._enter(slot, slot.shape, position, {})
-        return Step(Side.HOST)
+        return TracedOp(Side.HOST)
 
-    def _folded(self, operation: Operation) -> Step | None:
+    def _folded(self, operation: Operation) -> TracedOp | None:
         """An operation on constants, unless it is a large fill or is random."""
         values = list(map(self.value, operation.inputs))
         pairs = list(zip(operation.inputs, values, strict=True))
@@ -205,7 +205,7 @@ class Trace:
         for slot, (dtype, value) in zip(operation.outputs, results, strict=False):
             if slot is not None:
                 slot.type, self.values[slot] = slot.type or ir.TensorType(dtype), value
-        return Step(Side.EITHER)
+        return TracedOp(Side.EITHER)
 
     def array(self, slot: Slot) -> Array:
         """A constant, in its own dtype."""
@@ -311,7 +311,7 @@ class Trace:
 
     def _traced(
         self, operation: Operation, typed: _Typed, readings: tuple[Reading, ...], native: bool
-    ) -> Step | None:
+    ) -> TracedOp | None:
         """None if the host must tell the shapes of the results."""
         call, types, shapes, elements = typed
         counting = None
@@ -340,13 +340,13 @@ class Trace:
         ):
             for slot, value in zip(operation.outputs, outputs, strict=True):
                 self._make_constant(slot, value, ())
-            return Step(Side.NATIVE if readings else Side.EITHER, (), readings, counting)
+            return TracedOp(Side.NATIVE if readings else Side.EITHER, (), readings, counting)
         if elements is not None:
             self.elements[outputs[0]] = elements
             if is_fixed(*elements):
                 self._make_constant(operation.outputs[0], outputs[0], elements)
             if None not in elements:
-                return Step(Side.NATIVE if readings else Side.EITHER, (), readings)
+                return TracedOp(Side.NATIVE if readings else Side.EITHER, (), readings)
         nodes = (
             None
             if lacking or call.outdated or not native
@@ -354,10 +354,12 @@ class Trace:
         )
         if nodes is None:
             if readings:
-                return Step(Side.NATIVE, (Node(call.name + " on the host", (), outputs),), readings)
-            return Step(Side.HOST)
+                return TracedOp(
+                    Side.NATIVE, (Node(call.name + " on the host", (), outputs),), readings
+                )
+            return TracedOp(Side.HOST)
         free = is_view(nodes[-1]) and not readings
-        return Step(Side.EITHER if free else Side.NATIVE, nodes, readings, counting)
+        return TracedOp(Side.EITHER if free else Side.NATIVE, nodes, readings, counting)
 
     def _make_constant(self, slot: Slot | None, value: Value, elements: Partial) -> None:
         shape: Any = value.shape

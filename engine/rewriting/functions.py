@@ -19,7 +19,7 @@ Key = Hashable  # a value of the graph, or a call together with a value of its b
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class BodyOp:
     """One op of a body."""
 
     node: ir.Node  # gives the op and its attributes
@@ -27,7 +27,7 @@ class Step:
     outputs: tuple[Key | None, ...]
 
 
-def steps_of(model: ir.Model, node: ir.Node) -> Iterator[Step]:
+def steps_of(model: ir.Model, node: ir.Node) -> Iterator[BodyOp]:
     """`node` itself or, if it is a fused node, the ops of its body."""
     function = fused_function(model, node)
     outer: dict[ir.Value, Key | None] = {}
@@ -42,7 +42,7 @@ def steps_of(model: ir.Model, node: ir.Node) -> Iterator[Step]:
         return outer.get(value, (node, value)) if function else value
 
     for inner in function or (node,):
-        yield Step(inner, tuple(map(key, inner.inputs)), tuple(map(key, inner.outputs)))
+        yield BodyOp(inner, tuple(map(key, inner.inputs)), tuple(map(key, inner.outputs)))
 
 
 def fused_function(model: ir.Model, node: ir.Node) -> ir.Function | None:
@@ -107,10 +107,10 @@ class FusedFunctions:
                 node.op_type = renamed[key]
 
 
-def _in_order(steps: list[Step], outputs: Sequence[Key]) -> tuple[list[Step], list[Key]]:
+def _in_order(steps: list[BodyOp], outputs: Sequence[Key]) -> tuple[list[BodyOp], list[Key]]:
     """The steps that `outputs` need, in an order that depends on the body alone; and its inputs."""
     producers = {key: step for step in steps for key in step.outputs if key is not None}
-    ordered: dict[Step, None] = {}
+    ordered: dict[BodyOp, None] = {}
     inputs: dict[Key, None] = {}
     stack: list[tuple[Key, bool]] = [(key, False) for key in reversed(outputs)]
     while stack:
@@ -125,7 +125,9 @@ def _in_order(steps: list[Step], outputs: Sequence[Key]) -> tuple[list[Step], li
     return list(ordered), list(inputs)
 
 
-def _signature(name: str, steps: list[Step], inputs: list[Key], outputs: Sequence[Key]) -> Hashable:
+def _signature(
+    name: str, steps: list[BodyOp], inputs: list[Key], outputs: Sequence[Key]
+) -> Hashable:
     made = (key for step in steps for key in step.outputs if key is not None)
     number = {key: position for position, key in enumerate((*inputs, *made))}
     body = tuple(
@@ -140,7 +142,7 @@ def _signature(name: str, steps: list[Step], inputs: list[Key], outputs: Sequenc
     return name, body, tuple(map(number.get, outputs))
 
 
-def _body(steps: list[Step], inputs: list[Key], outputs: Sequence[Key]) -> ir.Graph:
+def _body(steps: list[BodyOp], inputs: list[Key], outputs: Sequence[Key]) -> ir.Graph:
     values = {key: ir.Value(name=f"in{position}") for position, key in enumerate(inputs)}
     seen: Counter[str] = Counter()
     nodes = []
