@@ -64,6 +64,11 @@ class TileWork:
     steps_a_load: int = 1  # of the data; above 1, see `held_products`
     together: int = 1  # columns that one use of the instruction takes
 
+    @property
+    def joins(self) -> int:
+        """Shuffles, and registers, that bring those columns' data together for a step."""
+        return self.together - 1
+
 
 @lru_cache(maxsize=4096)
 def choose_tile(work: TileWork, target: Target, allowed: tuple[int, ...] = VECTOR_COUNTS) -> Tile:
@@ -73,7 +78,8 @@ def choose_tile(work: TileWork, target: Target, allowed: tuple[int, ...] = VECTO
         free = target.registers - work.temporaries - 1
         fitting = free // vectors - 1
         if work.steps_a_load > 1:  # or else the data of each column has one
-            fitting = (free - vectors) // (vectors + 1) // work.together * work.together
+            group = work.together * (vectors + 1) + work.joins
+            fitting = (free - vectors) // group * work.together
         most = max(1, min(MAX_COLUMNS, work.columns or widest, fitting))
         options += [Tile(_widths(work, width), vectors) for width in range(1, most + 1)]
     return min(options, key=lambda tile: _total_cycles(work, tile, target))
@@ -104,7 +110,8 @@ def _total_cycles(work: TileWork, tile: Tile, target: Target) -> float:
 
 
 def _tile_cycles(work: TileWork, width: int, vectors: int, target: Target) -> float:
-    arithmetic = (width + -width % work.together) * vectors * work.cost
+    groups = math.ceil(width / work.together)
+    arithmetic = groups * (work.together * vectors * work.cost + work.joins)
     loads = width / work.steps_a_load + vectors * work.together
     panel = work.steps * vectors * work.weight_bytes
     bandwidth = L2_BYTES_PER_CYCLE if panel <= target.l2 * 2 // 3 else L3_BYTES_PER_CYCLE
