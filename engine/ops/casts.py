@@ -48,6 +48,8 @@ class Cast(Elementwise, ops="Cast"):
 
     def values(self, x: Array, *_: Array) -> Any:
         target = self.dtype().numpy()
+        if x.dtype == target:
+            return x
         if not (is_plain(x.dtype) and is_plain(target)):
             raise NotImplementedError
         if target.kind != "f":

@@ -15,14 +15,15 @@ from rewrite.engine.ops.drawing import ABSENT, FEW, MODEST, POSITIVE, equal_prod
 from rewrite.engine.ops.others import Inferred
 from rewrite.engine.ops.products import MatMulInteger, centred
 from rewrite.engine.ops.quantization import QLINEAR_ROLES, qlinear_grids
+from rewrite.engine.ops.taps import over_indices, scattered, strided
 from rewrite.engine.ops.windows import (
     PADS,
     Slide,
     Windowed,
     draw_room,
     draw_slides,
+    runs_at,
     spatial_axes,
-    strided_taps,
 )
 
 if TYPE_CHECKING:
@@ -70,11 +71,14 @@ class Conv(Windowed, ops="Conv"):
         return 2 * results * count(self.dims(self.weights)[1:])
 
     def values(self, x: Array, w: Array, b: Array | None = None) -> Any:
-        group, y = self["group"], 0
+        group = self["group"]
         grouped: Any = w.reshape(group, len(w) // group, *w.shape[1:])
-        for tap, met in self.taps(x):
+
+        def weigh(tap: Any, met: Array) -> Any:
             split = met.reshape(len(x), group, w.shape[1], *met.shape[2:])
-            y = y + np.einsum("ngc...,gmc->ngm...", split, grouped[..., *tap])
+            return np.einsum("ngc...,gmc->ngm...", split, grouped[..., *tap])
+
+        y = self.over_taps(np.add, x, weigh=weigh)
         return np.reshape(y, self.result()) + (0 if b is None else along(b, 1, x.ndim))
 
     @classmethod
@@ -174,13 +178,16 @@ class ConvTranspose(Conv, ops="ConvTranspose"):
 
     def values(self, x: Array, w: Array, b: Array | None = None) -> Any:
         group, slides = self["group"], self.slides()
-        room = (s.before + s.results + s.after for s in slides)
-        y: Any = np.zeros((len(x), group * w.shape[1], *room), x.dtype)
+        room = [s.before + s.results + s.after for s in slides]
         split = x.reshape(len(x), group, len(w) // group, *x.shape[2:])
         grouped: Any = w.reshape(group, len(w) // group, *w.shape[1:])
-        for tap, met in strided_taps(y, slides, x.shape[2:]):
-            met += np.einsum("ngc...,gcm->ngm...", split, grouped[..., *tap]).reshape(met.shape)
-        y = y[..., *(slice(s.before, s.before + s.results) for s in slides)]
+
+        def part(tap: Any) -> Any:
+            products = np.einsum("ngc...,gcm->ngm...", split, grouped[..., *tap])
+            return scattered(products, runs_at(tap, slides, x.shape[2:]), room)
+
+        whole = over_indices(np.add, w.shape[2:], part)
+        y = strided(whole, [(s.before, 1, s.results) for s in slides]).reshape(self.result())
         return y if b is None else y + along(b, 1, x.ndim)
 
     @classmethod

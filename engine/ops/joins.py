@@ -164,8 +164,8 @@ class Pad(Call, ops="Pad"):
         return [sizes]
 
     def values(self, x: Array, _: Array, value: Array | None = None, *__: Array) -> Any:
-        if x.dtype.kind in "OSU":
-            raise NotImplementedError
+        if value is None and x.dtype.kind in "OSU":
+            value = np.array("", x.dtype)
         margins = self.margins()
         x = x[
             tuple(

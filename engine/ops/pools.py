@@ -61,7 +61,7 @@ class Pool(Windowed):
         return results * count(self["kernel_shape"] or ())
 
     def total(self, x: Array, border: float = 0) -> Any:
-        return sum(met for _, met in self.taps(x, border))
+        return self.over_taps(np.add, x, border)
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -94,7 +94,7 @@ class MaxPool(Pool, ops="MaxPool"):
     def values(self, x: Array) -> Any:
         """Beside a NaN, ONNX Runtime's result depends on the NaN's place in the window."""
         border = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-        return np.max([met for _, met in self.taps(x, border)], axis=0)
+        return self.over_taps(np.maximum, x, border)
 
 
 class AveragePool(Pool, ops="AveragePool"):

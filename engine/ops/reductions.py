@@ -39,6 +39,7 @@ class Reduction(Call):
     choices = {"keepdims": FLAG, "noop_with_empty_axes": {0: 3.0, 1: 1.0}}
     formula: ClassVar[Callable[..., Any]]  # of the data and the axes
     on_integers: ClassVar[bool] = False  # whether the formula holds for them
+    on_nothing: ClassVar[bool] = False  # and for an empty tensor
 
     def demoted(self, schema: OpSchema) -> str:
         if self.stated.get("axes") == ():
@@ -54,7 +55,7 @@ class Reduction(Call):
         return [_reduced(self.dims(), self.reduced_axes(), self["keepdims"])]
 
     def values(self, x: Array, *_: Array) -> Any:
-        if not x.size or (x.dtype.kind != "f" and not self.on_integers):
+        if (not self.on_nothing and not x.size) or (x.dtype.kind != "f" and not self.on_integers):
             raise NotImplementedError
         return np.reshape(type(self).formula(x, tuple(self.reduced_axes())), self.result())
 
@@ -80,14 +81,18 @@ def log_sum_exp(x: Array, axes: tuple[int, ...]) -> Any:
     return np.log(np.exp(x - top).sum(axes, keepdims=True)) + top
 
 
-Reduction.variant("ReduceSum", formula=np.sum)
+class _Sum(Reduction):
+    on_nothing = True
+
+
+_Sum.variant("ReduceSum", formula=np.sum)
 Reduction.variant("ReduceMean", formula=np.mean)
 Reduction.variant("ReduceMax", formula=np.max, traits=Trait.NEVER_ROUNDS, on_integers=True)
 Reduction.variant("ReduceMin", formula=np.min, traits=Trait.NEVER_ROUNDS, on_integers=True)
-Reduction.variant("ReduceL1", formula=lambda x, axes: np.abs(x).sum(axes))
-Reduction.variant("ReduceL2", formula=lambda x, axes: np.sqrt(np.square(x).sum(axes)))
-Reduction.variant("ReduceSumSquare", formula=lambda x, axes: np.square(x).sum(axes))
-Reduction.variant("ReduceLogSum", formula=lambda x, axes: np.log(x.sum(axes)))
+_Sum.variant("ReduceL1", formula=lambda x, axes: np.abs(x).sum(axes))
+_Sum.variant("ReduceL2", formula=lambda x, axes: np.sqrt(np.square(x).sum(axes)))
+_Sum.variant("ReduceSumSquare", formula=lambda x, axes: np.square(x).sum(axes))
+_Sum.variant("ReduceLogSum", formula=lambda x, axes: np.log(x.sum(axes)))
 Reduction.variant("ReduceLogSumExp", formula=log_sum_exp)
 
 

@@ -15,6 +15,7 @@ from rewrite.engine.ops.call import Call, Partial, Trait, with_size
 from rewrite.engine.ops.drawing import ABSENT, SOME_AXES, sum_to
 from rewrite.engine.ops.joins import joined_sizes
 from rewrite.engine.ops.reordering import Order, Reordered, positions
+from rewrite.engine.ops.taps import strided
 from rewrite.engine.ops.upgrade import Upgrade
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class Slice(Call, ops="Slice"):
         )
 
     def cuts(self) -> list[Cut]:
+        for shape in self.given(2, 3, 4):
+            self.matches(shape, self.dims(1))
         starts, ends, listed = self.partial(1), self.partial(2), self.numbers(3)
         steps = self.partial(4) if self.has(4) else [1] * len(starts)
         for end, step in zip(ends, steps, strict=False):
@@ -52,7 +55,7 @@ class Slice(Call, ops="Slice"):
             backwards = type(step) is int and step < 0 and type(end) is int and end >= ENDLESS
             self.require(not backwards, "ONNX and ONNX Runtime disagree about where it ends")
         axes = self.axes(range(len(starts)) if listed is None else listed)
-        self.require(self.rank() and {(len(axes),)} == set(self.given(1, 2, 3, 4)))
+        self.require(self.rank() and self.rank(1) == 1)
         cuts = [Cut(0, 1, size) for size in self.dims()]
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
             cuts[axis] = _cut(self.dims()[axis], start, end, step)
@@ -62,11 +65,7 @@ class Slice(Call, ops="Slice"):
         return [[cut.length for cut in self.cuts()]]
 
     def values(self, x: Array, *_: Array) -> Any:
-        def part(first: int, step: int, length: int) -> slice:
-            end = first + step * length
-            return slice(first, end if end >= 0 else None, step) if length else slice(0)
-
-        return x[tuple(part(*cut) for cut in self.cuts())]
+        return strided(x, self.cuts())
 
     def reordered(self, order: Order) -> Reordered:
         listed = self.numbers(3)

@@ -154,6 +154,11 @@ class Dropout(Call, ops="Dropout"):
     def shapes(self) -> list[Partial]:
         return [self.dims()] * 2
 
+    def values(self, x: Array, *_: Array) -> Any:
+        if self.outputs > 1 or not self.is_pure():
+            raise NotImplementedError
+        return x
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         for output in op.outputs:

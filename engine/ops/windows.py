@@ -13,6 +13,7 @@ from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size, maximum, nonnegative
 from rewrite.engine.ops.call import Call
 from rewrite.engine.ops.drawing import MODEST, POSITIVE
+from rewrite.engine.ops.taps import Run, over_indices, strided
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -98,27 +99,28 @@ class Windowed(Call):
         found.setdefault("dilations", self["dilations"])
         return {name: x for name, x in found.items() if name not in ("auto_pad", "output_shape")}
 
-    def taps(self, x: Array, border: float = 0) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """Each place in the window, with the elements that it meets. Past the padding are 0s."""
+    def over_taps(
+        self, join: Any, x: Array, border: float = 0, weigh: Callable[..., Array] | None = None
+    ) -> Any:
+        """Join the elements that each place in the window meets. Past the padding are 0s."""
         slides = self.slides()
         x = np.pad(
             x, [(0, 0), (0, 0), *((s.before, s.after) for s in slides)], constant_values=border
         )
-        beyond = [(0, s.stride + s.reach) for s in slides]
-        x = np.pad(x, [(0, 0), (0, 0), *beyond], constant_values=min(border, 0))
-        return strided_taps(x, slides, [each.results for each in slides])
+        if self["ceil_mode"]:
+            beyond = [(0, s.stride + s.reach) for s in slides]
+            x = np.pad(x, [(0, 0), (0, 0), *beyond], constant_values=min(border, 0))
+
+        def part(tap: Sequence[int]) -> Array:
+            met = strided(x, runs_at(tap, slides, [each.results for each in slides]))
+            return weigh(tap, met) if weigh else met
+
+        return over_indices(join, [each.kernel for each in slides], part)
 
 
-def strided_taps(
-    x: Array, slides: Sequence[Slide], counts: Sequence[int]
-) -> Iterator[tuple[tuple[int, ...], Array]]:
-    for tap in np.ndindex(*(each.kernel for each in slides)):
-        steps = zip(tap, slides, counts, strict=True)
-        key: Any = (
-            ...,
-            *(slice(t * s.dilation, t * s.dilation + n * s.stride, s.stride) for t, s, n in steps),
-        )
-        yield tap, x[key]
+def runs_at(tap: Sequence[int], slides: Sequence[Slide], counts: Sequence[int]) -> list[Run]:
+    """Where one place in the window goes."""
+    return [(t * s.dilation, s.stride, n) for t, s, n in zip(tap, slides, counts, strict=True)]
 
 
 def spatial_axes(op: DrawnNode, *alike: Value) -> int:

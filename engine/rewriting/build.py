@@ -37,7 +37,7 @@ class _Branch:
     graph: ir.Graph
 
 
-class _Parts(list[Ref]):
+class Parts(list[Ref]):
     """The outputs of a Split. If there is only one, they also stand for that."""
 
 
@@ -203,10 +203,10 @@ class Builder(Scope):
         ):
             message = f"'{self.match.rule.name}' grows a node past {MAX_INPUTS} inputs"
             raise RewriteError(message, tree.span)
-        single = (x[0] if isinstance(x, _Parts) and len(x) == 1 else x for x in arguments)
+        single = (x[0] if isinstance(x, Parts) and len(x) == 1 else x for x in arguments)
         given = [x if x is None or isinstance(x, Ref) else v.array(x) for x in single]
         if tree not in self._outputs and (count := stated_outputs(op, given, keywords)):
-            return _Parts(self.node(op, given, keywords, count))
+            return Parts(self.node(op, given, keywords, count))
         count = self._outputs.get(tree, 1)
         schema = schemas.today(op)
         made = min(max(count, schema.min_output), schema.max_output) if schema else count

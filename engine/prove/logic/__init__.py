@@ -1,0 +1,1 @@
+"""Terms, the solver, and the cases into which a proof splits."""

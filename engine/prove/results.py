@@ -1,0 +1,149 @@
+"""The elements that a node gives: by its entry's reference where that is exact, else unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from onnx_ir import DataType
+
+from rewrite.engine.ops import registry
+from rewrite.engine.ops.call import Call, Trait
+from rewrite.engine.prove.graph import Node, Value, graph
+from rewrite.engine.prove.lazy import elements, python_subset
+from rewrite.engine.prove.lazy.arrays import Index, Lazy, lazy
+from rewrite.engine.prove.lazy.dtypes import WHOLE
+from rewrite.engine.prove.lazy.reductions import everywhere, free
+from rewrite.engine.prove.logic import terms as t
+from rewrite.engine.prove.logic.paths import Unsupported, path
+from rewrite.engine.prove.logic.terms import Formula
+
+_HALVES = {DataType.FLOAT16, DataType.BFLOAT16}
+
+
+def results_of(node: Node) -> list[Lazy]:
+    traits, whole, name = node.call.traits, graph(), node.op[1]
+    if not path().decide(python_subset.truth(node.call.is_pure())):
+        raise Unsupported(f"{name} may draw random numbers, or has no entry")
+    if Trait.RESHAPES in traits:
+        assert node.inputs[0] is not None
+        return [node.inputs[0].data().reshaped(node.outputs[0].dims)]
+    pointwise = Trait.ELEMENTWISE in traits and Trait.MOVES not in traits
+    # The pattern takes these inputs in any order, and a sum of floats depends on it.
+    pointwise &= Trait.COMMUTATIVE not in traits or Trait.NEVER_ROUNDS in traits or len(node.inputs) < 3
+    if pointwise and not whole.precision.formulas:
+        whole.loose.add("formulas")
+        return [_some_function(node)]
+    inputs = [x and (_unread(x) if Trait.MEASURES in traits else x.data()) for x in node.inputs]
+    try:
+        with path().demanding(lambda condition, problem: None):
+            found = _reference(node, inputs)
+            return [_declared(node, *pair) for pair in zip(node.outputs, found, strict=False)]
+    except (Unsupported, NotImplementedError) as error:
+        whole.gaps.append(str(error) or f"the reference of {name} does not cover all its inputs")
+    if pointwise:
+        return [_some_function(node)]
+    return [free(each.name, each.dims, each.dtype) for each in node.outputs]
+
+
+def _unread(value: Value) -> Lazy:
+    return free(f"the contents of {value.name}", value.dims, value.dtype)
+
+
+def _reference(node: Node, inputs: list[Lazy | None]) -> list[Lazy]:
+    call = node.call
+    if call.found is None or registry.entry_of(node.op).values is Call.values:
+        raise Unsupported(f"{node.op[1]} has no reference")
+    exact = _is_exact(node, inputs)
+    if not exact and Trait.CONVERTS not in call.traits and len(inputs) > 1:
+        raise Unsupported(f"how {node.op[1]} rounds is not known")
+    found = call.values(*inputs)
+    found = [lazy(each) for each in (found if isinstance(found, list) else [found])]
+    if not exact and not all(any(each is x for x in inputs) for each in found):
+        raise Unsupported(f"how {node.op[1]} rounds is not known")
+    if len(found) < len(node.outputs):
+        raise Unsupported(f"the reference of {node.op[1]} lacks an output")
+    return found
+
+
+def _is_exact(node: Node, inputs: Sequence[Lazy | None]) -> bool:
+    """Whether the reference, in the proof's arithmetic, gives just what every kernel does."""
+    traits, result = node.call.traits, node.outputs[0].dtype
+    if Trait.NEVER_ROUNDS in traits:
+        return True
+    if graph().precision.real:
+        if Trait.CONVERTS not in traits or node.matched or result.kind != "f":
+            return True
+        # Reals would hide that a rewrite brings in a narrower float.
+        types = [x.dtype for n in graph().nodes if n.matched for x in n.outputs if x.dtype.kind == "f"]
+        return all(result.settle().bitwidth > each.bitwidth or result == each for each in types)
+    if all(x.dtype.kind.among("biu") for x in (*node.outputs, *filter(_given, inputs))):
+        return True
+    if Trait.ROUNDS_ONCE in traits:
+        return Trait.CONVERTS not in traits or bool(node.call.is_exact(*inputs))
+    floats = (x.dtype for x in (*node.outputs, *filter(_given, inputs)) if x.dtype.kind == "f")
+    return Trait.CONVERTS in traits and all(each == DataType.FLOAT for each in floats)
+
+
+def _given(x: Lazy | None) -> bool:
+    return x is not None
+
+
+def _declared(node: Node, output: Value, found: Lazy) -> Lazy:
+    """In the type and the shape that the node has."""
+    found = found.astype(output.dtype)
+    real = graph().precision.real and Trait.MOVES not in node.call.traits
+    result = Lazy(output.dims, output.dtype, partial(_finite, node, output, found) if real else found.at)
+    result.pool = result if found.pool is found else found.pool
+    return result
+
+
+def _finite(node: Node, output: Value, found: Lazy, index: Index) -> Formula:
+    """The contract covers an original that stays finite, and the rewrite must then stay so too."""
+    element, inside = found.at(index), output.dims.holds(index)
+    if node.matched:
+        path().note(t.implies(inside, elements.if_finite(element)))
+    else:
+        reason = f"the new {node.op[1]} may not stay finite"
+        graph().oblige(t.implies(inside, elements.defined(element)), reason)
+    return element
+
+
+def _some_function(node: Node) -> Lazy:
+    """Equal ops give equal results for equal elements, whatever those are."""
+    output, inputs = node.outputs[0], [x and x.data() for x in node.inputs]
+    node.stated.signature()
+
+    def read(index: Index) -> Formula:
+        words, numbers = node.stated.signature()
+        types = [None if x is None else x.dtype for x in inputs]
+        operands = [x.spread_at(index, output.dims) for x in inputs if x is not None]
+        name = f"{node.op} {words} {types} {output.dtype}"
+        return elements.unknown(name, [*numbers, *operands], output.dtype)
+
+    return Lazy(output.dims, output.dtype, read)
+
+
+def require_no_trap(node: Node) -> None:
+    """Indices lie inside their axis, and no integer is divided by 0."""
+    call, problem = node.call, "its inputs do not fit together"
+    if call.found is None:
+        return
+    if call.indices is not None and len(sizes := call.indexed()) == 1:
+        assert (value := node.inputs[call.indices]) is not None
+        indices = Lazy(value.dims, WHOLE, value.data().at)
+        path().demand(everywhere((indices >= -sizes[0]) & (indices < sizes[0])), problem)
+    elif call.indices is not None and not node.matched:
+        raise Unsupported(f"there is no encoding of the indices of {node.op[1]}")
+    # A conversion that is not defined gives some number, which `elements` leaves unknown.
+    traps = registry.entry_of(node.op).is_defined is not Call.is_defined
+    if traps and Trait.CONVERTS not in call.traits and not node.matched:
+        if node.outputs[0].dtype.kind == "f":
+            return
+        inputs = [each.data() for each in node.inputs if each is not None]
+        matched = [other for other in graph().nodes if other.matched and other.op == node.op]
+        theirs = [[each.data() for each in other.inputs if each is not None] for other in matched]
+        if not any(all(a.pool is b.pool for a, b in zip(inputs, x, strict=True)) for x in theirs):
+            for other, arrays in zip(matched, theirs, strict=True):
+                path().assume(python_subset.truth(other.call.is_defined(*arrays)))
+            path().demand(python_subset.truth(call.is_defined(*inputs)), "it may divide by 0")
