@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rewrite.find_pattern import find
     from rewrite.fuzz_subjects import fuzz
     from rewrite.grammar.errors import RewriteError
+    from rewrite.prove_rules import prove
     from rewrite.session import Session
     from rewrite.verify_models import verify
 
@@ -26,6 +27,7 @@ __all__ = [
     "compile",
     "find",
     "fuzz",
+    "prove",
     "verify",
 ]
 
@@ -38,6 +40,7 @@ _HOMES = {
     "compile": "rewrite.compile_model",
     "find": "rewrite.find_pattern",
     "fuzz": "rewrite.fuzz_subjects",
+    "prove": "rewrite.prove_rules",
     "verify": "rewrite.verify_models",
 }
 

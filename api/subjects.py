@@ -1,11 +1,11 @@
-"""What can be fuzzed: the rules and the declared instructions of some rule files."""
+"""What can be fuzzed or proved: the rules and the declared instructions of some rule files."""
 
 from collections.abc import Collection, Sequence
 
 from rewrite.backend.tensorize import Intrinsic, builtin_intrinsics, fuzz_intrinsic, read_intrinsics
 from rewrite.engine.fuzz.report import Report
 from rewrite.engine.language.load import BUILT_IN_SETS, RuleSource, load_rules
-from rewrite.engine.language.rule import Phase, Rule
+from rewrite.engine.language.rule import Phase, Rewrite, Rule
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 Subject = Rule | Intrinsic
@@ -27,6 +27,20 @@ def load_subjects(
             raise RewriteError(f"'{name}' is a placement rule, which changes no values")
         raise RewriteError(f"there is no rule named '{name}'{did_you_mean(name, known)}")
     return [subject for subject in subjects if not names or subject.name in names]
+
+
+def load_rewrites(
+    sources: Sequence[RuleSource],
+    names: Collection[str] = (),
+    params: object = None,
+    functions: object = None,
+) -> tuple[list[Rule], list[Rule]]:
+    """Of those, the rules that have a `rewrite:`, and the fusions."""
+    rules = [x for x in load_subjects(sources, names, params, functions) if isinstance(x, Rule)]
+    rewrites = [rule for rule in rules if isinstance(rule.action, Rewrite)]
+    for name in (name for name in names if all(rule.name != name for rule in rewrites)):
+        raise RewriteError(f"'{name}' has no `rewrite:` to prove")
+    return rewrites, [rule for rule in rules if rule not in rewrites]
 
 
 def fuzz_instruction(intrinsic: Intrinsic, cases: int, seed: int) -> Report:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from onnx_ir import DataType
 
+from rewrite.engine.fuzz.cases import Case
 from rewrite.engine.language.rule import Rewrite, Rule
 from rewrite.engine.language.values import Unknown
 from rewrite.engine.ops.call import Trait
@@ -19,6 +20,7 @@ from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.logic.paths import Dead, Unsupported, explore, path
 from rewrite.engine.prove.logic.solver import solver
 from rewrite.engine.prove.patterns import general_match
+from rewrite.engine.prove.witness import witnesses
 
 
 @dataclass
@@ -27,11 +29,11 @@ class Outcome:
     loose: set[str] = field(default_factory=set)  # what more precision might mend that
     cases: int = 0
     corners: set[str] = field(default_factory=set)  # that are passed on, and left out of the proof
-    witness: object = None
+    doubts: tuple[Case, ...] = ()  # on which the rule may be wrong
 
 
-def attempt(rule: Rule, precision: Precision, refute: Callable[[Unproved], object]) -> Outcome:
-    """`refute` is called on the path that fails."""
+def attempt(rule: Rule, precision: Precision, doubting: bool) -> Outcome:
+    """With `doubting`, a last failure comes with the models that the solver suspects."""
     outcome = Outcome()
 
     def case() -> None:
@@ -40,13 +42,15 @@ def attempt(rule: Rule, precision: Precision, refute: Callable[[Unproved], objec
         path().store(Arithmetic).real = precision.real
         try:
             _prove(rule, outcome)
+        except MemoryError:
+            raise
         except Exception as error:
-            if DEBUG == "2": raise
-            if isinstance(error, MemoryError) or not _is_reached():
-                raise Dead if not isinstance(error, MemoryError) else error from None
+            if not _is_reached():
+                raise Dead from None
             outcome.failure, outcome.loose = _worded(error), whole.loose
-            if isinstance(error, Unproved):
-                outcome.witness = refute(error)
+            if doubting and isinstance(error, Unproved) and not whole.loose:
+                with suppress(Exception):  # a guess that cannot be written down is no loss
+                    outcome.doubts = tuple(witnesses(error.against))
 
     for _ in explore(case):
         if outcome.failure:
@@ -67,14 +71,13 @@ def _worded(error: Exception) -> str:
         return "; ".join([str(error), *dict.fromkeys(graph().gaps[:2])])
     if isinstance(error, Unsupported):
         return str(error)
-    if DEBUG:
-        raise error
     return f"it cannot be evaluated on terms: {type(error).__name__}: {error}"
 
 
 def _prove(rule: Rule, outcome: Outcome) -> None:
     here, whole = path(), graph()
     builder = Building(general_match(rule))
+    whole.replaced = whole.nodes[-1].outputs
     here.propagate()
     assert isinstance(rule.action, Rewrite)
     try:
@@ -92,6 +95,7 @@ def _prove(rule: Rule, outcome: Outcome) -> None:
     except Unknown:
         raise Dead from None
     pairs: list[tuple[Value, Value]] = list(builder.replacements.items())  # type: ignore[arg-type]
+    whole.replaced = [old for old, _ in pairs]
     for old, new in pairs:
         if old.dtype != new.dtype:
             raise Unproved("the result has another type")
@@ -156,6 +160,3 @@ def _check_range(results: list[Value]) -> None:
         if sums and is_new and node.outputs[0] not in results:
             if node.outputs[0].dtype == DataType.FLOAT16:
                 raise Unproved(f"the new {node.op[1]} may overflow float16")
-
-import os
-DEBUG = os.environ.get("PROVE_DEBUG")

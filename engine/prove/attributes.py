@@ -55,6 +55,11 @@ class Stated:
     def keys(self) -> set[str]:
         return {name for name in (*self.given, *self._open) if self.value(name) is not None}
 
+    def made(self) -> dict[str, Any]:
+        """Those that are given, or open and asked for."""
+        asked = {name: x for name, x in self._values.items() if name in self._open}
+        return asked | self.given
+
     def value(self, name: str) -> Any:
         """With its default filled in."""
         if name not in self._values:
@@ -74,7 +79,10 @@ class Stated:
             return self.call.default(name)
         if not isinstance(given, Passed):
             return given
-        value, defaults = given.source.value(name), [x.call.default(name) for x in (self, given.source)]
+        value, defaults = (
+            given.source.value(name),
+            [x.call.default(name) for x in (self, given.source)],
+        )
         if parts_of(defaults[0], t.keys) == parts_of(defaults[1], t.keys):
             return value
         try:

@@ -61,7 +61,9 @@ class Building(Expressions, Builder):
         if parts is not None:
             count = path().concrete(c.integer(parts))
         attributes = {k: _attribute(op, k, x) for k, x in keywords.items() if x is not None}
-        inputs = [_stored(op, at, given) if type(x) is Constant else x for at, x in enumerate(given)]
+        inputs = [
+            _stored(op, at, given) if type(x) is Constant else x for at, x in enumerate(given)
+        ]
         made = min(max(count, schema.min_output), schema.max_output)
         outputs = add_node(op, inputs, _without_idle_pads(attributes), made).outputs[:count]
         return Parts(outputs) if parts is not None else outputs[0] if count == 1 else outputs
@@ -74,11 +76,21 @@ class Building(Expressions, Builder):
         for each in pattern.inputs:
             tensor = each.pattern if isinstance(each, p.Optional) else each
             value = left.pop(0) if left else None
-            if not isinstance(tensor, p.Tensor) or tensor.shape or getattr(value, "dtype", 0) is None:
+            if (
+                not isinstance(tensor, p.Tensor)
+                or tensor.shape
+                or getattr(value, "dtype", 0) is None
+            ):
                 raise Unsupported(f"there is no encoding of the inputs of {defined.rule.name}")
             value = _value(value, value.dtype) if type(value) is Constant else value
-            fits = isinstance(each, p.Optional) if value is None else value.constant or not tensor.const
-            if not fits or (value and tensor.dtypes and not value.dtype.split(tensor.dtypes.__contains__)):
+            fits = (
+                isinstance(each, p.Optional)
+                if value is None
+                else value.constant or not tensor.const
+            )
+            if not fits or (
+                value and tensor.dtypes and not value.dtype.split(tensor.dtypes.__contains__)
+            ):
                 raise Unproved(f"the inputs of the new {defined.rule.name} may not fit")
             names[tensor.name or "_"] = value
         others = {k: x for k, x in keywords.items() if x is not None}
@@ -87,7 +99,11 @@ class Building(Expressions, Builder):
                 raise Unsupported(f"`**attrs` gives '{name}' to {defined.rule.name}")
             floating = isinstance(default, float) or isinstance(value, float)
             names[name] = c.from_attribute(_single(value)) if floating else value
-        if any(left) or (others and not pattern.rest) or any(names[x] is None for x in defined.required):
+        if (
+            any(left)
+            or (others and not pattern.rest)
+            or any(names[x] is None for x in defined.required)
+        ):
             raise Unproved(f"the new {defined.rule.name} does not fit its definition")
         names[(pattern.rest and pattern.rest.name) or "_"] = others
         rule = replace(defined.rule, defined=self.match.rule.defined)
@@ -130,14 +146,23 @@ def _stored(op: Op, position: int, given: Sequence[Any]) -> Value:
         data = np.zeros((), {"bool": bool, "integer": int}.get(x.data.dtype.family(), float))
         return v.Array(data, x.dtype and x.dtype.settle().numpy())
 
-    if not typed and all(x.data.dtype.family() == "integer" for x in peers) and DataType.INT64 in allowed:
+    if (
+        not typed
+        and all(x.data.dtype.family() == "integer" for x in peers)
+        and DataType.INT64 in allowed
+    ):
         return _value(own, as_type(DataType.INT64))
     return _value(own, as_type(type_for(op, position, list(map(stand_in, given)))))
 
 
 def _single(value: Any) -> Any:
     data = constant(value).data
-    return c.converted(Constant(c.scalar(Constant(data, None)) if not data.dtype.is_(SINGLE) else data.reshape(()), None), SINGLE)
+    return c.converted(
+        Constant(
+            c.scalar(Constant(data, None)) if not data.dtype.is_(SINGLE) else data.reshape(()), None
+        ),
+        SINGLE,
+    )
 
 
 def _attribute(op: Op, name: str, value: Any) -> Any:
@@ -151,7 +176,11 @@ def _attribute(op: Op, name: str, value: Any) -> Any:
             dtype = value if isinstance(value, Type) else as_type(DTYPES[value])
             return dtype if name == "to" else int(dtype.settle())
         case "INT":
-            return as_type(DataType(path().concrete(c.integer(value)))) if name == "to" else c.integer(value)
+            return (
+                as_type(DataType(path().concrete(c.integer(value))))
+                if name == "to"
+                else c.integer(value)
+            )
         case "INTS":
             return tuple(c.integers(value))
         case "FLOAT":
@@ -167,8 +196,13 @@ def _attribute(op: Op, name: str, value: Any) -> Any:
 def _without_idle_pads(attributes: dict[str, Any]) -> dict[str, Any]:
     """As `emit` does it."""
     mode, pads = attributes.get("auto_pad", "NOTSET"), attributes.get("pads")
-    if pads is not None and (mode.source.value("auto_pad") if type(mode) is Passed else mode) != "NOTSET":
+    if (
+        pads is not None
+        and (mode.source.value("auto_pad") if type(mode) is Passed else mode) != "NOTSET"
+    ):
         pads = pads.source.value("pads") if type(pads) is Passed else pads
-        graph().oblige(t.every(t.equal(n, 0) for n in pads), "a new node has both pads and auto_pad")
+        graph().oblige(
+            t.every(t.equal(n, 0) for n in pads), "a new node has both pads and auto_pad"
+        )
         del attributes["pads"]
     return attributes

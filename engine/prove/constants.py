@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-import numpy as np
 from onnx_ir import DataType
 
 from rewrite.engine.language import values as v
@@ -118,7 +117,9 @@ def common_type(*operands: Constant) -> Type | None:
 
 def result(data: Lazy, *operands: Constant) -> Constant:
     dtype = common_type(*operands)
-    return Constant(data, dtype if dtype is not None and _kind(dtype) == _kind(data.dtype) else None)
+    return Constant(
+        data, dtype if dtype is not None and _kind(dtype) == _kind(data.dtype) else None
+    )
 
 
 def items(value: Any) -> list[Any]:
@@ -160,7 +161,7 @@ def truth(value: Any) -> Formula:
 
 def converted(value: Constant, dtype: Type) -> Lazy:
     """As it is stored. A rule does not fire if that would change an integer, or not be finite."""
-    if value.data.dtype.is_(dtype) or value.data.number is not None and dtype.sort() is None:
+    if value.data.dtype.is_(dtype) or (value.data.number is not None and dtype.sort() is None):
         return value.data.astype(dtype)
     source = value.wide()
     if dtype.family() == "integer" and source.dtype.family() != "integer":
@@ -173,10 +174,14 @@ def converted(value: Constant, dtype: Type) -> Lazy:
         element, inside = data.at(index), data.dims.holds(index)
         if dtype.sort() == t.INT and DataType.INT64 not in dtype.options:
             low, high = dtype.limits()
-            path().note(t.implies(inside, t.and_(t.at_least(element, low), t.at_least(high, element))))
+            path().note(
+                t.implies(inside, t.and_(t.at_least(element, low), t.at_least(high, element)))
+            )
         elif dtype.sort() == t.REAL:
             path().note(t.implies(inside, elements.if_finite(element)))
-            graph().oblige(t.implies(inside, elements.defined(element)), "a new constant may not be finite")
+            graph().oblige(
+                t.implies(inside, elements.defined(element)), "a new constant may not be finite"
+            )
         return element
 
     stored = Lazy(data.dims, dtype, read)

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from rewrite.engine.prove.graph import graph
-from rewrite.engine.prove.lazy import elements
 from rewrite.engine.prove.lazy.reductions import Fold, Reductions
 from rewrite.engine.prove.logic import floats
 from rewrite.engine.prove.logic import terms as t
@@ -50,7 +49,11 @@ class Prover:
         against = (t.not_(claim), *self.given, *modelled)
         question = knowledge.around(*against)
         answer = solver().check(question, steps)
-        if answer is not False and is_thorough(question) and (not self.guessing or _has_reals(claim) and graph().precision.real):
+        if (
+            answer is not False
+            and is_thorough(question)
+            and (not self.guessing or (_has_reals(claim) and graph().precision.real))
+        ):
             if any(x.head in _BEYOND_ROUGH or x.sort == REAL for x in t.subterms(*question)):
                 answer = solver(exact=True).check(question, steps)
         if answer is not False and not self.guessing:
@@ -72,7 +75,12 @@ class Prover:
             return True
         if t.sort_of(a) not in (INT, REAL) or t.sort_of(b) not in (INT, REAL):
             return self.holds(t.equal(self._matched_up(a), self._matched_up(b)))
-        if type(a) is type(b) is Term and a.head == b.head == "apply" and a.data == b.data and a.args:
+        if (
+            type(a) is type(b) is Term
+            and a.head == b.head == "apply"
+            and a.data == b.data
+            and a.args
+        ):
             if replace(self, failures=[], gave_up=[])._same_part(a, b):
                 return True
         gap = t.subtract(a, b)
@@ -91,7 +99,9 @@ class Prover:
     def _inside(self, ranges: Sequence[Formula]) -> Prover:
         parts = {head: list(each) for head, each in self._parts.items()}
         given = (*self.given, *ranges)
-        return replace(self, given=given, depth=self.depth + 1, _parts=parts, _matched=dict(self._matched))
+        return replace(
+            self, given=given, depth=self.depth + 1, _parts=parts, _matched=dict(self._matched)
+        )
 
     # Sums
 
@@ -153,7 +163,12 @@ class Prover:
             return [extent]
         index = _any_index(axis)
         parts = [x for x in t.subterms(path().tidy(self._sample(fold))) if x.head == "mod"]
-        while bases := [n for x in parts for n, size in enumerate(left) if x.args[0] is index and x.args[1] is size]:
+        while bases := [
+            n
+            for x in parts
+            for n, size in enumerate(left)
+            if x.args[0] is index and x.args[1] is size
+        ]:
             found.insert(0, left.pop(bases[0]))
             index = t.floor_divide(index, found[0])
         return [*left, *found]
@@ -180,7 +195,11 @@ class Prover:
                 found = self._first_like(x)
             elif x.args and not _is_index(x):
                 found = t.remade(x, [self._matched_up(each) for each in x.args])
-                if x.head in (">=", "mod", "to_int") and type(found) is Term and self._has_folds(found):
+                if (
+                    x.head in (">=", "mod", "to_int")
+                    and type(found) is Term
+                    and self._has_folds(found)
+                ):
                     found = self._first_like(found)
             self._matched[x.serial] = found
         return self._matched[x.serial]
@@ -240,7 +259,10 @@ def _has_reals(x: Formula) -> bool:
 
 def _is_index(x: Formula) -> bool:
     """Whether it has no element of data in it, as far as can be seen."""
-    return not _has_reals(x) and not any(name.startswith(("(", "add#", "multiply#", "maximum#", "minimum#")) for name in t.names_of(x))
+    return not _has_reals(x) and not any(
+        name.startswith(("(", "add#", "multiply#", "maximum#", "minimum#"))
+        for name in t.names_of(x)
+    )
 
 
 def _is_nested(x: Formula) -> bool:

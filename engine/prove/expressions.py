@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from rewrite.engine.language import values as v
 from rewrite.engine.language.evaluate import NAMED_CONSTANTS, Locals, Scope
 from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.functions.callers import CallersCall
@@ -163,7 +162,9 @@ class Expressions(Scope):
                 pass
         return self._value(tree.then if path().split(condition) else tree.otherwise, local)
 
-    def _comprehension(self, element: s.Syntax, clauses: tuple[s.Clause, ...], local: Locals) -> list[Any]:
+    def _comprehension(
+        self, element: s.Syntax, clauses: tuple[s.Clause, ...], local: Locals
+    ) -> list[Any]:
         clause, found, conditions = clauses[0], [], []
         names = [target.text for target in clause.targets if isinstance(target, s.Name)]
         merges = len(clauses) == 1 and not any(names_an_op(x.callee.text) for x in s.calls(element))
@@ -173,11 +174,17 @@ class Expressions(Scope):
             inner, condition = {**local, **dict(zip(names, parts, strict=True))}, True
             for each in clause.conditions:
                 if condition is not False:
-                    condition = path().known(self._truth(each, inner)) if path().split(condition) else False
+                    condition = (
+                        path().known(self._truth(each, inner)) if path().split(condition) else False
+                    )
             if not merges:
                 condition = path().split(condition)
             if condition is not False:
-                more = self._comprehension(element, clauses[1:], inner) if clauses[1:] else [self._maybe(element, inner)]
+                more = (
+                    self._comprehension(element, clauses[1:], inner)
+                    if clauses[1:]
+                    else [self._maybe(element, inner)]
+                )
                 found += more
                 conditions += [condition] * len(more)
         return found if all(each is True for each in conditions) else lists.kept(found, conditions)
@@ -216,7 +223,11 @@ class Expressions(Scope):
         name = tree.callee.text
         if name not in ON_TERMS:
             arguments = [x.settle() if isinstance(x, Type) else x for x in arguments]
-        if name not in NEVER_PLAIN and name != "inline" and operators.is_plain([*arguments, *keywords.values()]):
+        if (
+            name not in NEVER_PLAIN
+            and name != "inline"
+            and operators.is_plain([*arguments, *keywords.values()])
+        ):
             return operators.computed(FUNCTIONS[name].run, *arguments, **keywords)
         if name not in ON_TERMS:
             raise Unsupported(f"there is no encoding of {name}()")

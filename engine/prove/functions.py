@@ -48,7 +48,9 @@ def _dims(x: Any) -> Dims:
 
 def _sizes(x: Any) -> Dims:
     """A list is a shape already."""
-    return x if isinstance(x, Dims) else Dims.of(c.integers(x)) if isinstance(x, LISTS) else _dims(x)
+    return (
+        x if isinstance(x, Dims) else Dims.of(c.integers(x)) if isinstance(x, LISTS) else _dims(x)
+    )
 
 
 ON_TERMS |= {
@@ -166,7 +168,9 @@ def len_(items: Any) -> Formula:
 @on_terms
 def range_(first: Any, stop: Any = None, step: Any = 1) -> Any:
     bounds = (0, first, step) if stop is None else (first, stop, step)
-    return operators.computed(FUNCTIONS["range"].run, *(path().concrete(c.integer(x)) for x in bounds))
+    return operators.computed(
+        FUNCTIONS["range"].run, *(path().concrete(c.integer(x)) for x in bounds)
+    )
 
 
 @on_terms
@@ -236,9 +240,16 @@ def round_up(n: Any, multiple: Any) -> Any:
 
 
 def _along(reduction: Callable[..., Lazy], items: Any, axes: Any, keepdims: Any) -> Any:
-    listed = axes if axes is None else c.integers(axes if isinstance(axes, LISTS) else reshape(axes, [-1]))
+    listed = (
+        axes
+        if axes is None
+        else c.integers(axes if isinstance(axes, LISTS) else reshape(axes, [-1]))
+    )
     keep = path().split(c.truth(keepdims))
-    return each(lambda x: reduction(x.astype(WHOLE) if x.dtype.family() == "bool" else x, listed, keep), items)
+    return each(
+        lambda x: reduction(x.astype(WHOLE) if x.dtype.family() == "bool" else x, listed, keep),
+        items,
+    )
 
 
 def _joined(symbol: str, join: str, items: Any, axes: Any = None, keepdims: Any = False) -> Any:
@@ -326,7 +337,9 @@ def transpose(x: Any, perm: Any = None) -> Constant:
 @on_terms
 def expand(x: Any, shape: Any) -> Constant:
     whole = constant(x)
-    return Constant(numpy_subset.broadcast_to(whole.data, broadcast(whole.data.dims, shape)), whole.dtype)
+    return Constant(
+        numpy_subset.broadcast_to(whole.data, broadcast(whole.data.dims, shape)), whole.dtype
+    )
 
 
 @on_terms
@@ -334,13 +347,21 @@ def concat(parts: Any, axis: Any = 0) -> Constant:
     if not (arrays := [constant(part) for part in c.items(parts)]):
         raise Unknown("there is nothing to join")
     alike = all(x.data.dtype.is_(arrays[0].data.dtype) for x in arrays)
-    joined = numpy_subset.concatenate([x.data if alike else x.wide() for x in arrays], c.integer(axis))
-    return Constant(joined, arrays[0].dtype) if alike and arrays[0].dtype else c.result(joined, *arrays)
+    joined = numpy_subset.concatenate(
+        [x.data if alike else x.wide() for x in arrays], c.integer(axis)
+    )
+    return (
+        Constant(joined, arrays[0].dtype)
+        if alike and arrays[0].dtype
+        else c.result(joined, *arrays)
+    )
 
 
 @on_terms
 def tile(x: Any, repeats: Any) -> Constant:
-    return Constant(numpy_subset.tile((whole := constant(x)).data, c.integers(repeats)), whole.dtype)
+    return Constant(
+        numpy_subset.tile((whole := constant(x)).data, c.integers(repeats)), whole.dtype
+    )
 
 
 @on_terms

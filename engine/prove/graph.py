@@ -44,14 +44,18 @@ class Value(Ref):
         self.name, self.dtype, self.dims, self._compute = name, dtype, dims, compute
         self.node: Node | None = None
         self.constant = False  # whether a match needs it to be
-        self.example: Any = None  # the number that the pattern has for its elements
+        self.example: Any = None  # the number or the vector that the pattern has for it
         self.reshaping: tuple[Dims, Dims] | None = None  # the shapes, if `reshaping` made it
         self._data: Lazy | None = None
 
     def size(self) -> Formula:
         """A node that only reorders the elements keeps their number."""
         node = self.node
-        if node and node.inputs[0] and (node.op[1] == "Transpose" or Trait.RESHAPES in node.call.traits):
+        if (
+            node
+            and node.inputs[0]
+            and (node.op[1] == "Transpose" or Trait.RESHAPES in node.call.traits)
+        ):
             return node.inputs[0].size()
         return t.product(self.dims.padded(0))
 
@@ -95,6 +99,7 @@ class Graph:
     built_in: bool = False
     leaves: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
+    replaced: list[Value] = field(default_factory=list)
     obligations: list[tuple[Formula, str]] = field(default_factory=list)
     corners: list[Corner] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # what had to be left unknown

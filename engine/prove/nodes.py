@@ -163,7 +163,9 @@ def _check_counts(node: Node, schema: OpSchema, count: int) -> None:
     optional = OpSchema.FormalParameterOption.Optional
     formals = (schema.inputs[min(at, len(schema.inputs) - 1)] for at in range(len(node.inputs)))
     fit = schema.min_input <= len(node.inputs) <= schema.max_input and count <= schema.max_output
-    if not fit or any(x is None and f.option != optional for x, f in zip(node.inputs, formals, strict=True)):
+    if not fit or any(
+        x is None and f.option != optional for x, f in zip(node.inputs, formals, strict=True)
+    ):
         path().demand(False, MISFIT)
     for name, formal in node.stated.formals.items():
         if formal.required and not node.matched:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -29,9 +26,9 @@ from rewrite.engine.prove.logic.paths import Unsupported, path
 from rewrite.engine.prove.logic.terms import Formula, Term
 
 _UFUNCS = {
-    **{"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"},
-    **{"//": "floor_divide", "%": "mod", "==": "equal", "!=": "not_equal"},
-    **{"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"},
+    "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power",
+    "//": "floor_divide", "%": "mod", "==": "equal", "!=": "not_equal",
+    "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal",
 }
 
 
@@ -70,10 +67,15 @@ def arithmetic(symbol: str, left: Any, right: Any) -> Any:
             if isinstance(items, LISTS):
                 return list(items) * path().concrete(c.integer(count))
     a, b = constant(left), constant(right)
-    x, y = (each.astype(WHOLE) if each.dtype is BOOLEAN or each.dtype.sort() == t.BOOL else each for each in (a.wide(), b.wide()))
+    x, y = (
+        each.astype(WHOLE) if each.dtype is BOOLEAN or each.dtype.sort() == t.BOOL else each
+        for each in (a.wide(), b.wide())
+    )
     if symbol in ("//", "%") and y.dtype.family() == "integer":
         path().demand(everywhere(y != 0))
-    found = c.result(numpy_subset.matmul(x, y) if symbol == "@" else ufunc(_UFUNCS[symbol], x, y), a, b)
+    found = c.result(
+        numpy_subset.matmul(x, y) if symbol == "@" else ufunc(_UFUNCS[symbol], x, y), a, b
+    )
     return found if is_tensor(left) or is_tensor(right) or symbol == "@" else found.element()
 
 
@@ -99,7 +101,11 @@ def compare(symbol: str, left: Any, right: Any) -> Any:
             raise operand
     if symbol in ("==", "!=") and (answer := _whole_equal(left, right)) is not None:
         return answer if symbol == "==" else t.not_(answer)
-    if not is_tensor(left) and not is_tensor(right) and any(isinstance(x, LISTS) for x in (left, right)):
+    if (
+        not is_tensor(left)
+        and not is_tensor(right)
+        and any(isinstance(x, LISTS) for x in (left, right))
+    ):
         raise Unsupported("lists are compared by order")
     a, b = constant(left), constant(right)
     x, y = _comparable(a, b), _comparable(b, a)
@@ -120,7 +126,11 @@ def _whole_equal(left: Any, right: Any) -> Formula | None:
     """None where the two are compared element by element."""
     if left is None or right is None:
         return left is right
-    if isinstance(left, Value) and isinstance(right, Value) and not (left.constant and right.constant):
+    if (
+        isinstance(left, Value)
+        and isinstance(right, Value)
+        and not (left.constant and right.constant)
+    ):
         raise Unsupported("two values are compared, which may be one")
     if is_tensor(left) or is_tensor(right):
         return None
@@ -145,7 +155,9 @@ def equal(left: Any, right: Any) -> Formula:
     """Whether two things are equal as a whole."""
     if not isinstance(answer := compare("==", left, right), Constant):
         return answer
-    return t.and_(constant(left).data.dims.equals(constant(right).data.dims), everywhere(answer.data))
+    return t.and_(
+        constant(left).data.dims.equals(constant(right).data.dims), everywhere(answer.data)
+    )
 
 
 def contains(container: Any, item: Any) -> Formula:
@@ -165,11 +177,18 @@ def index(value: Any, subscripts: list[Any]) -> Any:
     if isinstance(value, (*LISTS, str)) and len(subscripts) == 1:
         key = subscripts[0] if isinstance(subscripts[0], slice) else c.integer(subscripts[0])
         members = value if isinstance(value, str) else c.items(value)
-        if type(key) is int and not -len(members) <= key < len(members) or (type(key) is Term and not members):
+        if (
+            (type(key) is int
+            and not -len(members) <= key < len(members))
+            or (type(key) is Term and not members)
+        ):
             raise Unknown("an index is out of range")
         return lists.item(members, key)
     whole = constant(value)
-    keys = [x if x is None or x is ... or isinstance(x, slice | int | Term) else constant(x).wide() for x in subscripts]
+    keys = [
+        x if x is None or x is ... or isinstance(x, slice | int | Term) else constant(x).wide()
+        for x in subscripts
+    ]
     if len(keys) == 1 and isinstance(keys[0], Lazy) and whole.data.ndim:
         size = whole.data.shape[0]
         path().demand(everywhere((keys[0] >= -size) & (keys[0] < size)))

@@ -31,7 +31,10 @@ from rewrite.engine.rewriting.match_data import is_filled_with
 
 MAX_LIST = 4
 
-_VARIADIC, _OPTIONAL = OpSchema.FormalParameterOption.Variadic, OpSchema.FormalParameterOption.Optional
+_VARIADIC, _OPTIONAL = (
+    OpSchema.FormalParameterOption.Variadic,
+    OpSchema.FormalParameterOption.Optional,
+)
 
 
 def general_match(rule: Rule) -> Match:
@@ -65,7 +68,9 @@ class _Maker:
     def value(self, pattern: p.Pattern) -> Value:
         match pattern:
             case p.Tensor():
-                return self._tensor(pattern, self.names.get(pattern.name or "") or self._leaf(pattern.name))
+                return self._tensor(
+                    pattern, self.names.get(pattern.name or "") or self._leaf(pattern.name)
+                )
             case p.Literal():
                 return self._literal(pattern)
             case p.Named(tensor=p.Tensor(name=str(name))) if name in self.names:
@@ -93,7 +98,13 @@ class _Maker:
                 return self.names[pattern.name]  # type: ignore[no-any-return]
             case p.Node() if not pattern.ops or any(map(p.is_open, pattern.ops)):
                 parts = p.walk(*pattern.inputs)
-                if pattern.label or pattern.attributes or pattern.outputs or getattr(pattern.rest, "name", None) or any(getattr(x, "name", None) for x in parts):
+                if (
+                    pattern.label
+                    or pattern.attributes
+                    or pattern.outputs
+                    or getattr(pattern.rest, "name", None)
+                    or any(getattr(x, "name", None) for x in parts)
+                ):
                     raise Unsupported("it matches any op")
                 self.skipped = True
                 return self._leaf(None)
@@ -129,6 +140,7 @@ class _Maker:
             if not any(isinstance(each, p.BindMany) for each in wanted):
                 path().assume(t.equal(value.dims.slots[-1], len(wanted)))
             if all(type(each) is int for each in wanted):
+                value.example = wanted
                 value.fill(lambda: lazy(list(wanted)).astype(value.dtype))
                 value.dtype.narrow(x for x in ALL if all(x in _holding(n) for n in wanted))
             else:
@@ -164,7 +176,9 @@ class _Maker:
             elif name in formals:
                 open_.append(name)
         open_ = [name for name in dict.fromkeys(open_) if name not in given]
-        loose = not any(_binds(x) for x in (*pattern.inputs[1:], *pattern.attributes.values(), pattern.rest))
+        loose = not any(
+            _binds(x) for x in (*pattern.inputs[1:], *pattern.attributes.values(), pattern.rest)
+        )
         node = add_node(op, inputs, given, self._count(pattern, schema), open_, loose)
         for name, wanted in pattern.attributes.items():
             if name not in given and _binds(wanted):
@@ -310,7 +324,11 @@ def _binds(pattern: Any) -> bool:
 
 
 def _is_literal(wanted: p.Datum) -> bool:
-    return all(map(_is_literal, wanted)) if isinstance(wanted, tuple) else isinstance(wanted, int | float | str)
+    return (
+        all(map(_is_literal, wanted))
+        if isinstance(wanted, tuple)
+        else isinstance(wanted, int | float | str)
+    )
 
 
 def _attribute(name: str, formal: OpSchema.Attribute, wanted: Any) -> Any:
@@ -318,7 +336,12 @@ def _attribute(name: str, formal: OpSchema.Attribute, wanted: Any) -> Any:
         case "FLOAT":
             return lazy(wanted).astype(SINGLE)
         case "TENSOR" if not isinstance(wanted, tuple):
-            value = Value(f"{name} {len(graph().nodes)}", Type(_holding(wanted), f"{name} {len(graph().nodes)}"), Dims.of([1]), lambda: lazy(0))
+            value = Value(
+                f"{name} {len(graph().nodes)}",
+                Type(_holding(wanted), f"{name} {len(graph().nodes)}"),
+                Dims.of([1]),
+                lambda: lazy(0),
+            )
             return _filled(value, wanted)
         case "INT" if name == "to":
             return as_type(DataType(wanted))

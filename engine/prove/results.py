@@ -30,7 +30,9 @@ def results_of(node: Node) -> list[Lazy]:
         return [node.inputs[0].data().reshaped(node.outputs[0].dims)]
     pointwise = Trait.ELEMENTWISE in traits and Trait.MOVES not in traits
     # The pattern takes these inputs in any order, and a sum of floats depends on it.
-    pointwise &= Trait.COMMUTATIVE not in traits or Trait.NEVER_ROUNDS in traits or len(node.inputs) < 3
+    pointwise &= (
+        Trait.COMMUTATIVE not in traits or Trait.NEVER_ROUNDS in traits or len(node.inputs) < 3
+    )
     if pointwise and not whole.precision.formulas:
         whole.loose.add("formulas")
         return [_some_function(node)]
@@ -75,7 +77,9 @@ def _is_exact(node: Node, inputs: Sequence[Lazy | None]) -> bool:
         if Trait.CONVERTS not in traits or node.matched or result.kind != "f":
             return True
         # Reals would hide that a rewrite brings in a narrower float.
-        types = [x.dtype for n in graph().nodes if n.matched for x in n.outputs if x.dtype.kind == "f"]
+        types = [
+            x.dtype for n in graph().nodes if n.matched for x in n.outputs if x.dtype.kind == "f"
+        ]
         return all(result.settle().bitwidth > each.bitwidth or result == each for each in types)
     if all(x.dtype.kind.among("biu") for x in (*node.outputs, *filter(_given, inputs))):
         return True
@@ -93,7 +97,9 @@ def _declared(node: Node, output: Value, found: Lazy) -> Lazy:
     """In the type and the shape that the node has."""
     found = found.astype(output.dtype)
     real = graph().precision.real and Trait.MOVES not in node.call.traits
-    result = Lazy(output.dims, output.dtype, partial(_finite, node, output, found) if real else found.at)
+    result = Lazy(
+        output.dims, output.dtype, partial(_finite, node, output, found) if real else found.at
+    )
     result.pool = result if found.pool is found else found.pool
     return result
 

@@ -182,7 +182,9 @@ class Lazy:
                 size = shape[len(sources)]
                 path().demand(t.and_(t.at_least(each, -size), t.less(each, size)))
                 sources.append((_from_front(each, size), 0, 0))
-        return self.view(sizes, lambda i: [a + step * i[n] if step else a for a, step, n in sources])
+        return self.view(
+            sizes, lambda i: [a + step * i[n] if step else a for a, step, n in sources]
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -275,7 +277,9 @@ def lazy(x: Any) -> Lazy:
             raise Unsupported(f"a constant has over {MAX_LISTED} elements")
         dtype, data = as_type(x.dtype), np.ravel(x).tolist()
         dtype.family()
-        flat = Lazy([x.size], dtype, lambda i: _picked([elements.literal(n, dtype) for n in data], i))
+        flat = Lazy(
+            [x.size], dtype, lambda i: _picked([elements.literal(n, dtype) for n in data], i)
+        )
         return flat.reshaped(Dims.of(x.shape))
     if isinstance(x, list | tuple | range | Dims | lists.Sorted | lists.Vector):
         return stack([lazy(each) for each in x])

@@ -159,7 +159,9 @@ def _extreme(larger: bool) -> Function:
 
 def _float_sign(x: Term) -> Formula:
     zero, one = (floats.constant(n, x.sort) for n in (0, 1))
-    other = t.ite(floats.compare("lt", x, zero), floats.negate(one), t.ite(floats.is_nan(x), x, zero))
+    other = t.ite(
+        floats.compare("lt", x, zero), floats.negate(one), t.ite(floats.is_nan(x), x, zero)
+    )
     return t.ite(floats.compare("lt", zero, x), one, other)
 
 
@@ -248,7 +250,9 @@ def function(name: str, dtype: Type) -> Function:
     """numpy's function of that name, on elements of one type."""
     family = dtype.family()
     if (found := _FUNCTIONS[family].get(name)) is None:
-        raise Unsupported(f"there is no exact encoding of {name} on {min(dtype.options).name.lower()}")
+        raise Unsupported(
+            f"there is no exact encoding of {name} on {min(dtype.options).name.lower()}"
+        )
     if family != "integer" or dtype.weak or name not in (*_RING, "abs", "floor_divide"):
         return found
     dtype.settle()

@@ -53,7 +53,9 @@ def _call(name: str, *args: ast.expr) -> ast.expr:
 def _thunk(body: ast.expr, captured: Iterable[str] = ()) -> ast.expr:
     names = list(captured)
     defaults: list[ast.expr] = [ast.Name(name, ast.Load()) for name in names]
-    return ast.Lambda(ast.arguments([], list(map(ast.arg, names)), None, [], [], None, defaults), body)
+    return ast.Lambda(
+        ast.arguments([], list(map(ast.arg, names)), None, [], [], None, defaults), body
+    )
 
 
 def _changed(tree: ast.AST) -> set[str]:
@@ -66,7 +68,10 @@ def _changed(tree: ast.AST) -> set[str]:
                 found.add("")
             case ast.Call(func=ast.Attribute(attr=method)) if method in _MUTATORS:
                 target = node.func
-            case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
+            case (
+                ast.Attribute(ctx=ast.Store() | ast.Del())
+                | ast.Subscript(ctx=ast.Store() | ast.Del())
+            ):
                 target = node
         while isinstance(target, ast.Attribute | ast.Subscript):
             target = target.value
@@ -116,14 +121,18 @@ class _Lift(ast.NodeTransformer):
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         changes = _changed(node.body) | _changed(node.orelse)
         self.generic_visit(node)
-        return node if changes else _call("branch", node.test, _thunk(node.body), _thunk(node.orelse))
+        return (
+            node if changes else _call("branch", node.test, _thunk(node.body), _thunk(node.orelse))
+        )
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         changes = any(map(_changed, node.values[1:]))
         self.generic_visit(node)
         *firsts, result = node.values
         for first in reversed(firsts):
-            result = _call("both" if isinstance(node.op, ast.And) else "one_of", first, _thunk(result))
+            result = _call(
+                "both" if isinstance(node.op, ast.And) else "one_of", first, _thunk(result)
+            )
         return node if changes else result
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
@@ -133,9 +142,16 @@ class _Lift(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) > 1:
             sides = [node.left, *node.comparators]
-            texts = [ast.unparse(ast.Compare(a, [op], [b])) for a, op, b in zip(sides, node.ops, sides[1:], strict=False)]
+            texts = [
+                ast.unparse(ast.Compare(a, [op], [b]))
+                for a, op, b in zip(sides, node.ops, sides[1:], strict=False)
+            ]
             links = [ast.parse(text, mode="eval").body for text in texts]
-            return self.generic_visit(node) if _changed(node) else self.visit(ast.BoolOp(ast.And(), links))
+            return (
+                self.generic_visit(node)
+                if _changed(node)
+                else self.visit(ast.BoolOp(ast.And(), links))
+            )
         self.generic_visit(node)
         names = {ast.Eq: "equal", ast.NotEq: "unequal", ast.Is: "identical", ast.In: "contains"}
         opposites = {ast.IsNot: ast.Is, ast.NotIn: ast.In}
@@ -165,10 +181,14 @@ class _Lift(ast.NodeTransformer):
         self.generic_visit(node)
         match node:
             case ast.Call(func=ast.Name(id="super"), args=[]):  # it may now stand in a lambda
-                node.args = [ast.Name(name, ast.Load()) for name in ("__class__", self._receivers[0])]
+                node.args = [
+                    ast.Name(name, ast.Load()) for name in ("__class__", self._receivers[0])
+                ]
             case ast.Call(func=ast.Name(id=name)) if name in python_subset.CALLED:
                 node.func = ast.Name(f"{name}_of_terms", ast.Load())
-            case ast.Call(func=ast.Attribute(value=items, attr="count" | "index" as name), args=[x]):
+            case ast.Call(
+                func=ast.Attribute(value=items, attr="count" | "index" as name), args=[x]
+            ):
                 return _call(name, items, x)
         return node
 
@@ -204,7 +224,9 @@ class _Lift(ast.NodeTransformer):
         checks = _only_calls(node.body) and not node.orelse
         self.generic_visit(node)
         match node:
-            case ast.If(body=[ast.Raise(exc=ast.Call(func=ast.Name(id="Opaque")) as error)], orelse=[]):
+            case ast.If(
+                body=[ast.Raise(exc=ast.Call(func=ast.Name(id="Opaque")) as error)], orelse=[]
+            ):
                 return ast.Expr(_call("unless", node.test, _thunk(error)))
         if not checks:
             return node

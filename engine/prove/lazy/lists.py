@@ -164,10 +164,14 @@ def position(found: Sequence[Formula]) -> Formula:
     return place
 
 
-def kept(items: Sequence[Any], conditions: Sequence[Formula], count: int | None = None) -> list[Any]:
+def kept(
+    items: Sequence[Any], conditions: Sequence[Formula], count: int | None = None
+) -> list[Any]:
     """Those whose conditions hold. Each number of them is a path."""
     here = path()
-    pairs = [(x, c) for x, c in zip(items, map(here.known, conditions), strict=True) if c is not False]
+    pairs = [
+        (x, c) for x, c in zip(items, map(here.known, conditions), strict=True) if c is not False
+    ]
     if not all(t.is_formula(x) for x, _ in pairs):
         return [x for x, condition in pairs if here.split(condition)]
     *places, last = accumulate((t.number(c) for _, c in pairs), t.add, initial=0)
@@ -188,7 +192,9 @@ def distinct(items: Sequence[Formula]) -> Formula:
 
 
 def _unknowns(what: str, items: Sequence[Formula], low: Any, high: Any) -> list[Formula]:
-    return [t.apply(f"{what} {n} of {t.keys(items)}", (), INT, low, high) for n in range(len(items))]
+    return [
+        t.apply(f"{what} {n} of {t.keys(items)}", (), INT, low, high) for n in range(len(items))
+    ]
 
 
 def _cover(first: Sequence[Formula], second: Sequence[Formula]) -> Formula:

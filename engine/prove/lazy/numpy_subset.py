@@ -229,7 +229,9 @@ sum = partial(reduced, "add")
 prod = partial(reduced, "multiply")
 
 
-def _extreme(join: str, x: Any, axis: Any = None, keepdims: Any = False, initial: Any = None) -> Lazy:
+def _extreme(
+    join: str, x: Any, axis: Any = None, keepdims: Any = False, initial: Any = None
+) -> Lazy:
     if initial is not None and abs(initial) != math.inf:
         raise Unsupported(f"there is no encoding of a {join} that starts from {initial}")
     return reductions.extreme(join, x) if axis is None else reduced(join, x, axis, keepdims)

@@ -59,11 +59,19 @@ def merging(function: Callable[..., Any]) -> Callable[..., Any]:
         if not options and not function.__closure__ and Term in map(type, args):
             if all(map(t.is_formula, args)) and (found := of_numbers(*map(here.resolved, args))):
                 return found[0]
-        answers = args[0].answers if len(args) == 1 and not options and hasattr(type(args[0]), "answers") else None
+        answers = (
+            args[0].answers
+            if len(args) == 1 and not options and hasattr(type(args[0]), "answers")
+            else None
+        )
         if type(answers) is dict and not here.guards:  # a question to a node
             if function not in answers:
                 answers[function] = here.merged(lambda: function(*args))
-            return copy(answers[function]) if type(answers[function]) in (list, dict) else answers[function]
+            return (
+                copy(answers[function])
+                if type(answers[function]) in (list, dict)
+                else answers[function]
+            )
         return here.merged(lambda: function(*args, **options))
 
     return run
@@ -288,7 +296,11 @@ def _extreme(real: Callable[..., Any], join: Callable[[Any, Any], Any]) -> Calla
 
 
 def _sorted(items: Iterable[Any], **options: Any) -> Any:
-    return Sorted(items) if _has_terms(items := list(items)) and not options else sorted(items, **options)
+    return (
+        Sorted(items)
+        if _has_terms(items := list(items)) and not options
+        else sorted(items, **options)
+    )
 
 
 def _next(items: Any, *default: Any) -> Any:

@@ -94,7 +94,11 @@ class Knowledge:
             if type(new) is not Term:
                 return self._assume(t.make("=", (old, new), t.BOOL))
             self._set(old, new)
-            mention = t.make(">=", (t.subtract(new, new.low) if new.low != -INF else t.subtract(new.high, new),), t.BOOL)
+            mention = t.make(
+                ">=",
+                (t.subtract(new, new.low) if new.low != -INF else t.subtract(new.high, new),),
+                t.BOOL,
+            )
             self._hypotheses[mention.serial] = mention  # which brings the solver its bounds
         if condition.head != "=" or condition.args[0].sort not in (INT, REAL):
             return True
@@ -118,7 +122,9 @@ class Knowledge:
     def _bind(self, variable: Term, value: Formula) -> bool:
         self._set(variable, value)
         low = variable.low < -HUGE or self._assume(t.at_least(value, variable.low))
-        return bool(low and (variable.high > HUGE or self._assume(t.at_least(variable.high, value))))
+        return bool(
+            low and (variable.high > HUGE or self._assume(t.at_least(variable.high, value)))
+        )
 
     def fixing(self, x: Term, value: Formula) -> Knowledge | None:
         """Assuming that `x` is `value`, which also replaces it."""

@@ -447,7 +447,11 @@ def equal(a: Formula, b: Formula) -> Formula:
             return ite(lone.args[0], equal(lone.args[1], wanted), equal(lone.args[2], wanted))
         if lone.head == "*" and wanted == 0:
             return some(equal(each, 0) for each in lone.args)
-        if lone.head == "*" and wanted == 1 and all(x.sort == INT and x.low >= 0 for x in lone.args):
+        if (
+            lone.head == "*"
+            and wanted == 1
+            and all(x.sort == INT and x.low >= 0 for x in lone.args)
+        ):
             return every(equal(each, 1) for each in lone.args)
         return make("=", (lone, wanted), BOOL)
     sides = [[(m, abs(f)) for m, f in polynomial(gap).values() if f * s > 0] for s in (1, -1)]

@@ -1,0 +1,1 @@
+../../api/prove_rules.py

@@ -1,0 +1,170 @@
+"""A verdict on each rule: first the attempts at a proof, then ONNX Runtime's word on a fault.
+
+Both run in the fuzzer's workers, whose limits of time and memory they share.
+"""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal
+
+import onnx
+
+from rewrite.engine.fuzz.campaign import Campaign, Task
+from rewrite.engine.fuzz.cases import Case
+from rewrite.engine.fuzz.meanings import runnable
+from rewrite.engine.fuzz.report import Counterexample, counterexample
+from rewrite.engine.fuzz.shrinking import Failure, shrink
+from rewrite.engine.fuzz.trial import CRASHES, Checkpoint
+from rewrite.engine.fuzz.untestable import without_meaning
+from rewrite.engine.fuzz.workers import MOST_BYTES, Progress, Work, in_workers
+from rewrite.engine.language.rule import Rule
+from rewrite.engine.prove.attempt import Outcome, attempt
+from rewrite.engine.prove.graph import Precision
+from rewrite.engine.prove.lazy import lifting
+from rewrite.engine.prove.lazy.lists import MAX_RANK
+from rewrite.engine.prove.limits import DEFAULT_SECONDS, GRACE_SECONDS
+from rewrite.engine.prove.patterns import MAX_LIST
+from rewrite.engine.verify.oracle import Feed
+
+Verdict = Literal["proved", "proved-real", "refuted", "unknown"]
+
+_EXTENT = f"every size, ranks up to {MAX_RANK}, lists up to {MAX_LIST} long"
+SCOPES: dict[Verdict, str] = {
+    "proved": f"{_EXTENT}; in its own types, with NaN, infinities and overflow",
+    "proved-real": f"{_EXTENT}; with floats as real numbers",
+    "refuted": "one model and its inputs, run in ONNX Runtime",
+    "unknown": "none",
+}
+_DEEPEST = 20_000  # Python calls, since terms are walked by recursion
+
+
+@dataclass(frozen=True)
+class Proof:
+    name: str
+    verdict: Verdict
+    reason: str = ""  # why it is refuted or unknown
+    counterexample: Counterexample | None = None
+    model: onnx.ModelProto | None = None  # in which it is wrong, on `inputs`
+    inputs: Feed = field(default_factory=dict)
+    doubts: tuple[Case, ...] = ()  # the solver's, which ONNX Runtime has yet to judge
+
+    @property
+    def scope(self) -> str:
+        return SCOPES[self.verdict]
+
+
+def prove_rules(
+    rules: Sequence[Rule],
+    jobs: int = 1,
+    seconds: float = DEFAULT_SECONDS,
+    on_progress: Progress = lambda _: None,
+) -> list[Proof]:
+    """One for each rule with a `rewrite:`. `on_progress` counts to twice their number."""
+    proofs = dict(zip(rules, by_solver(rules, jobs, seconds, on_progress), strict=True))
+    # The reals hide cancellation and overflow, so a proof over them is tested too.
+    tested = [
+        Task(rule)
+        for rule, proof in proofs.items()
+        if proof.doubts or (proof.verdict != "proved" and not rule.built_in)
+    ]
+    work = Work(partial(_tested, proofs), lambda task, cases, why: proofs[task.rule])
+    for left, proof in enumerate(in_workers(work, tested, jobs, lambda _: None), -len(tested)):
+        proofs[tested[left].rule] = proof
+        on_progress(2 * len(rules) + left + 1)
+    return [replace(proof, doubts=()) for proof in proofs.values()]
+
+
+def by_solver(
+    rules: Sequence[Rule],
+    jobs: int = 1,
+    seconds: float = DEFAULT_SECONDS,
+    on_progress: Progress = lambda _: None,
+) -> Iterator[Proof]:
+    """What the solver alone finds, which is never `refuted`."""
+    lifting.registry()  # once, for all the workers
+    work = Work(partial(_limited, seconds), lambda task, _, why: _unknown(task.rule, why))
+    return in_workers(work, [Task(rule, cases=1) for rule in rules], jobs, on_progress)
+
+
+class _OutOfTime(BaseException):
+    """No handler for the prover's own errors may catch it."""
+
+
+def _unknown(rule: Rule, reason: str) -> Proof:
+    return Proof(rule.name, "unknown", reason)
+
+
+def _limited(seconds: float, task: Task, checkpoint: Checkpoint, _: Progress) -> Proof:
+    def stop(*_: object) -> None:
+        raise _OutOfTime
+
+    if not checkpoint():  # an earlier worker died of it
+        return _unknown(task.rule, "the solver was ended at its limit of time or memory")
+    sys.setrecursionlimit(_DEEPEST)
+    signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_PROF, seconds + GRACE_SECONDS)
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, max(seconds, 1e-3))
+            return _proof(task.rule)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    except _OutOfTime:
+        return _unknown(task.rule, f"it takes over {seconds:g} seconds")
+    except MemoryError:
+        return _unknown(task.rule, f"it needs over {MOST_BYTES >> 20} MB")
+
+
+def _proof(rule: Rule) -> Proof:
+    """A rule that promises `rounding` is seldom exact, so that is given only a glance."""
+    rounding = rule.equivalence == "rounding"
+    verdict: Verdict = "proved"
+    if not rounding:
+        outcome = _closer_and_closer(rule, Precision())
+    elif (outcome := attempt(rule, Precision(thorough=False), doubting=False)).failure:
+        verdict = "proved-real"
+        outcome = _closer_and_closer(rule, Precision(real=True, formulas=True))
+    if outcome.failure:
+        only = ""
+        if not rounding and rule.equivalence != "exact":
+            only = "only equal results can be proved, and "
+        return Proof(rule.name, "unknown", only + outcome.failure, doubts=outcome.doubts)
+    if outcome.corners:
+        over = " over the reals" * (verdict == "proved-real")
+        return _unknown(rule, f"it holds{over}, except perhaps at {min(outcome.corners)}")
+    return Proof(rule.name, verdict)
+
+
+def _closer_and_closer(rule: Rule, precision: Precision) -> Outcome:
+    while (outcome := attempt(rule, precision, not rule.built_in)).failure and outcome.loose:
+        if "formulas" in outcome.loose:
+            precision = replace(precision, formulas=True)
+        else:
+            precision = replace(precision, reshapes=precision.reshapes + 1)
+    return outcome
+
+
+def _tested(
+    proofs: Mapping[Rule, Proof], task: Task, checkpoint: Checkpoint, _: Callable[[int], object]
+) -> Proof:
+    """The solver's doubts come first, and then the fuzzer's cases."""
+    rule, proof, campaign = task.rule, proofs[task.rule], Campaign(task, checkpoint)
+    if without_meaning(rule, rule.defined):
+        return proof
+    confirmed = (Failure(x, found, {}) for x in proof.doubts if (found := campaign.refutes(x)))
+    failure = next(confirmed, None) or next(campaign.failures(), None)
+    if failure is None:
+        return proof
+    if not failure.refuted.reason:
+        return _unknown(rule, "its quantized values drift, as `rewrite fuzz` shows")
+    runs = failure.refuted.reason != CRASHES
+    if runs:
+        failure = shrink(rule, failure, campaign.refutes, campaign.random, campaign.stretched)
+    model, refuted = runnable(rule, failure.case.model), failure.refuted
+    shown = counterexample(model, refuted.rewritten, refuted.feed, runs)
+    return Proof(rule.name, "refuted", refuted.reason, shown, failure.case.model, refuted.feed)
