@@ -57,7 +57,7 @@ def prove(
     params: Mapping[str, Any] | None = None,
     functions: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Proofs:
-    """A list with a verdict for each rule that has a `rewrite:`, whose `proved` speaks for them all.
+    """A list with a verdict for each rule with a `rewrite:`, whose `proved` speaks for them all.
 
     The arguments are those of `rewrite prove`.
     """

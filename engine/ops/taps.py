@@ -13,7 +13,7 @@ from rewrite.engine.graph.constants import Array
 Run = Sequence[int]  # along one axis: the first index, the step and the count
 
 
-def strided(x: Array, runs: Sequence[Run]) -> Array:
+def strided(x: Array, runs: Sequence[Run]) -> Any:
     """y[..., i] = x[..., first + step * i], with a run for each of the last axes."""
 
     def part(first: int, step: int, count: int) -> slice:

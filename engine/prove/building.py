@@ -61,7 +61,7 @@ class Building(Expressions, Builder):
         if parts is not None:
             count = path().concrete(c.integer(parts))
         attributes = {k: _attribute(op, k, x) for k, x in keywords.items() if x is not None}
-        inputs = [
+        inputs: list[Any] = [
             _stored(op, at, given) if type(x) is Constant else x for at, x in enumerate(given)
         ]
         made = min(max(count, schema.min_output), schema.max_output)
@@ -75,7 +75,7 @@ class Building(Expressions, Builder):
         left = list(given)
         for each in pattern.inputs:
             tensor = each.pattern if isinstance(each, p.Optional) else each
-            value = left.pop(0) if left else None
+            value: Any = left.pop(0) if left else None
             if (
                 not isinstance(tensor, p.Tensor)
                 or tensor.shape
@@ -143,8 +143,8 @@ def _stored(op: Op, position: int, given: Sequence[Any]) -> Value:
     def stand_in(x: Any) -> Any:
         if not isinstance(x, Constant):
             return x and v.Ref(ir.Value(type=ir.TensorType(x.dtype.settle())), None)  # type: ignore[arg-type]
-        data = np.zeros((), {"bool": bool, "integer": int}.get(x.data.dtype.family(), float))
-        return v.Array(data, x.dtype and x.dtype.settle().numpy())
+        data: Any = np.zeros((), {"bool": bool, "integer": int}.get(x.data.dtype.family(), float))
+        return v.Array(data, None if x.dtype is None else x.dtype.settle().numpy())
 
     if (
         not typed

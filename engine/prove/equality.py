@@ -118,7 +118,7 @@ class Prover:
         return fold.sample
 
     def _height(self, x: Formula) -> int:
-        """How deep its folds nest. Only parts of one height are compared, so that comparing ends."""
+        """How deep its folds nest. Only parts of one height are compared, so that this ends."""
         folds = path().store(Reductions).folds
         inner = (folds[name] for name in sorted(t.names_of(x)) if name in folds)
         return max((1 + self._height(self._sample(fold)) for fold in inner), default=0)
@@ -142,7 +142,7 @@ class Prover:
             yield from self._spelt_out(t.multiply(t.scaled(others, factor), body), inner)
 
     def _body(self, folded: Term, indices: dict[str, Formula]) -> Formula:
-        """At indices that are named after their ranges, so that sums over the same ones share them."""
+        """At indices that are named after their ranges, which sums over the same ones share."""
         fold, place = self._fold(folded), []
         assert fold is not None
         for axis, extent in enumerate(map(path().tidy, fold.extents)):

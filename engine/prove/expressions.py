@@ -1,8 +1,8 @@
 """The engine's evaluator, on terms.
 
 Where a value is unknown the engine does not fire, so a proof may give it any value: whatever the
-engine decides in spite of an unknown part, it would decide for each value of that part. For the same
-reason a condition with no encoding can be left out.
+engine decides in spite of an unknown part, it would decide for each value of that part. For the
+same reason a condition with no encoding can be left out.
 """
 
 from __future__ import annotations

@@ -26,9 +26,19 @@ from rewrite.engine.prove.logic.paths import Unsupported, path
 from rewrite.engine.prove.logic.terms import Formula, Term
 
 _UFUNCS = {
-    "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power",
-    "//": "floor_divide", "%": "mod", "==": "equal", "!=": "not_equal",
-    "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal",
+    "+": "add",
+    "-": "subtract",
+    "*": "multiply",
+    "/": "divide",
+    "**": "power",
+    "//": "floor_divide",
+    "%": "mod",
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
 }
 
 
@@ -177,10 +187,8 @@ def index(value: Any, subscripts: list[Any]) -> Any:
     if isinstance(value, (*LISTS, str)) and len(subscripts) == 1:
         key = subscripts[0] if isinstance(subscripts[0], slice) else c.integer(subscripts[0])
         members = value if isinstance(value, str) else c.items(value)
-        if (
-            (type(key) is int
-            and not -len(members) <= key < len(members))
-            or (type(key) is Term and not members)
+        if (type(key) is int and not -len(members) <= key < len(members)) or (
+            type(key) is Term and not members
         ):
             raise Unknown("an index is out of range")
         return lists.item(members, key)

@@ -36,7 +36,8 @@ def results_of(node: Node) -> list[Lazy]:
     if pointwise and not whole.precision.formulas:
         whole.loose.add("formulas")
         return [_some_function(node)]
-    inputs = [x and (_unread(x) if Trait.MEASURES in traits else x.data()) for x in node.inputs]
+    read = _unread if Trait.MEASURES in traits else Value.data
+    inputs = [None if x is None else read(x) for x in node.inputs]
     try:
         with path().demanding(lambda condition, problem: None):
             found = _reference(node, inputs)
@@ -81,16 +82,13 @@ def _is_exact(node: Node, inputs: Sequence[Lazy | None]) -> bool:
             x.dtype for n in graph().nodes if n.matched for x in n.outputs if x.dtype.kind == "f"
         ]
         return all(result.settle().bitwidth > each.bitwidth or result == each for each in types)
-    if all(x.dtype.kind.among("biu") for x in (*node.outputs, *filter(_given, inputs))):
+    types = [x.dtype for x in node.outputs] + [x.dtype for x in inputs if x is not None]
+    if all(each.kind.among("biu") for each in types):
         return True
     if Trait.ROUNDS_ONCE in traits:
         return Trait.CONVERTS not in traits or bool(node.call.is_exact(*inputs))
-    floats = (x.dtype for x in (*node.outputs, *filter(_given, inputs)) if x.dtype.kind == "f")
+    floats = (each for each in types if each.kind == "f")
     return Trait.CONVERTS in traits and all(each == DataType.FLOAT for each in floats)
-
-
-def _given(x: Lazy | None) -> bool:
-    return x is not None
 
 
 def _declared(node: Node, output: Value, found: Lazy) -> Lazy:
@@ -117,7 +115,7 @@ def _finite(node: Node, output: Value, found: Lazy, index: Index) -> Formula:
 
 def _some_function(node: Node) -> Lazy:
     """Equal ops give equal results for equal elements, whatever those are."""
-    output, inputs = node.outputs[0], [x and x.data() for x in node.inputs]
+    output, inputs = node.outputs[0], [None if x is None else x.data() for x in node.inputs]
     node.stated.signature()
 
     def read(index: Index) -> Formula:
@@ -136,7 +134,8 @@ def require_no_trap(node: Node) -> None:
     if call.found is None:
         return
     if call.indices is not None and len(sizes := call.indexed()) == 1:
-        assert (value := node.inputs[call.indices]) is not None
+        value = node.inputs[call.indices]
+        assert value is not None
         indices = Lazy(value.dims, WHOLE, value.data().at)
         path().demand(everywhere((indices >= -sizes[0]) & (indices < sizes[0])), problem)
     elif call.indices is not None and not node.matched:

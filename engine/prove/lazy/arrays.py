@@ -29,6 +29,14 @@ Index = Sequence[Formula]
 MAX_LISTED = 4096  # elements of a constant that is written out
 
 
+def _forward(name: str) -> Any:
+    return lambda *operands: ufunc(name, *operands)
+
+
+def _backward(name: str) -> Any:
+    return lambda right, left: ufunc(name, left, right)
+
+
 class Lazy:
     """It has the methods of numpy's arrays that references use; `numpy_subset` adds more."""
 
@@ -191,6 +199,19 @@ class Lazy:
             raise AttributeError(name)
         raise Unsupported(f"there is no encoding of numpy's {name}")
 
+    __add__, __radd__ = _forward("add"), _backward("add")
+    __sub__, __rsub__ = _forward("subtract"), _backward("subtract")
+    __mul__, __rmul__ = _forward("multiply"), _backward("multiply")
+    __truediv__, __rtruediv__ = _forward("divide"), _backward("divide")
+    __floordiv__, __rfloordiv__ = _forward("floor_divide"), _backward("floor_divide")
+    __mod__, __rmod__ = _forward("mod"), _backward("mod")
+    __pow__, __rpow__ = _forward("power"), _backward("power")
+    __and__, __rand__ = _forward("bitwise_and"), _backward("bitwise_and")
+    __or__, __ror__ = _forward("bitwise_or"), _backward("bitwise_or")
+    __neg__, __abs__, __invert__ = _forward("negative"), _forward("abs"), _forward("invert")
+    __eq__, __ne__ = _forward("equal"), _forward("not_equal")
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
     __hash__ = object.__hash__
 
 
@@ -329,35 +350,5 @@ def ufunc(name: str, *operands: Any) -> Lazy:
     return mapped(function, result, *(each.astype(dtype) for each in arrays))
 
 
-def _operator(name: str, function: str, reflected: str = "") -> None:
-    setattr(Lazy, f"__{name}__", lambda *operands: ufunc(function, *operands))
-    if reflected:
-        setattr(Lazy, f"__{reflected}__", lambda a, b: ufunc(function, b, a))
-
-
-for _name, _function in {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "divide",
-    "floordiv": "floor_divide",
-    "mod": "mod",
-    "pow": "power",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-}.items():
-    _operator(_name, _function, f"r{_name}")
-for _name, _function in {
-    "neg": "negative",
-    "abs": "abs",
-    "invert": "invert",
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-}.items():
-    _operator(_name, _function)
 Term.__truediv__ = lambda a, b: ufunc("divide", a, b)  # type: ignore[operator]
 Term.__rtruediv__ = lambda a, b: ufunc("divide", b, a)  # type: ignore[attr-defined]

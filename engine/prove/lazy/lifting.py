@@ -1,8 +1,8 @@
 """A second copy of `engine.ops`, compiled from the same source, that computes with terms.
 
 Python lets no object redefine `and`, `in`, `is` or `a if c else b`, so those become calls into
-`python_subset`. numpy becomes `numpy_subset`, and sizes become integer terms. An entry therefore runs
-as it does on fixed sizes, for all sizes at once.
+`python_subset`. numpy becomes `numpy_subset`, and sizes become integer terms. An entry therefore
+runs as it does on fixed sizes, for all sizes at once.
 """
 
 import ast

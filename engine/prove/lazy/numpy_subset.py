@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from rewrite.engine.prove.lazy import elements, lists, reductions
@@ -16,6 +15,7 @@ from rewrite.engine.prove.lazy.arrays import Index, Lazy, lazy, mapped, ufunc
 from rewrite.engine.prove.lazy.dtypes import BOOLEAN, WHOLE, as_type, promoted
 from rewrite.engine.prove.lazy.lists import Dims
 from rewrite.engine.prove.lazy.reductions import folded, mean, reduced
+from rewrite.engine.prove.logic import floats
 from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.logic.paths import Unsupported, path
 from rewrite.engine.prove.logic.terms import Formula
@@ -37,7 +37,7 @@ def __getattr__(name: str) -> Any:
 
 
 def finfo(dtype: Any) -> Any:
-    limits = ml_dtypes.finfo(as_type(dtype).settle().numpy())
+    limits = floats.finfo(as_type(dtype).settle().numpy())
     return type("Limits", (), {name: float(getattr(limits, name)) for name in ("min", "max")})
 
 

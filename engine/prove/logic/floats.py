@@ -11,8 +11,9 @@ from onnx_ir import DataType
 from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.logic.terms import BOOL, REAL, Formula, Term
 
+finfo: Any = ml_dtypes.finfo
 FLOATS = DataType.FLOAT, DataType.DOUBLE, DataType.FLOAT16, DataType.BFLOAT16
-_LIMITS = {each: ml_dtypes.finfo(each.numpy()) for each in FLOATS}
+_LIMITS = {each: finfo(each.numpy()) for each in FLOATS}
 SORTS = {each: f"(_ FloatingPoint {x.nexp} {x.nmant + 1})" for each, x in _LIMITS.items()}
 DTYPES = {sort: each for each, sort in SORTS.items()}
 _DOUBLE = SORTS[DataType.DOUBLE]
@@ -208,5 +209,5 @@ def rough(x: Formula) -> Any:
     flat = [part for each in args for part in (each if type(each) is tuple else [each])]
     if not is_float(x):
         return t.apply(name, flat, x.sort, x.low, x.high)
-    size = t.apply(name, flat, REAL, -_ENDLESS, _ENDLESS)
-    return t.apply(f"{name} nan", flat, BOOL), size, t.apply(f"{name} sign", flat, BOOL)
+    unknown = t.apply(name, flat, REAL, -_ENDLESS, _ENDLESS)
+    return t.apply(f"{name} nan", flat, BOOL), unknown, t.apply(f"{name} sign", flat, BOOL)

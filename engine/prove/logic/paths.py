@@ -278,7 +278,7 @@ def path() -> Path:
 
 
 def explore(function: Callable[[], T]) -> Generator[T]:
-    """Its result on each path that is not dead. That path is current until the next is asked for."""
+    """Its result on each path that is not dead, which is current until the next is asked for."""
     trail, more = _Trail(), True
     while more:
         _paths.append(Path(trail))

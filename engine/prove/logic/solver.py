@@ -1,8 +1,8 @@
 """Asks z3 whether formulas can hold together.
 
-The rough solver knows only a few facts about products, quotients and floats, so it answers fast, and
-only its "no" is sure. The exact one knows all, and often gives up. Both are limited in z3's own
-steps, not in seconds, so a verdict does not depend on the machine.
+The rough solver knows only a few facts about products, quotients and floats, so it answers fast,
+and only its "no" is sure. The exact one knows all, and often gives up. Both are limited in z3's own
+steps, not in seconds, so an answer does not depend on the machine.
 """
 
 import re
@@ -44,7 +44,8 @@ _ROUGH_FACTS = {
     "digits": """(and (=> (= {2} 1) (= {0} (+ {1} {3}))) (=> (= {1} 0) (= {0} {3}))
   (=> (and (<= 0 {3}) (< {3} {2})) (and (= (over {0} {2}) {1}) (= (rest {0} {2}) {3}))))""",
     "*": """(and (= (= {0} 0) (or (= {1} 0) (= {2} 0)))
-  (=> (= {1} 1) (= {0} {2})) (=> (= {2} 1) (= {0} {1})) (=> (and (> {1} 0) (> {2} 0)) (> {0} 0)))""",
+  (=> (= {1} 1) (= {0} {2})) (=> (= {2} 1) (= {0} {1}))
+  (=> (and (> {1} 0) (> {2} 0)) (> {0} 0)))""",
 }
 _FUNCTION_FACTS = {
     "exp": "(> {0} 0)",

@@ -32,6 +32,8 @@ class Term:
     decide: ClassVar[Callable[[Formula], bool]]  # `paths` supplies these two
     concrete: ClassVar[Callable[[Formula], int]]
 
+    __add__: ClassVar[Callable[[Term, Formula], Formula]]  # it and its like are set below
+
     head: str
     args: tuple[Formula, ...]
     data: Any
@@ -130,7 +132,7 @@ def remembered(function: F) -> F:
 
     @wraps(function)
     def cached(*args: Formula) -> Any:
-        identity = tuple([x.serial if type(x) is Term else (x, type(x)) for x in args])
+        identity: Any = tuple([x.serial if type(x) is Term else (x, type(x)) for x in args])
         if identity not in results:
             results[identity] = function(*args)
         return results[identity]
