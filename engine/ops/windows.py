@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -11,8 +12,8 @@ import numpy as np
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size, maximum, nonnegative
-from rewrite.engine.ops.call import Call
 from rewrite.engine.ops.drawing import MODEST, POSITIVE
+from rewrite.engine.ops.call import Call, Undecided
 from rewrite.engine.ops.taps import Run, over_indices, strided
 
 if TYPE_CHECKING:
@@ -67,11 +68,14 @@ class Windowed(Call):
         return self.weights is not None if name == "kernel_shape" else super().is_default(name)
 
     def slides(self) -> list[Slide]:
-        mode = self["auto_pad"]
+        self.require((axes := self.rank() - 2) > 0)
+        with suppress(Undecided):
+            self.require(not self.weights or self.rank(self.weights) == axes + 2)
+        self.require(len(kernel := self["kernel_shape"]) == axes)
+        mode, pads = self["auto_pad"], self["pads"]
         self.require(mode == "NOTSET" or "pads" not in self.stated, "it has both pads and auto_pad")
-        kernel, pads, axes = self["kernel_shape"], self["pads"], self.rank() - 2
         steps = self["strides"], self["dilations"]
-        self.require(axes > 0 and {len(kernel), len(pads) / 2, *map(len, steps)} == {axes})
+        self.require({len(pads) / 2, *map(len, steps)} == {axes})
         self.require(min(pads) >= 0 and min(map(min, steps)) > 0)
         for size in (*kernel, *self.dims()[2:]):
             self.at_least(size, 1)

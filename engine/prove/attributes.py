@@ -11,7 +11,7 @@ import numpy as np
 from rewrite.engine.ops import schemas
 from rewrite.engine.prove.lazy.arrays import Lazy, lazy
 from rewrite.engine.prove.lazy.dtypes import ALL, Type, as_type
-from rewrite.engine.prove.lazy.lists import MAX_RANK, Dims
+from rewrite.engine.prove.lazy.lists import MAX_RANK, Dims, Vector
 from rewrite.engine.prove.lazy.reductions import free
 from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.logic.paths import Unmergeable, Unsupported, either, path
@@ -53,21 +53,32 @@ class Stated:
         self._flags: dict[str, Formula] = {}
 
     def keys(self) -> set[str]:
-        return {name for name in (*self.given, *self._open) if self.value(name) is not None}
+        """Those to check against the entry's choices, from which an open one is made."""
+        own = (k for k, x in self.given.items() if not self._is_checked(x))
+        return {name for name in own if self.value(name) is not None}
+
+    def _is_checked(self, given: Any) -> bool:
+        return isinstance(given, Passed) and given.source.call.op == self.call.op
 
     def made(self) -> dict[str, Any]:
         """Those that are given, or open and asked for."""
-        asked = {name: x for name, x in self._values.items() if name in self._open}
+        asked = {name: self.value(name) for name in self._values if name in self._open}
         return asked | self.given
 
     def value(self, name: str) -> Any:
         """With its default filled in."""
+        return tuple(found) if type(found := self.lazily(name)) is Vector else found
+
+    __getitem__ = value
+
+    def lazily(self, name: str) -> Any:
+        """The length of a list may still be open."""
         if name not in self._values:
             with path().apart():
                 self._values[name] = self._made(name)
-        return self._values[name]
-
-    __getitem__ = value
+        found = self._values[name]
+        settled = type(found) is Vector and type(path().resolved(found.length)) is int
+        return tuple(found) if settled else found
 
     def get(self, name: str, otherwise: Any = None) -> Any:
         return self.value(name) if path().decide(self.holds_key(name)) else otherwise
@@ -97,12 +108,12 @@ class Stated:
         if name not in self._open:
             return given is not None
         if name not in self._flags:
-            value, default = self.value(name), self.call.default(name)
+            value, default = self.lazily(name), self.call.default(name)
             if value is None or default is None:
                 return value is not None
             flag = self._flags[name] = t.apply(f"{self._name} states {name}", (), BOOL)
-            if isinstance(value, str | tuple | t.Term):
-                (words, own), (usual, others) = parts_of(value), parts_of(default)
+            if isinstance(value, str | tuple | t.Term | Vector):
+                (words, own), (usual, others) = parts_of(self.value(name)), parts_of(default)
                 path().note(t.or_(flag, words == usual and t.all_equal(own, others)))
         return self._flags[name]
 
@@ -114,12 +125,15 @@ class Stated:
         if name == "to":
             return Type(ALL, hint)
         if kind == "INT":
+            if set(self.call.choices.get(name, ())) == {0, 1}:
+                return t.apply(hint, (), INT, 0, 1)
             return t.apply(hint, (), INT, -(2**63), 2**63 - 1)
         if kind == "INTS":
             # One that is computed from the inputs' ranks has the only length that is valid.
-            computed = default is not None and not formal.default_value.type
-            length = len(default) if computed else path().choose(range(2 * MAX_RANK + 1))
-            return tuple(t.apply(f"{hint} {n}") for n in range(length))
+            if default is not None and not formal.default_value.type:
+                return tuple(t.apply(f"{hint} {n}") for n in range(len(default)))
+            length = t.apply(f"{hint}: length", (), INT, 0, 2 * MAX_RANK)
+            return Vector(length, lambda n: t.apply(f"{hint} {n}"))
         if kind == "FLOAT":
             return free(hint, Dims.of(()), SINGLE)
         if kind == "TENSOR" and name == "value" and self.call.name == "ConstantOfShape":

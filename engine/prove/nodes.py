@@ -53,7 +53,14 @@ class _OnTerms:
     answers: Any = None  # see `python_subset.merging`
 
     def __getitem__(self, name: str) -> Any:
-        return self.stated.value(name)
+        return self.stated.lazily(name)
+
+    def dtype(self) -> Any:
+        return _own_type(self.node, 0) if "to" in self.stated.formals else super().dtype()  # type: ignore[misc]
+
+    def result(self) -> Any:
+        shape = self.shapes()[0]
+        return shape if type(shape) is Dims else list(shape)
 
     def require(self, condition: Any, problem: str = MISFIT) -> None:
         path().demand(python_subset.truth(condition), problem)
@@ -66,11 +73,12 @@ class _OnTerms:
         *lead, length = value.dims.padded(1)
         with path().apart():
             path().demand(t.and_(t.at_least(1, value.dims.rank), Dims.of(lead).is_single()), MISFIT)
+        paired = schemas.input_name(schema, index) in ("pads", "roi")
         if self.node.matched:  # a longer one is invalid, or gives a higher rank
-            paired = schemas.input_name(schema, index) in ("pads", "roi")
             path().assume(t.at_least(MAX_RANK * (1 + paired), length))
         data = value.data()
-        return Vector(length, lambda n: t.number(data.at([n])))
+        bounded = self.node.matched and not paired
+        return Vector(length, lambda n: t.number(data.at([n])), bounded)
 
     def numbers(self, index: int) -> Vector | None:
         return self.partial(index) if self.has(index) else None  # type: ignore[attr-defined]
@@ -190,7 +198,7 @@ def _types(node: Node, schema: OpSchema, count: int) -> list[Type]:
         allowed = _element_types(formal.type_str, schema)
         dtype = bound.get(formal.type_str)
         if dtype is None:
-            dtype = Type(allowed) if len(allowed) == 1 else _own_type(node, schema, position)
+            dtype = Type(allowed) if len(allowed) == 1 else _own_type(node, position)
         _restrict(node, dtype, allowed)
         types.append(dtype)
     return types
@@ -213,9 +221,10 @@ def _restrict(node: Node, dtype: Type, allowed: frozenset[DataType]) -> None:
         raise Unproved(f"the new {node.op[1]} does not take {min(dtype.options).name.lower()}")
 
 
-def _own_type(node: Node, schema: OpSchema, position: int) -> Type:
+def _own_type(node: Node, position: int) -> Type:
     """That of a result which has no input's."""
-    stated = node.stated
+    stated, schema = node.stated, schemas.described(node.op)
+    assert schema is not None
     if "to" in stated.formals:
         to = stated.value("to")
         return as_type(to if isinstance(to, Type) else DataType(path().concrete(to)))

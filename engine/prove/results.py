@@ -88,7 +88,10 @@ def _is_exact(node: Node, inputs: Sequence[Lazy | None]) -> bool:
     if Trait.ROUNDS_ONCE in traits:
         return Trait.CONVERTS not in traits or bool(node.call.is_exact(*inputs))
     floats = (each for each in types if each.kind == "f")
-    return Trait.CONVERTS in traits and all(each == DataType.FLOAT for each in floats)
+    if Trait.CONVERTS not in traits or not all(each == DataType.FLOAT for each in floats):
+        return False
+    # A wider integer is rounded on its way to a float.
+    return all(each.kind == "f" or each.split(lambda x: x.bitwidth <= 16) for each in types)
 
 
 def _declared(node: Node, output: Value, found: Lazy) -> Lazy:

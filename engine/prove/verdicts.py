@@ -5,8 +5,10 @@ Both run in the fuzzer's workers, whose limits of time and memory they share.
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,11 +25,13 @@ from rewrite.engine.fuzz.trial import CRASHES, Checkpoint
 from rewrite.engine.fuzz.untestable import without_meaning
 from rewrite.engine.fuzz.workers import MOST_BYTES, Progress, Work, in_workers
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.ops import schemas
 from rewrite.engine.prove.attempt import Outcome, attempt
 from rewrite.engine.prove.graph import Precision
 from rewrite.engine.prove.lazy import lifting
 from rewrite.engine.prove.lazy.lists import MAX_RANK
-from rewrite.engine.prove.limits import DEFAULT_SECONDS, GRACE_SECONDS
+from rewrite.engine.prove.limits import DEFAULT_SECONDS, QUESTION_SECONDS
+from rewrite.engine.prove.logic.solver import solver
 from rewrite.engine.prove.patterns import MAX_LIST
 from rewrite.engine.verify.oracle import Feed
 
@@ -40,6 +44,7 @@ SCOPES: dict[Verdict, str] = {
     "refuted": "one model and its inputs, run in ONNX Runtime",
     "unknown": "none",
 }
+_TICK = 0.05  # seconds between two looks at the limits
 _DEEPEST = 20_000  # Python calls, since terms are walked by recursion
 
 
@@ -86,9 +91,17 @@ def by_solver(
     on_progress: Progress = lambda _: None,
 ) -> Iterator[Proof]:
     """What the solver alone finds, which is never `refuted`."""
-    lifting.registry()  # once, for all the workers
+    warm_up()
     work = Work(partial(_limited, seconds), lambda task, _, why: _unknown(task.rule, why))
     return in_workers(work, [Task(rule, cases=1) for rule in rules], jobs, on_progress)
+
+
+def warm_up() -> None:
+    """What every worker would otherwise do for itself."""
+    lifting.registry()
+    schemas.histories()
+    for exact in (False, True):
+        solver(exact)
 
 
 class _OutOfTime(BaseException):
@@ -100,17 +113,21 @@ def _unknown(rule: Rule, reason: str) -> Proof:
 
 
 def _limited(seconds: float, task: Task, checkpoint: Checkpoint, _: Progress) -> Proof:
-    def stop(*_: object) -> None:
-        raise _OutOfTime
+    parent, deadline = os.getppid(), time.process_time() + seconds
+
+    def tick(*_: object) -> None:
+        """It cannot run while z3 does, and then SIGPROF ends the process."""
+        if time.process_time() > deadline or os.getppid() != parent:
+            raise _OutOfTime
+        signal.setitimer(signal.ITIMER_PROF, QUESTION_SECONDS)
 
     if not checkpoint():  # an earlier worker died of it
         return _unknown(task.rule, "the solver was ended at its limit of time or memory")
     sys.setrecursionlimit(_DEEPEST)
-    signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds + GRACE_SECONDS)
+    signal.signal(signal.SIGVTALRM, tick)
     try:
         try:
-            signal.setitimer(signal.ITIMER_VIRTUAL, max(seconds, 1e-3))
+            signal.setitimer(signal.ITIMER_VIRTUAL, _TICK, _TICK)
             return _proof(task.rule)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)

@@ -29,6 +29,8 @@ class Dims:
 
     @staticmethod
     def of(sizes: Dims | Iterable[Formula]) -> Dims:
+        if type(sizes) is Vector and sizes.is_open():
+            return Dims(tuple(map(sizes.from_end, reversed(range(MAX_RANK)))), sizes.length)
         return sizes if isinstance(sizes, Dims) else Dims(slots := tuple(sizes), len(slots))
 
     @staticmethod
@@ -93,6 +95,20 @@ class Vector:
 
     length: Formula
     read: Callable[[int], Formula]
+    short: bool = False  # whether the length is known to be at most MAX_RANK
+
+    def is_open(self) -> bool:
+        """Whether it can stand for a shape with no path for each length."""
+        if type(path().resolved(self.length)) is not Term:
+            return False
+        return self.short or path().implied(t.at_least(MAX_RANK, self.length))
+
+    def from_end(self, place: int) -> Formula:
+        """The item that many before the last, or 1 where there is none."""
+        found: Formula = 1
+        for n in range(MAX_RANK - place):
+            found = t.ite(t.equal(self.length, n + place + 1), self.read(n), found)
+        return found
 
     def __len__(self) -> int:
         return path().concrete(self.length)

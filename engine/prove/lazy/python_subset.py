@@ -32,6 +32,8 @@ def truth(x: Any) -> Formula:
         return path().known(t.truth(x))
     if type(x) is Dims:
         return t.less(0, x.rank)
+    if type(x) is Vector:
+        return path().known(t.less(0, x.length))
     return x.truth() if type(x) is Lazy else bool(x)
 
 
@@ -308,6 +310,11 @@ def _next(items: Any, *default: Any) -> Any:
 
 
 def _filter(test: Any, items: Iterable[Any]) -> Filtered:
+    if type(items) is Vector and test is None and items.is_open():
+        every = list(map(items.read, range(lists.MAX_RANK)))
+        return Filtered(
+            every, [t.and_(t.less(n, items.length), truth(x)) for n, x in enumerate(every)]
+        )
     items = list(items)
     return Filtered(items, [truth(test(item) if test else item) for item in items])
 

@@ -231,6 +231,8 @@ def _value(tree: Any, of: Formula) -> Any:
     return None
 
 
-@cache
+_solvers = cache(Solver)
+
+
 def solver(exact: bool = False) -> Solver:
-    return Solver(exact)
+    return _solvers(exact)
