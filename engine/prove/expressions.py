@@ -14,6 +14,7 @@ from typing import Any
 from rewrite.engine.language.evaluate import NAMED_CONSTANTS, Locals, Scope
 from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.functions.callers import CallersCall
+from rewrite.engine.language.functions.graphs import MAKE_NODES
 from rewrite.engine.language.schemas import names_an_op
 from rewrite.engine.language.values import Unknown
 from rewrite.engine.prove import constants as c
@@ -30,7 +31,10 @@ from rewrite.engine.prove.logic.terms import BOOL, Formula, Term
 from rewrite.grammar import syntax as s
 
 # They say where a rewrite pays, so leaving them out is not worth a mention.
-_OF_THE_GRAPH = {"readers", "inputs", "op", "name", "node_name", "is_output", "underflows"}
+_OF_THE_GRAPH = {
+    *("readers", "inputs", "op", "name", "node_name", "is_output", "underflows"),
+    *("users", "read_by", "transposes_saved"),
+}
 
 
 @dataclass(frozen=True)
@@ -221,13 +225,11 @@ class Expressions(Scope):
 
     def call(self, tree: s.Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         name = tree.callee.text
+        if name in MAKE_NODES:
+            raise Unsupported(f"there is no encoding of {name}()")
         if name not in ON_TERMS:
             arguments = [x.settle() if isinstance(x, Type) else x for x in arguments]
-        if (
-            name not in NEVER_PLAIN
-            and name != "inline"
-            and operators.is_plain([*arguments, *keywords.values()])
-        ):
+        if name not in NEVER_PLAIN and operators.is_plain([*arguments, *keywords.values()]):
             return operators.computed(FUNCTIONS[name].run, *arguments, **keywords)
         if name not in ON_TERMS:
             raise Unsupported(f"there is no encoding of {name}()")

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -171,6 +172,8 @@ def cumsum(items: Any, dtype: Any = None) -> list[Formula]:
 
 def split(x: Lazy, places: Sequence[Formula], axis: Formula) -> list[Lazy]:
     """`places` ascend, and lie inside."""
+    if t.is_formula(places):
+        raise Unsupported("there is no encoding of a split into any number of parts")
     shape = x.shape
 
     def part(start: Formula, stop: Formula) -> Lazy:
@@ -239,6 +242,15 @@ def _extreme(
 
 max = partial(_extreme, "maximum")
 min = partial(_extreme, "minimum")
+
+
+def _norm(x: Lazy, order: Formula, axis: Formula, keepdims: bool) -> Lazy:
+    if path().concrete(order) == 1:
+        return reduced("add", abs(x), axis, keepdims)
+    return ufunc("sqrt", reduced("add", square(x), axis, keepdims))
+
+
+linalg = SimpleNamespace(norm=_norm)  # of order 1 or 2
 
 
 def einsum(*arguments: Any) -> Lazy:

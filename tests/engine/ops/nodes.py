@@ -161,6 +161,10 @@ def valid(op, random):
     known = examples().get(op)
     if known and (not entry_of(op).can_be_drawn() or random.random() < 0.3):
         return random.choice(known)
+    return constructed(op, random)
+
+
+def constructed(op, random):
     while True:
         try:
             case = write_case(construct(_pattern(op), Choices(Random(random.random()))))

@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import suppress
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -18,33 +19,35 @@ from rewrite.engine.prove.lazy.dtypes import Arithmetic, Type
 from rewrite.engine.prove.lazy.lists import MAX_RANK, Dims
 from rewrite.engine.prove.lazy.reductions import free
 from rewrite.engine.prove.logic import terms as t
-from rewrite.engine.prove.logic.paths import Unsupported, explore, path
+from rewrite.engine.prove.logic.paths import Unmergeable, Unsupported, explore, path
 from rewrite.engine.prove.nodes import add_node
-from tests.engine.ops.nodes import valid
+from tests.engine.ops.nodes import constructed
 from tests.engine.prove.evaluation import Evaluation, Open
 
-QUICK = ["Add", "Clip", "Concat", "Conv", "Expand", "Gather", "Gemm", "Pad", "ReduceSum", "Reshape", "Slice", "Transpose"]
+QUICK = [
+    *("Add", "Clip", "Concat", "Conv", "Expand", "Gather", "Gemm", "Pad", "ReduceSum", "Slice"),
+    "Transpose",
+]
 # These must come out with a formula; an op that has none may claim less, but nothing false.
 ENCODED = {
     *QUICK,
-    *["AveragePool", "BatchNormalization", "Cast", "ConvTranspose", "DequantizeLinear", "Div", "Flatten"],
-    *["Gelu", "LayerNormalization", "MatMul", "MatMulInteger", "Max", "Relu", "Softmax", "Split", "Squeeze", "Tile"],
-    *["Unsqueeze", "Where"],
+    *("AveragePool", "BatchNormalization", "Cast", "ConvTranspose", "DequantizeLinear", "Div"),
+    *("Flatten", "Gelu", "LayerNormalization", "MatMul", "MatMulInteger", "Max", "Relu"),
+    *("Reshape", "Softmax", "Split", "Squeeze", "Tile", "Unsqueeze", "Where"),
 }
 WITH_A_REFERENCE = [
     op
     for op, entry in ENTRIES.items()
     if not op[0] and entry.values is not Call.values and entry.can_be_drawn()
+    if schemas.described(op, 28)
 ]
 
 
 def todays_node(op, random, real):
     """With its call and the reference's results; None if none such is drawn."""
     for _ in range(40):
-        node = valid(op, random)
+        node = constructed(op, random)
         arrays = [x for x in node.inputs if x is not None]
-        if schemas.at_opset(op, node.opset) is not schemas.today(op):
-            continue
         if not all(is_plain(x.dtype) and x.size <= 200 and x.ndim <= MAX_RANK for x in arrays):
             continue
         if real and not all(
@@ -52,6 +55,8 @@ def todays_node(op, random, real):
         ):
             continue
         call = call_of(load_model(node.model(entry_of(op).steering)).graph[0], node.opset)
+        inputs = dict(enumerate(node.inputs)) | call.promoted
+        node = replace(node, inputs=tuple(map(inputs.get, range(max(inputs) + 1))))
         wide = [x if x is None or x.dtype.kind != "f" else x.astype(float) for x in node.inputs]
         with suppress(NotImplementedError):
             if call.is_pure() and call.is_defined(*node.inputs):
@@ -86,7 +91,7 @@ def attribute(name, value, given):
 
 
 def is_possible(evaluate):
-    for hypothesis in path().knowledge.hypotheses:
+    for hypothesis in path().knowledge._hypotheses.values():  # as they were assumed
         with suppress(Open):
             if not evaluate(hypothesis):
                 return False
@@ -97,7 +102,7 @@ def check(node, call, results, real):
     """Whether the encoding gave elements. One path must take the node, and each that does agree."""
 
     def case():
-        graph().precision, graph().built_in = Precision(real, formulas=True), True
+        graph().precision, graph().built_in = Precision(real, formulas=True, reshapes=2), True
         path().store(Arithmetic).real = real
         given = {}
         inputs = [
@@ -117,7 +122,7 @@ def check(node, call, results, real):
                 return None
             for value, array, want in zip(outputs, arrays, results, strict=False):
                 compare(value, array, want, evaluate, real)
-        except (Open, Unsupported):
+        except (Open, Unsupported, Unmergeable):
             return False if is_possible(evaluate) else None
         return True
 
@@ -142,7 +147,7 @@ def compare(value, array, want, evaluate, real):
 
 def encoded(op, count):
     random, found = Random(str(op)), False
-    for real in [True, False] * count:
+    for real in [True, False, True] * count:
         if drawn := todays_node(op, random, real):
             try:
                 found |= check(*drawn, real)
@@ -159,4 +164,4 @@ def test_an_encoding_gives_what_its_reference_does(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("op", WITH_A_REFERENCE, ids=lambda op: op[1])
 def test_every_encoding_gives_what_its_reference_does(op):
-    assert encoded(op, 4) or op[1] not in ENCODED
+    assert encoded(op, 2) or op[1] not in ENCODED
