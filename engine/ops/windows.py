@@ -12,8 +12,8 @@ import numpy as np
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import Size, maximum, nonnegative
-from rewrite.engine.ops.drawing import MODEST, POSITIVE
 from rewrite.engine.ops.call import Call, Undecided
+from rewrite.engine.ops.drawing import MODEST, POSITIVE
 from rewrite.engine.ops.taps import Run, over_indices, strided
 
 if TYPE_CHECKING:

@@ -82,7 +82,8 @@ class Building(Expressions, Builder):
                 or getattr(value, "dtype", 0) is None
             ):
                 raise Unsupported(f"there is no encoding of the inputs of {defined.rule.name}")
-            value = _value(value, value.dtype) if type(value) is Constant else value
+            if type(value) is Constant and value.dtype is not None:
+                value = _value(value, value.dtype)
             fits = (
                 isinstance(each, p.Optional)
                 if value is None

@@ -187,9 +187,12 @@ _NUMBERS: dict[str, Function] = {
     "isinf": lambda x: False,
 }
 _BOOLEANS: dict[str, Function] = {
-    **dict.fromkeys(["bitwise_and", "minimum"], t.and_),
-    **dict.fromkeys(["bitwise_or", "maximum"], t.or_),
-    **dict.fromkeys(["logical_not", "invert"], t.not_),
+    "bitwise_and": t.and_,
+    "minimum": t.and_,
+    "bitwise_or": t.or_,
+    "maximum": t.or_,
+    "logical_not": t.not_,
+    "invert": t.not_,
     "bitwise_xor": lambda a, b: t.not_(t.equal(a, b)),
     "equal": t.equal,
 }

@@ -186,15 +186,15 @@ def split(x: Lazy, places: Sequence[Formula], axis: Formula) -> list[Lazy]:
 
 
 def tile(x: Any, repeats: Sequence[Formula]) -> Lazy:
-    x = lazy(x)
-    shape, counts = zip(*Dims.of(x.shape).columns(Dims.of(repeats)), strict=True) or ((), ())
+    array = lazy(x)
+    shape, counts = zip(*Dims.of(array.shape).columns(Dims.of(repeats)), strict=True) or ((), ())
     path().demand(t.every(t.at_least(count, 0) for count in counts))
 
     def source(index: Index) -> Index:
         columns = zip(index, shape, counts, strict=True)
         return [i if t.same(count, 1) else t.modulo(i, size) for i, size, count in columns]
 
-    return x.view(map(t.multiply, shape, counts), source)
+    return array.view(map(t.multiply, shape, counts), source)
 
 
 def _reflected(i: Formula, size: Formula) -> Formula:
