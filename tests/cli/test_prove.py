@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import onnx
 import pytest
 
 import rewrite
@@ -29,11 +28,8 @@ def test_verdicts_as_json_with_a_witness(capsys, file, tmp_path):
     assert "ranks up to 6" in right["scope"]
     assert "Abs" in wrong["counterexample"]["original"]
     assert found["skipped"] == ["fusion"]
-    model, inputs = (
-        onnx.load(tmp_path / "out/..%2Fwrong.onnx"),
-        dict(np.load(tmp_path / "out/..%2Fwrong.npz")),
-    )
-    assert plain_session(model).run(None, inputs)[0] != inputs["x"]
+    model, inputs = str(tmp_path / "out/..%2Fwrong.onnx"), np.load(tmp_path / "out/..%2Fwrong.npz")
+    assert plain_session(model).run(None, dict(inputs))[0] != inputs["x"]
 
 
 def test_a_built_in_rule(capsys):

@@ -10,9 +10,9 @@ from rewrite.backend.runtime.runner import Runner
 from tests.support import ROOT, run_cli
 
 MODEL = """<ir_version: 10, opset_import: ["" : 18]>
-g (float[N, 2] x) => (float[N, 2] file, float[N, 2] top) <float[2, 2] w = {1, 2, 3, 4}> {
+g (float[N, 2] x) => (float[N, 2] file, float[M] top) <float[2, 2] w = {1, 2, 3, 4}> {
     [product] p = MatMul(x, w)  file = Relu(p)
-    [largest] top = Einsum<equation = "ij->ij">(file)
+    [largest] top = Unique(file)
 }"""
 
 
@@ -33,7 +33,7 @@ def test_run_saves_the_outputs(capsys):
 def test_the_profile_shows_where_each_dispatch_ran(capsys):
     lines = run_cli(capsys, "run", "m.onnxtxt", "--profile").out.splitlines()
     rows = [line.split() for line in lines if line[:1].isdigit()]
-    assert [row[2:4] for row in rows] == [["native", "matmul"], ["host", "Einsum"]]
+    assert [row[2:4] for row in rows] == [["native", "matmul"], ["host", "Unique"]]
 
 
 @pytest.mark.parametrize(

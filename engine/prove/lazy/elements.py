@@ -67,6 +67,10 @@ def _truncated_rest(a: Formula, b: Formula) -> Formula:
     return t.ite(t.at_least(a, 0), t.modulo(a, abs(b)), -t.modulo(-a, abs(b)))
 
 
+def _differ(a: Formula, b: Formula) -> Formula:
+    return t.not_(t.equal(a, b))
+
+
 def _sign(x: Formula) -> Formula:
     return t.ite(t.less(0, x), 1, t.ite(t.less(x, 0), -1, 0))
 
@@ -193,7 +197,7 @@ _BOOLEANS: dict[str, Function] = {
     "maximum": t.or_,
     "logical_not": t.not_,
     "invert": t.not_,
-    "bitwise_xor": lambda a, b: t.not_(t.equal(a, b)),
+    "bitwise_xor": _differ,
     "equal": t.equal,
 }
 _INTEGERS: dict[str, Function] = {

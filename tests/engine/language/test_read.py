@@ -8,7 +8,7 @@ from tests.support import RULE_SAMPLES
 
 
 def test_every_sample_loads_as_written():
-    assert len(load_rules([RULE_SAMPLES]).rules) == 16
+    assert len(load_rules([RULE_SAMPLES]).rules) == 48
 
 
 def test_an_error_shows_file_line_column_and_source():

@@ -89,13 +89,14 @@ def test_a_corner_that_no_entry_models_narrows_the_scope():
 
 def test_the_solver_finds_the_one_wrong_value_and_the_runtime_confirms_it():
     text = "rules:\n" + rule(
-        "Equal(Mul(int32[] x, 77), (c = 1000))", "Less(x, x)", where="rank(c) == 0"
+        "Equal(Mul(int32[] x, (k = 77)), (c = 1000))", "Less(x, x)", where="rank(k) + rank(c) == 0"
     )
     (proof,) = rewrite.prove(loaded := rewrite.Rules.parse(text))
     assert proof.verdict == "refuted"
     assert int(proof.inputs["x"]) * 77 % 2**32 == 1000
     models = proof.model, rewrite.apply(proof.model, loaded).model
-    assert [bool(plain_session(m).run(None, proof.inputs)[0]) for m in models] == [True, False]
+    sessions = (plain_session(each.SerializeToString()) for each in models)
+    assert [bool(each.run(None, proof.inputs)[0]) for each in sessions] == [True, False]
 
 
 def test_a_rule_that_holds_only_over_the_reals_is_refuted():
