@@ -7,6 +7,8 @@ TEST_TOOLS := build jsonschema pip playwright pytest pytest-xdist setuptools
 PYTEST_FLAGS ?= -n auto
 
 export ORT_DISABLE_TELEMETRY := 1
+# Or else each process that a test starts would compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-arm test-libraries test-isas test-ops test-fuzzer sweep test-lowest lint lock
 
