@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import mmap
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -17,13 +16,11 @@ import llvmlite.binding as llvm
 
 from rewrite import rules
 from rewrite.backend.kernel import ENTRY, Kernel
+from rewrite.backend.llvm_passes import MAX_THREADS, initialise, module_of, seat
 from rewrite.backend.target import Target
 from rewrite.engine import cache as disk
+from rewrite.engine.resources import usable_cores
 from rewrite.grammar.errors import RewriteError
-
-# Held while compiling or linking, and across a fork, so that no child inherits half a change.
-LOCK = threading.RLock()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 COMPILER_BYTES, LINKER_BYTES = 32 << 20, 4 << 20  # room for LLVM to work on one kernel
 
@@ -47,10 +44,10 @@ def compiled(kernel: Kernel, target: Target, symbol: str) -> Callable[[], bytes]
     text, hoisted = _text(kernel, symbol), kernel.hoisted
 
     def emit() -> bytes:
-        with LOCK:
-            _require_executable_memory(COMPILER_BYTES)
-            machine = _machine(target.triple, target.cpu, features)
-            code: bytes = machine.emit_object(_optimised(text, hoisted, machine))
+        _require_executable_memory(COMPILER_BYTES)
+        with module_of(text, target.triple, target.cpu, features) as module:
+            module.optimise(hoisted)
+            code = module.object_code()
         disk.store(name, [code])
         return code
 
@@ -58,18 +55,19 @@ def compiled(kernel: Kernel, target: Target, symbol: str) -> Callable[[], bytes]
 
 
 class Compilation(ExitStack):
-    """LLVM works on a thread of its own, while the caller generates IR and packs weights."""
+    """LLVM works on threads of its own, while the caller generates IR and packs weights."""
 
     def __init__(self, target: Target) -> None:
         super().__init__()
-        self._target, self._worker = target, ThreadPoolExecutor(1, "rewrite-compiler")
+        self._target = target
+        self._workers = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS), "rewrite-compiler")
         self._objects: dict[str, Future[bytes]] = {}
-        self.callback(self._worker.shutdown, cancel_futures=True)
+        self.callback(self._workers.shutdown, cancel_futures=True)
 
     def add(self, kernel: Kernel) -> str:
         """Returns its symbol."""
         if (symbol := symbol_of(kernel, self._target)) not in self._objects:
-            self._objects[symbol] = self._worker.submit(self._job(kernel, symbol))
+            self._objects[symbol] = self._workers.submit(self._job(kernel, symbol))
         return symbol
 
     def objects(self, symbols: Iterable[str]) -> list[bytes]:
@@ -92,22 +90,18 @@ class Linking(Compilation):
         features = self._target.features | kernel.features
 
         def optimise() -> bytes:
-            with LOCK:
-                machine = _machine(self._target.triple, self._target.cpu, features)
-                return bytes(_optimised(text, hoisted, machine).as_bitcode())
+            with module_of(text, self._target.triple, self._target.cpu, features) as module:
+                module.optimise(hoisted)
+                return module.bitcode()
 
         return optimise
 
     def object_file(self, main: str, parts: Mapping[str, bytes], names: Mapping[str, str]) -> bytes:
         """The IR `main`, with the bitcode of the symbols that it calls, hidden under `names`."""
-        with LOCK:
-            machine = _machine(self._target.triple, self._target.cpu, self.features)
-            module = _parsed(main, machine)
+        with module_of(main, self._target.triple, self._target.cpu, self.features) as module:
             for symbol, part in parts.items():
-                module.link_in(llvm.parse_bitcode(part))
-                function = module.get_function(symbol)
-                function.linkage, function.name = "internal", names[symbol]
-            return bytes(machine.emit_object(module))
+                module.take_in(part, symbol, names[symbol])
+            return module.object_code()
 
 
 class Library:
@@ -119,7 +113,7 @@ class Library:
             builder.add_object_img(code)
         for symbol in symbols:
             builder.export_symbol(symbol)
-        with LOCK:
+        with seat():
             _require_executable_memory(LINKER_BYTES)
             self._linked = builder.link(_engine(), f"library {next(_serials)}") if symbols else {}
         self.addresses = [int(self._linked[symbol]) for symbol in symbols]
@@ -139,9 +133,10 @@ def load(kernel: Kernel, target: Target, result: Any, *arguments: Any) -> Any:
 
 def assembly(kernel: Kernel, target: Target) -> str:
     """The kernel as it would be compiled; `target` need not be runnable here."""
-    with LOCK:
-        machine = _machine(target.triple, target.cpu, target.features | kernel.features)
-        return str(machine.emit_assembly(_optimised(_text(kernel, ENTRY), kernel.hoisted, machine)))
+    features = target.features | kernel.features
+    with module_of(_text(kernel, ENTRY), target.triple, target.cpu, features) as module:
+        module.optimise(kernel.hoisted)
+        return module.assembly()
 
 
 def digest_of(kernel: Kernel, target: Target) -> str:
@@ -202,61 +197,7 @@ def _text(kernel: Kernel, symbol: str) -> str:
     return str(kernel.generate()).replace(f"@{ENTRY}(", f"@{symbol}(")
 
 
-def _parsed(text: str, machine: Any) -> Any:
-    module = llvm.parse_assembly(text)
-    module.triple = machine.triple
-    module.data_layout = str(machine.target_data)
-    module.verify()
-    return module
-
-
-def _optimised(text: str, hoisted: bool, machine: Any) -> Any:
-    module = _parsed(text, machine)
-    # Generators unroll and vectorise for themselves; LLVM's attempts only add compile time.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_unrolling = tuning.loop_interleaving = False
-    tuning.loop_vectorization = tuning.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    (_few_passes() if hoisted else passes.getModulePassManager()).run(module, passes)
-    return module
-
-
-def _few_passes() -> Any:
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_new_gvn_pass()
-    passes.add_simplify_cfg_pass()
-    return passes
-
-
-@cache
-def _machine(triple: str, cpu: str, features: frozenset[str]) -> Any:
-    _initialise(triple)
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu,
-        features=",".join(f"+{name}" for name in sorted(features)),
-        opt=2,
-        reloc="pic",
-        codemodel="small",
-    )
-
-
 @cache
 def _engine() -> Any:
-    _initialise(llvm.get_process_triple())
+    initialise(llvm.get_process_triple())
     return llvm.create_lljit_compiler(use_jit_link=True)
-
-
-@cache
-def _initialise(triple: str) -> None:
-    if triple == llvm.get_process_triple():
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()

@@ -109,9 +109,9 @@ def test_a_session_gives_the_same_bits_and_runs_nothing_wider_than_avx2(monkeypa
     feeds = {"q": sample(rng, (3, 8), "u1")}
     model = model_of(text, feeds, grid("", 0.005, 128) | {"w": sample(rng, (8, 35), "u1")})
     real = opened(model).run(None, feeds)
-    compiled_for, machine = [], jit._machine
+    compiled_for, module_of = [], jit.module_of
     monkeypatch.setattr(
-        jit, "_machine", lambda *given: compiled_for.append(given[-1]) or machine(*given)
+        jit, "module_of", lambda *given: compiled_for.append(given[-1]) or module_of(*given)
     )
     with emulating(isa):
         np.testing.assert_array_equal(opened(model).run(None, feeds), real)
