@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 
 from rewrite import arguments
+from rewrite.backend import native_check
 from rewrite.engine.interface.surgery import Surgery
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.io.paths import checked_path
@@ -148,10 +148,3 @@ def _failure(outcome: Outcome, result: Result) -> CheckFailed:
     error = CheckFailed("\n".join(lines))
     error.result = result
     return error
-
-
-def native_check(model: ir.Model) -> Callable[[ir.Node], bool]:
-    """Loads the backend, so it is called only when a rule asks `native(y)`."""
-    from rewrite.backend.planning import compiler
-
-    return compiler.native_check(model)

@@ -10,7 +10,7 @@ INTERRUPTED = 130
 
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # a process of its own, in which most objects live to the end
-        gc.set_threshold(100_000)
+        gc.set_threshold(2_000_000 if sys.argv[1:2] == ["apply"] else 100_000)
         atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

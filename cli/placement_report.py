@@ -73,7 +73,7 @@ def request(
     time_limit: float | None,
     require: str | None,
 ) -> Request:
-    from rewrite.apply_rules import native_check
+    from rewrite.backend import native_check
     from rewrite.engine.placement.pin_file import read_pins
 
     return Request(

@@ -19,7 +19,6 @@ from rewrite.engine.ops.schemas import described, split_op
 from rewrite.engine.placement import pins
 from rewrite.engine.placement.devices import devices_hint, read_devices
 from rewrite.engine.placement.hosting import SESSION_DEVICES
-from rewrite.engine.placement.place import place
 from rewrite.engine.placement.plan import Plan
 from rewrite.engine.placement.request import Request
 from rewrite.engine.placement.rulebook import Rulebook
@@ -119,6 +118,8 @@ def place_model(model: ir.Model, rules: RuleSet, options: Options) -> Plan | Non
     """Place a rewritten model and record the plan in it. None if nothing speaks of devices."""
     if not _places(rules, options):
         return None
+    from rewrite.engine.placement.place import place
+
     loaded = {rule.phase for rule in rules.rules}
     after = next(
         (phase for phase in reversed(phases_of(rules.rules)[:-1]) if phase in loaded), None

@@ -12,15 +12,17 @@ from itertools import islice
 import onnx_ir as ir
 
 from rewrite.engine.graph.editor import Editor
+from rewrite.engine.graph.op_inference import signature_of
 from rewrite.engine.graph.sizes import Size, shape_of
 from rewrite.engine.graph.walk import reader_count, region
 from rewrite.engine.ops.call import Call, Opaque, Trait, Undecided
-from rewrite.engine.ops.registry import call_of, has_trait
+from rewrite.engine.ops.registry import has_trait
 from rewrite.engine.ops.reordering import Order, Reordered, is_plain_order, regrouped
 from rewrite.engine.ops.reshapes import constant_target
 
 MAX_NODES = 128  # that are looked at around one value
 MAX_READERS = 64
+FEW_READERS = 8
 
 # What a new node costs. One beside a Q or DQ would keep runtimes from finding a quantized op.
 _SLIGHT, _RESHAPE, _TRANSPOSE, _PARTS_QUANTIZED = 1, 9, 10, 30
@@ -77,9 +79,10 @@ class Neighbourhood:
     def _call(self, node: ir.Node) -> Call | None:
         if node.domain or region(node) != self._region or self._editor.is_kept(node):
             return None
-        call = call_of(node, self._editor.opset(self._near))
-        by_reference = any(attribute.is_ref() for attribute in node.attributes.values())
-        return None if by_reference or call.outdated or call.opacity() else call
+        if any(attribute.is_ref() for attribute in node._attributes.data.values()):
+            return None
+        signature = signature_of(node, self._editor.opset(self._near) or 0)
+        return None if signature.call.outdated or signature.opacity else signature.call
 
     def _is_free(self, value: ir.Value, order: Order) -> bool:
         shape = shape_of(value)
@@ -92,8 +95,7 @@ class Neighbourhood:
             return
         if not is_plain_order(order) and not self._editor.is_constant(value):
             self.orders[value] = order
-            # What all layers share, such as a mask, would lead through the whole model.
-            self._pending.append((value, onwards or not reshaping_to(value, order)))
+            self._pending.append((value, onwards or not _is_a_side_input(value, order)))
 
     def _spread(self, value: ir.Value, onwards: bool) -> None:
         order = self.orders[value]
@@ -151,12 +153,13 @@ class Neighbourhood:
                 yield _CHANGED
 
     def _cost(self, value: ir.Value, is_there: bool) -> int:
-        cost = self._extra(value, self.orders[value])
-        producer = value.producer()
+        cost, producer = self._extra(value, self.orders[value]), value.producer()
+        if cost != _TRANSPOSE or is_there:
+            return cost
         quantized = (producer and has_trait(producer, Trait.DEQUANTIZES)) or any(
             has_trait(reader, Trait.QUANTIZES) for reader, _ in islice(value._uses, MAX_READERS)
         )
-        return _PARTS_QUANTIZED if quantized and cost == _TRANSPOSE and not is_there else cost
+        return _PARTS_QUANTIZED if quantized else cost
 
     def _extra(self, value: ir.Value, order: Order) -> int:
         """Of having `value` in both orders."""
@@ -164,6 +167,13 @@ class Neighbourhood:
             return _TRANSPOSE + _RESHAPE * (len(shape_of(value) or ()) < len(order))
         producer = value.producer()
         return _SLIGHT if producer and has_trait(producer, Trait.RESHAPES) else _RESHAPE
+
+
+def _is_a_side_input(value: ir.Value, order: Order) -> bool:
+    """What all layers share, such as a mask, would lead through the whole model."""
+    if reader_count(value) > FEW_READERS:
+        return _alike(shape_of(value) or (), order, tuple(sorted(order)))
+    return bool(reshaping_to(value, order))
 
 
 def _alike(shape: Sequence[Size], one: Order, other: Order) -> bool:

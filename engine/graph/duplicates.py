@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from rewrite.engine.graph.constants import tensor_of
 from rewrite.engine.graph.node_checks import attributes_key
+from rewrite.engine.graph.walk import region
 from rewrite.engine.io.storage import StoredTensor
 
 # Larger constants are told apart by a sample first, and are not read at all if they are external.
@@ -68,16 +69,14 @@ class Duplicates:
 
 def _node_key(node: ir.Node) -> Hashable:
     attributes = node._attributes.data
-    meta = node._metadata  # `node.meta` would allocate a store for every node
     return (
-        node._graph,
+        region(node),
         node._domain,
         node._op_type,
         node._overload,
         node._inputs,
         attributes_key(attributes.values()) if attributes else None,
         tuple([value._name == "" for value in node._outputs]),
-        (meta.get("group"), meta.get("pin")) if meta else (None, None),
     )
 
 

@@ -293,7 +293,7 @@ class Surgeon:
 
     def _move_uses(self, old: ir.Value, new: ir.Value, added: set[ir.Node], at: ir.Node) -> None:
         new = self._attach(new, at)
-        stale = tensor_of(new) is not None or fact_of(old) != fact_of(new)
+        stale = tensor_of(new) is not tensor_of(old) or fact_of(old) != fact_of(new)
         for reader, index in old.uses():
             if reader not in added:
                 move_input(reader, index, new)

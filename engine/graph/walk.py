@@ -55,7 +55,7 @@ def nested_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
 def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
     yield graph
     for node in graph:
-        for body in subgraphs(node):
+        for body in subgraphs(node) if node._attributes.data else ():
             yield from nested_graphs(body)
 
 
@@ -110,8 +110,9 @@ def dependants_of(
 
 def region(node: ir.Node) -> Hashable:
     """Nodes of different regions are never matched together."""
-    meta = node._metadata  # `meta` would make a store for each node that is looked at
-    return (node.graph, meta.get("group"), meta.get("pin")) if meta else (node._graph, None, None)
+    if (meta := node._metadata) is None:  # `meta` would make a store for each node looked at
+        return node._graph, None, None
+    return node._graph, meta.data.get("group"), meta.data.get("pin")
 
 
 def reader_count(value: ir.Value) -> int:
@@ -190,8 +191,8 @@ def _visit(start: ir.Node, graph: ir.Graph, done: dict[ir.Node, None]) -> None:
 def _own_producers(node: ir.Node, graph: ir.Graph) -> list[ir.Node]:
     return [
         producer
-        for value in node.inputs
-        if value is not None and (producer := value.producer()) and producer.graph is graph
+        for value in node._inputs
+        if value is not None and (producer := value._producer) and producer._graph is graph
     ]
 
 

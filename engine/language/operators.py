@@ -68,7 +68,9 @@ def arithmetic(symbol: str, left: Any, right: Any) -> Any:
 
 
 def _elementwise(symbol: str, left: Array, right: Array) -> Array:
-    a, b = left.wide(), right.wide()
+    b = right.wide()
+    # numpy widens the weights of `w * k` a piece at a time, which spares a copy of them.
+    a = left.data if left.data.dtype == np.float32 and b.dtype == np.float64 else left.wide()
     if a.size * b.size > v.MAX_ELEMENTS:
         v.check_elements(np.broadcast(a, b).size, left, right)
     if a.dtype.kind == "b" or b.dtype.kind == "b":
@@ -77,9 +79,16 @@ def _elementwise(symbol: str, left: Array, right: Array) -> Array:
         raise ZeroDivisionError("division by zero")
     data = _ARITHMETIC[symbol](a, b)
     # numpy's integers wrap silently, so the same sum is done in floats to see it.
-    if data.dtype.kind == "i" and (abs(_ARITHMETIC[symbol](a * 1.0, b) - data) > 2.0**62).any():
-        raise Overflow("a computed integer is over 63 bits")
+    if data.dtype.kind == "i" and (symbol == "**" or not (_is_small(left) and _is_small(right))):
+        if (abs(_ARITHMETIC[symbol](a * 1.0, b) - data) > 2.0**62).any():
+            raise Overflow("a computed integer is over 63 bits")
     return v.result(data, left, right)
+
+
+def _is_small(whole: Array) -> bool:
+    """Whether its integers are known, at a glance, to have at most 31 bits."""
+    data = whole.data
+    return data.itemsize < 4 or (data.size == 1 and abs(int(data.item())) < 2**31)
 
 
 def _product(left: Array, right: Array) -> Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import TypeVar
 
 import onnx_ir as ir
@@ -129,6 +130,10 @@ class Node:
     label: str | None = None  # "Any" or a name from `ops:`, if `rewrite:` makes that op again
     outputs: tuple[Bind | BindMany, ...] = ()  # from `a, b = Split(x)` or `a, *rest = Split(x)`
     called: tuple[str, ...] = ()  # from `Conv(...) @ "stem/*"`: the node's name fits one of these
+
+    @cached_property
+    def op_set(self) -> frozenset[Op]:
+        return frozenset(self.ops)
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,7 +68,8 @@ def entry_of(op: Op) -> Entry:
 
 
 def has_trait(node: ir.Node, trait: Trait) -> bool:
-    return trait in entry_of((node.domain, node.op_type)).traits
+    wanted = trait._value_  # a Flag's own `in` takes four times as long
+    return ENTRIES.get((node._domain, node._op_type), Call).traits._value_ & wanted == wanted
 
 
 def ops_with(name: str) -> list[Op]:
@@ -133,7 +134,7 @@ def steering_contents(
 
 def output_count(node: ir.Node) -> int:
     """Without the blank ones at the end."""
-    outputs = len(node.outputs)
+    outputs = len(node._outputs)
     while outputs > 1 and node.outputs[outputs - 1].name == "":
         outputs -= 1
     return outputs

@@ -19,7 +19,7 @@ from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause, Miss, Refused, label
 from rewrite.engine.rewriting.origin import has_fired_at, inherit
 from rewrite.engine.rewriting.view import op_of
-from rewrite.engine.rewriting.work import staying, upstream, work
+from rewrite.engine.rewriting.work import before_all, staying, upstream, work
 from rewrite.grammar.syntax import Syntax
 
 
@@ -170,7 +170,7 @@ def _checked(firing: Firing, as_written: bool, remade: bool) -> Firing | Miss:
         return firing
     read = [*replacements.values(), *(value for node in firing.nodes for value in node.inputs)]
     if len(match.roots) > 1 or any(old.producer() is not match.root for old in replacements):
-        _check_acyclic(firing.replacements, firing.nodes)
+        _check_acyclic(firing)
     kept = staying(match.nodes, replacements, firing.nodes)
     if kept and any(map(work, kept := kept - (needed := upstream(read, match.nodes)))):
         saved = set(match.nodes) - kept - needed
@@ -198,23 +198,24 @@ def _fuse(editor: Editor, match: Match, action: Fuse, functions: FusedFunctions)
     firing = Firing(editor, match, dict(zip(outputs, call.outputs, strict=True)), [call])
     if len(match.roots) > 1:
         try:
-            _check_acyclic(firing.replacements, firing.nodes)
+            _check_acyclic(firing)
         except Refused:
             firing.discard()
             raise
     return firing
 
 
-def _check_acyclic(replacements: dict[ir.Value, ir.Value], nodes: list[ir.Node]) -> None:
+def _check_acyclic(firing: Firing) -> None:
     """With several results, one's replacement may need, through the graph, another's or its own."""
-    added = set(nodes)
+    replacements, added = firing.replacements, set(firing.nodes)
 
     def needs(node: ir.Node) -> Iterable[ir.Node | None]:
         readers = [node, *(each for body in subgraphs(node) for each in body.all_nodes())]
         for value in filter(None, (value for reader in readers for value in reader.inputs)):
             yield (value if node in added else replacements.get(value, value)).producer()
 
-    finished: dict[ir.Node, bool] = {}
+    # What comes before every replaced value needs none, so the search ends there.
+    finished = dict.fromkeys(before_all(replacements, firing.match.nodes), True)
     stack = [(value.producer(), False) for value in replacements.values()]
     while stack:
         node, leaving = stack.pop()

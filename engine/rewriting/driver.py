@@ -15,7 +15,7 @@ from rewrite.engine.language.rule import Phase, Rule
 from rewrite.engine.rewriting.attempt import Firing, attempt
 from rewrite.engine.rewriting.functions import FusedFunctions
 from rewrite.engine.rewriting.groups import close_groups, open_groups
-from rewrite.engine.rewriting.index import RuleIndex
+from rewrite.engine.rewriting.index import RuleIndex, anchored
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.miss import Cause, Miss
 from rewrite.engine.rewriting.pattern_summary import outline
@@ -180,7 +180,7 @@ class _Worklist:
         elastic = len(matcher.outline.roots) > 1
         if rule in self.shallow:
             nodes = {node: None for node in nodes if node.graph is self.editor.model.graph}
-        for node in reversed(nodes) if elastic else nodes:
+        for node in list(anchored(rule, nodes))[:: -1 if elastic else 1]:
             if not self.editor.alive(node):
                 continue
             outcome = attempt(matcher, node, self.functions)

@@ -1,30 +1,20 @@
 """Which rules could match at a node, so that those that cannot cost nothing."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Collection, Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
-from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 
 from rewrite.engine.language import patterns as p
 from rewrite.engine.language.rule import Rule
 from rewrite.engine.rewriting.pattern_summary import ops_of, outline
-from rewrite.engine.rewriting.prechecks import (
-    MAX_WIDTH,
-    Demands,
-    Kind,
-    Probe,
-    Surroundings,
-    demands,
-)
+from rewrite.engine.rewriting.prechecks import MAX_WIDTH, Kind, Probe, Surroundings, demands
 from rewrite.engine.rewriting.view import base_op, op_of
 
 _ANY_OP = ("", "")
 _FEEDING = Probe(1, Kind.OP)
-
-_demands: WeakKeyDictionary[p.Node, Demands] = WeakKeyDictionary()
 
 
 @dataclass
@@ -112,13 +102,31 @@ class RuleIndex:
         return self._tables[op]
 
 
+def anchored(rule: Rule, nodes: Collection[ir.Node]) -> Collection[ir.Node]:
+    """Those from which a recursive pattern's own ops lead back to an op that it cannot lack."""
+    shape = outline(rule)
+    if shape.anchors is None or shape.ops is None:
+        return nodes
+    ops, anchors = set(map(base_op, shape.ops)), set(map(base_op, shape.anchors))
+    readers: dict[ir.Node, list[ir.Node]] = {node: [] for node in nodes}
+    pending, found = list(nodes), []
+    while pending:
+        if (op := op_of(node := pending.pop())) in anchors:
+            found.append(node)
+        elif op in ops:
+            for source in (x._producer for x in node._inputs if x and x._producer):
+                pending += [source] * (source not in readers)
+                readers.setdefault(source, []).append(node)
+    while found:
+        found += readers.pop(found.pop(), ())
+    return [node for node in nodes if node not in readers]
+
+
 def _sieves(roots: Sequence[p.Node]) -> list[_Sieve]:
     """The cheapest first."""
     sieves: dict[tuple[Probe, int], _Sieve] = {}
     for position, root in enumerate(roots):
-        if root not in _demands:
-            _demands[root] = demands(root)
-        for probe, sets in _demands[root].items():
+        for probe, sets in demands(root).items():
             for count, signs in enumerate(sets):
                 if (sieve := sieves.get((probe, count))) is None:
                     sieve = sieves[probe, count] = _Sieve(probe)

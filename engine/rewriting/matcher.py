@@ -69,7 +69,7 @@ class Matcher:
         self._lenient, self._banned = lenient, banned
         self._places = isinstance(rule.action, Place)
         self._readers = {} if lenient or self._places else self.outline.readers
-        self._memo: dict[tuple[p.Node, ir.Node], list[_Part]] = {}
+        self._memo: dict[tuple[p.Node, ir.Node] | tuple[p.Use, ir.Value], list[_Part]] = {}
         self._bits: dict[ir.Node, int] = {}
         self._nodes: list[ir.Node] = []
         self._region: Hashable = None
@@ -219,20 +219,24 @@ class Matcher:
 
     def _value(self, pattern: p.Pattern, value: ir.Value) -> list[_Part]:
         match pattern:
-            case p.Tensor():
-                return self._tensor(pattern, value)
             case p.Node():
                 return self._output(pattern, None if not pattern.ops else 0, value)
+            case p.Tensor():
+                return self._tensor(pattern, value)
+            case p.Use():
+                if value._producer is self._root:
+                    return self._use(pattern, value)
+                if (parts := self._memo.get((pattern, value))) is None:
+                    parts = self._memo[pattern, value] = self._use(pattern, value)
+                return parts
             case p.Named():
                 inner = self._value(pattern.pattern, value)
                 own = inner and self._tensor(pattern.tensor, value)
                 return self._join(inner, own, pattern, value.producer())
             case p.Choice():
-                return self._best([x for each in pattern.options for x in self._value(each, value)])
+                return self._choice(pattern, value)
             case p.Output():
                 return self._named_output(pattern, value)
-            case p.Use():
-                return self._use(pattern, value)
             case p.Literal():
                 bindings: Bindings = {}
                 if not self.editor.is_constant(value):
@@ -240,6 +244,17 @@ class Matcher:
                 if fit(pattern.value, constant := array(Ref(value, self.editor)), bindings):
                     return [_Part(bindings)]
                 return self._fail(reasons.other_constant, pattern, self._root, constant)
+
+    def _choice(self, choice: p.Choice, value: ir.Value) -> list[_Part]:
+        node, parts = value._producer, []
+        for each in choice.options:
+            if (
+                type(each) is not p.Node
+                or self._lenient
+                or (node and _is_one_of(node, each.op_set))
+            ):
+                parts += self._value(each, value)
+        return self._best(parts)
 
     def _tensor(self, pattern: p.Tensor, value: ir.Value) -> list[_Part]:
         bindings: Bindings = {pattern.name: Ref(value, self.editor)} if pattern.name else {}
@@ -261,8 +276,11 @@ class Matcher:
 
     def _use(self, use: p.Use, value: ir.Value) -> list[_Part]:
         """Forget the use's own names. Of a recursion's equal matches only the longest is kept."""
+        parts = self._value(use.body, value)
+        if len(parts) < 2 and not use.fresh:
+            return parts
         kept: dict[Hashable, _Part] = {}
-        for part in sorted(self._value(use.body, value), key=_rank):
+        for part in sorted(parts, key=_rank):
             outer = {name: each for name, each in part.bindings.items() if name not in use.fresh}
             key = frozenset((name, _identity(each)) for name, each in outer.items())
             kept.setdefault(
@@ -272,7 +290,11 @@ class Matcher:
 
     def _output(self, pattern: p.Node, index: int | None, value: ir.Value) -> list[_Part]:
         node = value._producer
-        if node is None or not _is_one_of(node, pattern.ops) or index not in (None, value._index):
+        if (
+            node is None
+            or not _is_one_of(node, pattern.op_set)
+            or index not in (None, value._index)
+        ):
             return self._fail(reasons.other_op, pattern, self._root, value)
         return self._node(pattern, node)
 
@@ -434,10 +456,11 @@ def _fits(wanted: p.Datum, view: View, name: str, actual: Any, bindings: Binding
     return any(fit(options, each, bindings) for each in view.call.spellings(name, actual))
 
 
-def _is_one_of(node: ir.Node, ops: tuple[p.Op, ...]) -> bool:
-    if not ops or (node._domain, node._op_type) in ops:
+def _is_one_of(node: ir.Node, ops: frozenset[p.Op]) -> bool:
+    domain = node._domain
+    if not ops or (domain, node._op_type) in ops or (domain, "Any") in ops:
         return True
-    return bool(node.domain and op_of(node) in ops) or (node.domain, "Any") in ops
+    return domain != "" and op_of(node) in ops
 
 
 def _rank(part: _Part) -> tuple[bool, int, int]:

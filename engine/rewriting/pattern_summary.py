@@ -20,6 +20,9 @@ class Outline:
     roots: tuple[p.Node, ...]  # the patterns that the root node is matched with
     needs: tuple[frozenset[Op], ...]  # the graph must hold an op of each of these sets
     recursive: bool
+    # For a recursive pattern: all its ops, and those of which each match has one.
+    ops: Ops
+    anchors: Ops
     # For the nodes of a recursive pattern: the ops that could read them from within a match.
     readers: dict[p.Node, frozenset[Op]]
 
@@ -71,6 +74,9 @@ def _outline(rule: Rule) -> Outline:
         size = len(_Nodes().union(*(_smallest(line, known) or () for line in lines)))
         certain = list(p.walk(*lines, stop=optional))
     needs = {ops_of(heads(each)) for each in certain if type(each) not in (p.Tensor, p.Literal)}
+    given = dict.fromkeys(ops_of(heads(each)) for use in recursions for each in use.arguments)
+    anchors = next((x for x in given if x and not _can_match_without(rule.pattern, x)), None)
+    needs.add(anchors)
     readers = {}
     for use in recursions:
         outside = [each for each in p.walk(*lines, stop=use.arguments) if isinstance(each, p.Node)]
@@ -83,8 +89,23 @@ def _outline(rule: Rule) -> Outline:
         roots=tuple(each for each in heads(rule.pattern) if isinstance(each, p.Node)),
         needs=tuple(ops for ops in needs if ops is not None),
         recursive=bool(recursions),
+        ops=ops_of([each for each in parts if type(each) is p.Node]) if recursions else None,
+        anchors=anchors,
         readers=readers,
     )
+
+
+def _can_match_without(pattern: p.Pattern, ops: frozenset[Op]) -> bool:
+    parts = [*p.walk(pattern)][::-1]
+    able = {each for each in parts if type(each) in (p.Optional, p.Rest)}
+    barred = {x for x in parts if type(x) is p.Node and x.ops and ops.issuperset(x.ops)}
+    count = -1
+    while count < (count := len(able)):
+        for each in parts:
+            enough = any if type(each) is p.Choice else all
+            if each not in barred and enough(part in able for part in p.parts(each)):
+                able.add(each)
+    return pattern in able
 
 
 def _smallest(pattern: p.Input, known: dict[p.Input, _Nodes | None]) -> _Nodes | None:

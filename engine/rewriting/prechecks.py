@@ -9,6 +9,7 @@ from enum import IntEnum, auto
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx_ir as ir
@@ -51,51 +52,53 @@ class Probe(NamedTuple):
 Signs = frozenset[Hashable]
 Demands = dict[Probe, list[Signs]]  # the probe must read one sign of each set
 
+_demands: WeakKeyDictionary[p.Node, Demands] = WeakKeyDictionary()
+_below: WeakKeyDictionary[p.Input, dict[int, Demands]] = WeakKeyDictionary()  # by depth
+
 
 def demands(root: p.Node) -> Demands:
     """What the node that `root` matches must show, beside its own op."""
-    found = _Deriver().node(root, 0)
-    found.pop(Probe(0, Kind.OP), None)
+    if (found := _demands.get(root)) is None:
+        found = _demands[root] = _of_node(root, 0)
+        found.pop(Probe(0, Kind.OP), None)
     return found
 
 
-class _Deriver:
-    def __init__(self) -> None:
-        self._known: dict[tuple[p.Input, int], Demands] = {}
+def _of_value(pattern: p.Input, depth: int) -> Demands:
+    if depth not in (known := _below.setdefault(pattern, {})):
+        options = sorted(heads(pattern), key=lambda head: type(head) is p.Node)
+        known[depth] = _either(_of_head(head, depth) for head in options)
+    return known[depth]
 
-    def value(self, pattern: p.Input, depth: int) -> Demands:
-        if (pattern, depth) not in self._known:
-            options = (self._head(head, depth) for head in heads(pattern))
-            self._known[pattern, depth] = _either(options)
-        return self._known[pattern, depth]
 
-    def node(self, pattern: p.Node, depth: int) -> Demands:
-        ops = {base_op(op) for op in ops_of([pattern]) or ()}
-        found: Demands = {Probe(depth, Kind.OP): [frozenset(ops)]} if ops else {}
-        for name, wanted in pattern.attributes.items() if len(ops) == 1 else ():
-            if name not in _RESPELT and described(min(ops)):  # else a meaning may give a default
-                found |= _items(Probe(depth, Kind.ATTRIBUTE, 0, (min(ops), name)), wanted)
-        moved = not ops or any(entry_of(op).moved for op in ops)
-        for position, part in enumerate(pattern.inputs if depth < MAX_DEPTH else ()):
-            for probe, sets in self.value(part, depth + 1).items():
-                # In an old opset, a constant input may stand for an attribute.
-                if probe.kind is Kind.OP or probe.depth > depth + 1 or not (moved and position):
-                    found[probe] = list(dict.fromkeys([*found.get(probe, ()), *sets]))
-        return found
+def _of_node(pattern: p.Node, depth: int) -> Demands:
+    ops = frozenset(map(base_op, ops_of([pattern]) or ()))
+    found: Demands = {Probe(depth, Kind.OP): [ops]} if ops else {}
+    for name, wanted in pattern.attributes.items() if len(ops) == 1 else ():
+        if name not in _RESPELT and described(min(ops)):  # else a meaning may give a default
+            found |= _items(Probe(depth, Kind.ATTRIBUTE, 0, (min(ops), name)), wanted)
+    moved = not ops or any(entry_of(op).moved for op in ops)
+    for position, part in enumerate(pattern.inputs if depth < MAX_DEPTH else ()):
+        for probe, sets in _of_value(part, depth + 1).items():
+            # In an old opset, a constant input may stand for an attribute.
+            if probe.kind is Kind.OP or probe.depth > depth + 1 or not (moved and position):
+                found[probe] = list(dict.fromkeys([*found.get(probe, ()), *sets]))
+    return found
 
-    def _head(self, head: p.Input, depth: int) -> Demands:
-        found: Demands = {}
-        if isinstance(head, p.Node):
-            return self.node(head, depth)
-        if isinstance(head, p.Literal) or (isinstance(head, p.Tensor) and head.const):
-            found[Probe(depth, Kind.CONSTANT)] = [frozenset([True])]
-        if isinstance(head, p.Literal):
-            found |= _items(Probe(depth, Kind.ELEMENT), head.value)
-        elif isinstance(head, p.Tensor):
-            if head.dtypes:
-                found[Probe(depth, Kind.DTYPE)] = [head.dtypes]
-            found |= _items(Probe(depth, Kind.SIZE), head.shape or ())
-        return found
+
+def _of_head(head: p.Input, depth: int) -> Demands:
+    found: Demands = {}
+    if isinstance(head, p.Node):
+        return _of_node(head, depth)
+    if isinstance(head, p.Literal) or (isinstance(head, p.Tensor) and head.const):
+        found[Probe(depth, Kind.CONSTANT)] = [frozenset([True])]
+    if isinstance(head, p.Literal):
+        found |= _items(Probe(depth, Kind.ELEMENT), head.value)
+    elif isinstance(head, p.Tensor):
+        if head.dtypes:
+            found[Probe(depth, Kind.DTYPE)] = [head.dtypes]
+        found |= _items(Probe(depth, Kind.SIZE), head.shape or ())
+    return found
 
 
 def _either(options: Iterable[Demands]) -> Demands:

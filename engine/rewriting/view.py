@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,6 @@ from rewrite.engine.language.patterns import Op
 from rewrite.engine.language.values import Unknown
 from rewrite.engine.ops.call import Call, Undecided
 
-_NUMBERED = re.compile(r"_\d+$")
-
 
 def op_of(node: ir.Node) -> Op:
     """The op that rules know `node` by."""
@@ -26,7 +25,12 @@ def op_of(node: ir.Node) -> Op:
 
 def base_op(op: Op) -> Op:
     """All bodies of one `fuse:` name, which are numbered, are one op."""
-    return (op[0], _NUMBERED.sub("", op[1])) if op[0] == FUSED_DOMAIN else op
+    return (op[0], _unnumbered(op[1])) if op[0] == FUSED_DOMAIN else op
+
+
+@lru_cache(maxsize=1024)
+def _unnumbered(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
 
 
 @dataclass(slots=True)

@@ -48,3 +48,17 @@ def upstream(
             found.add(node)
             stack += node.inputs
     return found
+
+
+def before_all(values: Iterable[ir.Value], among: Collection[ir.Node]) -> set[ir.Node]:
+    """The nodes that lead to the producer of each of `values`, directly or through `among`."""
+    inside, shared = set(among), None
+    for last in {value.producer() for value in values}:
+        found: set[ir.Node] = set()
+        stack = [last] if last else []
+        while stack:
+            sources = {x._producer for x in stack.pop()._inputs if x and x._producer} - found
+            found |= sources
+            stack += sources & inside
+        shared = found if shared is None else shared & found
+    return shared or set()

@@ -3,7 +3,7 @@ import pytest
 from rewrite.engine.graph.editor import Editor
 from rewrite.engine.io.files import load_model
 from rewrite.engine.language.load import load_rules
-from rewrite.engine.rewriting.index import RuleIndex
+from rewrite.engine.rewriting.index import RuleIndex, anchored
 from rewrite.engine.rewriting.matcher import Matcher
 from rewrite.engine.rewriting.prechecks import MAX_WIDTH
 from rewrite.engine.rewriting.view import op_of
@@ -59,6 +59,13 @@ def test_what_shows_the_wrong_signs_is_not_tried(case):
     assert verdicts(*case) == (False, False)
 
 
+def test_a_recursion_is_tried_only_where_it_leads_back_to_its_anchor():
+    body = "a = Neg(x) b = Softmax(a) c = Neg(b) d = Add(a, c) e = Transpose(d) y = Neg(e)"
+    nodes = list(load_model(parse(f"g (float[2,2] x) => (float[2,2] y) {{ {body} }}")).graph)
+    (fusion,) = (each for each in load_rules(["fuse"]).rules if each.name == "fuse-normalise")
+    assert [node.outputs[0].name for node in anchored(fusion, nodes)] == ["b", "c", "d"]
+
+
 def test_no_match_of_a_built_in_rule_is_withheld():
     built_in, found = load_rules(["fold", "fuse", "lower"]).rules, 0
     for path in [*HAZARDS, *(ROOT / "examples").glob("*.onnx")]:
@@ -70,5 +77,6 @@ def test_no_match_of_a_built_in_rule_is_withheld():
             matcher = Matcher(editor, each)
             matched = [node for node in nodes if matcher.matches(node)]
             assert all(number in offered[node] for node in matched), (path.name, each.name)
+            assert set(anchored(each, nodes)).issuperset(matched), (path.name, each.name)
             found += len(matched)
     assert found > 100
