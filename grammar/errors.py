@@ -100,5 +100,8 @@ def raise_all(errors: Sequence[RewriteError]) -> None:
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A suffix for a message, such as "; did you mean 'strides'?", or "" if nothing is close."""
     by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1)
+    word = word.lower()[:100]
+    swapped = (word[:at] + word[at + 1] + word[at] + word[at + 2 :] for at in range(len(word) - 1))
+    close = [each for each in (word, *swapped) if each in by_lower]
+    close = close or difflib.get_close_matches(word, by_lower, n=1)
     return f"; did you mean '{by_lower[close[0]]}'?" if close else ""

@@ -7,10 +7,12 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from rewrite.engine.graph.annotate import ANNOTATED, infer_shapes
+from rewrite.engine.graph.inference import Inference, Scope
 from rewrite.engine.graph.plugins import follow
 from rewrite.engine.graph.sizes import Symbol, shape_of
-from rewrite.engine.graph.walk import dependants_of
+from rewrite.engine.graph.walk import dependants_of, describe
 from rewrite.engine.interface.resizing import Change, resize
+from rewrite.engine.ops.call import InvalidNode
 from rewrite.grammar.errors import RewriteError, did_you_mean
 
 KEEP, UNNAMED = "_", "?"
@@ -47,6 +49,11 @@ def set_input_shapes(model: ir.Model, shapes: WantedShapes) -> Changes:
         for value, axis, old, new in pairs
         if isinstance(old, int) and old >= 0 and (not isinstance(new, int) or old != new)
     ]
+    # `resize` tries what it changes, but not the dynamic sizes that are fixed.
+    checks = any(
+        isinstance(new, int) and (not isinstance(old, int) or old < 0) for *_, old, new in pairs
+    )
+    faulty = _rejected(model.clone()).keys() if checks else ()
     done = Changes(*resize(model, changes)) if changes else Changes()
     renamed = {
         old.value: new
@@ -63,12 +70,29 @@ def set_input_shapes(model: ir.Model, shapes: WantedShapes) -> Changes:
         value.shape = shape
     model.meta[ANNOTATED] = False
     infer_shapes(model)
+    for result, why in _rejected(model).items() if checks else ():
+        if result not in faulty:
+            sizes = " and ".join(f"'{value.name}' as {shape}" for value, shape in wanted.items())
+            raise RewriteError(f"the model cannot take {sizes}: {why}")
     for value, before in zip(model.graph.outputs, declared, strict=True):
         if before is not None and value not in wanted:
             value.shape = _following(value, before, renamed, value in stale)
     model.meta[ANNOTATED] = False
     infer_shapes(model)
     return done
+
+
+def _rejected(model: ir.Model) -> dict[str | None, str]:
+    """Why nodes cannot take their inputs, by their first results."""
+    infer_shapes(model)
+    inference, found = Inference(model), {}
+    for node in (node for node in model.graph if node.outputs):
+        try:
+            inference.node(node, Scope(model.opset_imports))
+        except InvalidNode as error:
+            why = str(error).rpartition("Error] ")[2]
+            found[node.outputs[0].name] = f"{describe(node)} prevents it: {why}"
+    return found
 
 
 def _shape_for(value: ir.Value, sizes: Sequence[int | str]) -> ir.Shape:

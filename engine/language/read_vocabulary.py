@@ -95,7 +95,7 @@ class Reading:
             return _prelude()
         path = folder / item.value
         if "\0" in item.value or not _is_file(path):
-            near = [PRELUDE, *(each.name for each in folder.glob("*.y*ml"))]
+            near = [PRELUDE, *(x.name for x in folder.glob("*.y*ml") if x not in self._open)]
             message = f"cannot import '{item.value}': there is no file {path}"
             raise RewriteError(message + did_you_mean(item.value, near), item.span)
         real, chain = path.resolve(), [each.resolve() for each in self._open]

@@ -13,7 +13,7 @@ from rewrite.engine.graph.sizes import shape_of
 from rewrite.engine.graph.symbols import Size
 from rewrite.engine.ops.call import Call, InvalidNode, Partial, Trait, along, count
 from rewrite.engine.ops.drawing import ABSENT, FLAG, POSITIVE
-from rewrite.engine.ops.reordering import Order, Reordered
+from rewrite.engine.ops.reordering import Order, Reordered, positions
 from rewrite.engine.ops.slices import ENDLESS
 from rewrite.engine.ops.upgrade import Upgrade
 
@@ -147,9 +147,12 @@ class Resize(Call, ops="Resize"):
     def reordered(self, order: Order) -> Reordered:
         scales, sizes = self.wanted()
         kept = {a for a, n in enumerate(self.dims()) if scales.get(a) == 1 or sizes.get(a) == n}
-        self.require(not self["axes"] and not self["antialias"])
+        kept |= set(range(self.rank())) - scales.keys() - sizes.keys()
+        self.require(not self["antialias"])
         # ONNX Runtime interpolates only along the axes after the channels.
         self.require(self["mode"] == "nearest" or (len(order) > 3 and set(order[:2]) <= kept))
+        if self["axes"]:
+            return Reordered([order], stated={"axes": positions(order, self["axes"])})
         return Reordered([order], picks={3 if sizes else 2: order})
 
     @classmethod

@@ -37,6 +37,8 @@ LAYERS = [
     "#m = ReduceSum<keepdims = 0>(A, [1]) #r = Elu(#m) #u = Unsqueeze(#r, [1]) # = Min(B, #u)",
     "#s = Shape(A) #m = ReduceL1(A, [2]) #e = Expand(#m, #s) # = Concat<axis = 0>(#e)",
     '#r = Resize<mode = "linear">(A, "", [1.0, 2.0, 1.0, 1.0]) # = Slice(#r, [2], [7], [1])',
+    '#r = Resize<axes = [2, 1], mode = "linear">(A, "", "", [9, 10])'
+    " # = Slice(#r, [2, 1], [7, 7], [1, 2])",
     '#s = Shape<end = 1>(B) #z = Concat<axis = 0>(#s, [5, 3, 4]) #r = Resize(A, "", "", #z)'
     " # = Concat<axis = 2>(#r, #r)",
     "#r = Reshape(A, [-1, 30, 4]) #s = Softmax<axis = 1>(#r) # = Reshape(#s, [-1, 5, 6, 4])",

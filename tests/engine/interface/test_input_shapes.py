@@ -215,3 +215,11 @@ def test_a_model_that_cannot_run_gets_a_warning_and_no_stale_shape():
     assert not any(
         1 in sizes(v) for v in (*result.model.graph.output, *result.model.graph.value_info)
     )
+
+
+@pytest.mark.parametrize("op", ["Add", "MatMul", "Concat<axis = 1>"])
+def test_dynamic_sizes_cannot_be_fixed_against_each_other(op):
+    model = parse(f"g (float[A,B] x, float[C,D] u) => (float[?,?] y) {{ y = {op}(x, u) }}")
+    assert rewrite.apply(model, input_shapes={"x": [3, 3], "u": [3, "_"]}).model
+    with pytest.raises(rewrite.RewriteError, match=r"'u' as \[2,D\]: the .* 'y' prevents it"):
+        rewrite.apply(model, input_shapes={"x": [3, 3], "u": [2, "_"]})
