@@ -24,7 +24,7 @@ from rewrite.backend.runtime.memory import allocate
 from rewrite.backend.target import cpu_name
 from rewrite.engine.ort import plain_session
 
-DECODERS = ["smollm", "smollm.int8", "smollm.q4", "smollm.gqa"]
+DECODERS = ["smollm", "smollm.int8", "smollm.q4", "smollm.gqa", "distilgpt2", "distilgpt2.int8"]
 PROMPT, STEPS, TURN, LONG_PAST = 24, 48, 8, 2000
 PREFILLS = 16, 63, 250, 1024
 
@@ -102,7 +102,7 @@ def in_turns(texts, tokens):
 
 def generate(name, threads, options):
     sessions = opened(source_of(name), threads, options.isa)
-    tokens = np.resize(sample_input("smollm")["input_ids"], max(PREFILLS)).tolist()
+    tokens = np.resize(sample_input(name)["input_ids"], max(PREFILLS)).tolist()
     truth = Decoding(peers.fastest_session(source_of(name.partition(".")[0]), threads))
     texts = [Decoding(session) for session in sessions]
     for text in (truth, *texts):

@@ -2,8 +2,8 @@
 
 Usage: python -m benchmarks.sessions [opening] [memory] [drift]
 
-Each figure comes from a fresh process. Opening is timed after the imports, up to the end of the
-first run, so that nothing put off until then is left out. Linux only.
+Each figure but those of `drift` comes from a fresh process. Opening is timed after the imports, up
+to the end of the first run, so that nothing put off until then is left out. Linux only.
 """
 
 import json
@@ -21,7 +21,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 
 MODELS = Path(os.environ.get("REWRITE_MODELS", "~/.cache/rewrite-models")).expanduser()
-DRIFT_RUNS = 10_000
+SIDES = range(32, 132)
 
 
 def megabytes(field):
@@ -57,7 +57,7 @@ def first_input(name):
     return {key: np.asarray(each) for key, each in feeds.items()}
 
 
-def measure(job, runtime, name):
+def measure(runtime, name):
     """Runs in the fresh process."""
     feeds = first_input(name)
     open_session = opener(runtime)
@@ -66,15 +66,11 @@ def measure(job, runtime, name):
     run(feeds)
     found = {"open": time.perf_counter() - began}
     run(feeds)
-    found |= {"before": megabytes("VmRSS")}
-    if job == "drift":
-        for _ in range(DRIFT_RUNS):
-            run(feeds)
     return found | {"after": megabytes("VmRSS"), "peak": megabytes("VmHWM")}
 
 
-def fresh(job, runtime, name, cache):
-    command = [sys.executable, __file__, "--child", job, runtime, name]
+def fresh(runtime, name, cache):
+    command = [sys.executable, __file__, "--child", runtime, name]
     output = subprocess.check_output(command, env=os.environ | {"REWRITE_CACHE": cache})
     return json.loads(output)
 
@@ -93,9 +89,9 @@ def opening(cache):
     for name in ("resnet50.int8", "resnet50", "piper", "smollm.int8", "smollm.q4"):
         peers = ["onnxruntime", "openvino"] if name.startswith("resnet") else ["onnxruntime"]
         with tempfile.TemporaryDirectory() as empty:
-            cold = fresh("open", "rewrite", name, empty)["open"]
+            cold = fresh("rewrite", name, empty)["open"]
             rounds = [
-                [fresh("open", runtime, name, empty)["open"] for runtime in (*peers, "rewrite")]
+                [fresh(runtime, name, empty)["open"] for runtime in (*peers, "rewrite")]
                 for _ in range(3)
             ]
         *theirs, warm = (f"{statistics.median(each):.2f}" for each in zip(*rounds, strict=True))
@@ -105,14 +101,34 @@ def opening(cache):
 def memory(cache):
     table("model", "ONNX Runtime peak, MB", "peak, cold cache", "peak, warm cache", "once open")
     for name in ("mobilenetv2.int8", "resnet50.int8", "resnet50", "minilm.int8", "minilm", "vit"):
-        found = [fresh("open", who, name, cache) for who in ("onnxruntime", "rewrite", "rewrite")]
+        found = [fresh(who, name, cache) for who in ("onnxruntime", "rewrite", "rewrite")]
         row(name, *(f"{each['peak']:.0f}" for each in found), f"{found[-1]['after']:.0f}")
 
 
-def drift(cache):
-    table("model", "MB after 2 runs", f"MB after {DRIFT_RUNS:,} more")
-    found = fresh("drift", "rewrite", "mobilenetv2.int8", cache)
-    row("mobilenetv2.int8", f"{found['before']:.1f}", f"{found['after']:.1f}")
+def drift(_):
+    """Every height with every width, the largest first. Then many sessions, one after another."""
+    import onnx
+
+    from rewrite import Session
+
+    model, held = onnx.load(MODELS / "mobilenetv2.int8.onnx"), []
+    del model.graph.value_info[:]
+    for axis, size in ((2, "height"), (3, "width")):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = size
+    image = first_input("mobilenetv2")["x"]
+    with Session(model) as session:
+        for height in reversed(SIDES):
+            for width in reversed(SIDES):
+                session.run(None, {"x": image[..., :height, :width]})
+            held.append(megabytes("VmRSS"))
+    table("MobileNetV2 int8", "MB early", "MB at the end")
+    row(f"{len(SIDES) ** 2:,} shapes", f"{held[0]:.1f}", f"{held[-1]:.1f}")
+    held.clear()
+    for _ in range(100):
+        with Session(MODELS / "mobilenetv2.int8.onnx") as session:
+            session.run(None, {"x": image})
+        held.append(megabytes("VmRSS"))
+    row("100 sessions, each closed", f"{held[2]:.1f}", f"{held[-1]:.1f}")
 
 
 def main():
