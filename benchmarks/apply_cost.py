@@ -1,15 +1,17 @@
 """Time and memory of whole `rewrite apply` processes, beside onnxscript's and ONNX Runtime's.
 
-Usage: python -m benchmarks.apply_cost [--only PART]... [--onnxscript PYTHON]
+Usage: python -m benchmarks.apply_cost [--only PART]... [--onnxscript PYTHON] [--release DIR]
 
 The models are those of make_models.py. `--onnxscript` names an interpreter that has that package.
-`models` and `rules` run by default. `chain`, `million`, and `huge`, a round trip of 2.5 GB of
-external data, run only if they are named. A first run starts with an empty cache of rules. This
-process imports nothing heavy, because a child's peak memory starts at its parent's.
+`models` and `rules` run by default. `chain`, `million`, `huge`, a round trip of 2.5 GB of external
+data, and `release`, beside the package `rewrite` in DIR, run only if they are named. A first run
+starts with an empty cache of rules. This process imports nothing heavy, because a child's peak
+memory starts at its parent's.
 """
 
 import argparse
 import compileall
+import json
 import os
 import platform
 import subprocess
@@ -21,7 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PARTS = ("models", "rules", "chain", "million", "huge")
+PARTS = ("models", "rules", "chain", "million", "huge", "release")
 MODELS = Path(os.environ.get("REWRITE_MODELS", "~/.cache/rewrite-models")).expanduser()
 REWRITE = [sys.executable, "-c", "from rewrite.cli.main import main; main()"]
 
@@ -130,6 +132,18 @@ def against_onnxscript(folder: Path, python: str, rounds: int) -> None:
         row(name, show(ours), show(theirs), *(f"{ratio:.2f}" for ratio in ratios))
 
 
+def against_release(folder: Path, release: Path, rounds: int) -> None:
+    header("model", "nodes", "the release's", "cost", "the release's", "time ratio")
+    names = ("resnet50", "mobilenetv2", "resnet50.int8", "minilm", "vit", "piper", "smollm.int8")
+    for model in (*(MODELS / f"{name}.onnx" for name in names), chain(folder, 10_000)):
+        ours = apply(model, folder / "out.onnx", "--json")
+        commands = {"ours": ours, "theirs": ["env", f"PYTHONPATH={release.absolute()}", *ours]}
+        reports = (json.loads(subprocess.check_output(each)) for each in commands.values())
+        counts = [report["nodes"]["after"] for report in reports]
+        new, old = race(commands, rounds).values()
+        row(model.stem, *counts, show(new), show(old), f"{new.seconds / old.seconds:.2f}")
+
+
 def chain(folder: Path, nodes: int) -> Path:
     path = folder / f"chain{nodes}.onnx"
     if not path.exists():
@@ -213,12 +227,21 @@ def huge(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--onnxscript", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--release", type=Path, metavar="DIR")
     parser.add_argument("--only", action="append", choices=PARTS)
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     parts = options.only or ["models", "rules"]
+    if "release" in parts and not (options.release and (options.release / "rewrite").is_dir()):
+        parser.error("--only release needs a --release that holds the package rewrite")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    for package in ("api", "cli", "engine", "grammar"):  # as an installed package would be
+    for package in (
+        "api",
+        "backend",
+        "cli",
+        "engine",
+        "grammar",
+    ):  # as an installed package would be
         compileall.compile_dir(HERE.parent / package, quiet=1)
     names = (
         line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
@@ -235,6 +258,8 @@ def main() -> None:
             unmatched_rules(Path(name), options.rounds)
         if "huge" in parts:
             huge(Path(name))
+        if "release" in parts:
+            against_release(Path(name), options.release, options.rounds)
 
 
 if __name__ == "__main__":

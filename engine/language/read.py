@@ -88,8 +88,9 @@ def _phase(parent: Mapping, vocabulary: Vocabulary, built_in: tuple[str, ...]) -
 def _rule(written: Mapping, vocabulary: Vocabulary, expander: Expander, file_phase: str) -> Rule:
     written.allow(RULE_KEYS, "a rule")
     name = as_scalar(written.require("name", "a rule"), "name")
-    if not name.value.strip() or not name.value.isprintable():
-        raise RewriteError("a rule's name is one line of text", name.span)
+    hidden = next((f", without U+{ord(c):04X}" for c in name.value if not c.isprintable()), "")
+    if hidden or not name.value.strip():
+        raise RewriteError(f"a rule's name is one line of text{hidden}", name.span)
     what = f"the rule '{name.value}'"
     lines = expander.patterns(parse_patterns(as_scalar(written.require("match", what), "match")))
     action = _action(written, what)
