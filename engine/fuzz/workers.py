@@ -11,8 +11,9 @@ import multiprocessing
 import os
 import resource
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -123,6 +124,22 @@ def _limit_memory() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (inherited + MOST_BYTES, hard))
 
 
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Python drops a Ctrl-C that lands in the hooks that it runs around a fork."""
+    caught: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL if before is None else before)
+        if caught:
+            signal.raise_signal(signal.SIGINT)
+
+
 def _unsupported(task: Task, cases: int, reason: str) -> Report:
     return Report(task.rule.name, "unsupported", cases, reason)
 
@@ -147,14 +164,16 @@ def in_workers(
             while turn not in finished:
                 while waiting and len(running) < jobs:
                     index, task = waiting.pop()
-                    running[index] = _Worker(work, task)
+                    with _interrupts_deferred():
+                        running[index] = _Worker(work, task)
                 ready = wait([worker.results for worker in running.values()], timeout=0.2)
                 for index in [i for i, worker in running.items() if worker.results in ready]:
-                    if isinstance(outcome := running.pop(index).outcome(), _Worker):
-                        running[index] = outcome
-                    else:
-                        finished[index] = outcome
-                        done += tasks[index].cases
+                    with _interrupts_deferred():
+                        if isinstance(outcome := running.pop(index).outcome(), _Worker):
+                            running[index] = outcome
+                        else:
+                            finished[index] = outcome
+                            done += tasks[index].cases
                 on_progress(done + sum(worker.cases.value for worker in running.values()))
             yield finished.pop(turn)
     finally:

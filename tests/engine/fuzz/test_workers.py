@@ -1,8 +1,10 @@
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +82,19 @@ def test_a_rule_is_stopped_at_its_limit_of_time(monkeypatch):
     assert (report.verdict, report.reason) == ("unsupported", campaign.OUT_OF_TIME)
 
 
+def test_an_interrupt_during_a_fork_is_not_lost(monkeypatch):
+    def fork_with_a_hook(fork=os.fork):
+        if pid := fork():
+            with suppress(KeyboardInterrupt):  # as Python does
+                signal.raise_signal(signal.SIGINT)
+        return pid
+
+    monkeypatch.setattr(os, "fork", fork_with_a_hook)
+    with pytest.raises(KeyboardInterrupt):
+        report_with_crashes(monkeypatch, lambda model: False)
+    assert not multiprocessing.active_children()
+
+
 def is_running(pid):
     status = Path(f"/proc/{pid}/status")
     try:
@@ -88,7 +103,9 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
+)
 def test_no_worker_outlives_the_command(ending):
     program = "from rewrite.cli.main import main; main()"
     words = ["fuzz", "fold", "--cases=1000000", "--jobs=2"]
@@ -100,7 +117,10 @@ def test_no_worker_outlives_the_command(ending):
             assert command.poll() is None
             time.sleep(0.05)
         command.send_signal(ending)
-        assert b"Traceback" not in command.communicate(timeout=120)[1]
+        try:
+            assert b"Traceback" not in command.communicate(timeout=120)[1]
+        finally:
+            command.kill()
     for _ in range(200):
         time.sleep(0.05 * any(map(is_running, started)))
     assert not any(map(is_running, started))
