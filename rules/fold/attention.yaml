@@ -60,6 +60,9 @@ rules:
       - readers(inner) == 1
       # Were either of them scores too, the result would match again.
       - all(op(x) != "MatMul" for x in [bias, mask, *inputs(bias), *inputs(mask)])
+      # A large term that is the same along a row changes no weight, but does round the others.
+      - all(rank(x) > 0 and not same(shape(x)[-1], 1) for x in [scores, bias, mask])
+    assume: shape(scores)[-1] == shape(bias)[-1] == shape(mask)[-1]
     rewrite: Softmax(Add(scores, Add(bias, mask)))
     equivalence: rounding
 

@@ -149,8 +149,11 @@ rules:
 
   - name: transpose-past-reduce
     doc: Move a Transpose past a reduction, which leaves it less to move.
-    match: Reduce(Transpose(x, perm=p), const axes, keepdims=keep)
-    where: size(axes) > 0
+    match: y = Reduce(Transpose(x, perm=p), const axes, keepdims=keep)
+    where:
+      - size(axes) > 0
+      # ONNX Runtime sums integers as doubles, in an order that depends on the axes.
+      - dtype(x) in floating or op(y) in ["ReduceMax", "ReduceMin"]
     let:
       over: "[p[axis] for axis in axes]"
       left: "[axis for axis in p if keep or axis not in over]"

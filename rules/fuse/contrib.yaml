@@ -92,7 +92,9 @@ rules:
       com.microsoft.QGemm(a, const float[] sa, const za, const w, const float sw, const zw,
                           const int32[N] c?, const float[] sy, const zy,
                           alpha=alpha, transA=ta, transB=tb)
-    where: not present(c) or size(sw) in [1, N]  # a bias takes the scales of its columns
+    where:
+      - not present(c) or size(sw) in [1, N]  # a bias takes the scales of its columns
+      - shape(w)[1 if tb else 0] <= 33025  # a longer sum can wrap in its 32 bits
     let:
       scale: sw * alpha
     rewrite: |
