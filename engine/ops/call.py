@@ -69,6 +69,7 @@ class Trait(Flag):
     CONVERTS = auto()  # the result depends on the input's dtype, and not only on its values
     QUANTIZES = auto()  # rounds to a grid, where a tiny difference can become a whole step
     DEQUANTIZES = auto()
+    CENTRES = auto()  # takes off a mean; where values are nearly equal, its kernel loses digits
     QUANTIZABLE = auto()  # runtimes keep a feature map in 8 bits through it
     DATA_SHAPED = auto()  # the result's shape depends on the data, but is bounded by the input's
     TRANSPOSABLE = auto()  # a Transpose can move through it, as `reordered` says

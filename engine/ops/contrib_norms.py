@@ -10,7 +10,7 @@ from onnx_ir import DataType
 from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.symbols import product
-from rewrite.engine.ops.call import Partial
+from rewrite.engine.ops.call import Partial, Trait
 from rewrite.engine.ops.contrib import Contrib, own
 from rewrite.engine.ops.drawing import FLAG, elements_below, rank_from
 from rewrite.engine.ops.normalisations import standardised
@@ -49,6 +49,7 @@ class SkipNormalization(
 ):
     """Its last result is the sum that it normalises."""
 
+    traits = Trait.CENTRES
     passes = 4
     output_counts = (1, 4)
 
@@ -88,6 +89,7 @@ class SkipNormalization(
 class EmbedLayerNormalization(Contrib, ops=own("EmbedLayerNormalization")):
     """Also gives the number of ones in each mask, and the sum that it normalises."""
 
+    traits = Trait.CENTRES
     passes = 4
     typed_by = 2
     listed = (0, 1, 7, 8)

@@ -179,10 +179,17 @@ class BatchNormalization(_PerChannel, ops="BatchNormalization"):
 
 
 class InstanceNormalization(_PerChannel, ops="InstanceNormalization"):
+    traits = Trait.TRANSPOSABLE | Trait.CENTRES
     passes = 3
 
     def values(self, x: Array, scale: Array, bias: Array) -> Any:
         return self.scaled(standardised(x, range(2, x.ndim), self["epsilon"])[0], scale, bias)
+
+    @classmethod
+    def draw(cls, op: DrawnNode) -> None:
+        super().draw(op)
+        for size in op.x.dims()[2:]:
+            size.within(POSITIVE)  # ONNX Runtime crashes on an empty image
 
 
 def _group_normalization(up: Upgrade) -> None:
@@ -198,6 +205,7 @@ def _group_normalization(up: Upgrade) -> None:
 
 
 class GroupNormalization(_PerChannel, ops="GroupNormalization"):
+    traits = Trait.TRANSPOSABLE | Trait.CENTRES
     passes = 3
     since = 21
     upgrades = {21: _group_normalization}
@@ -222,7 +230,7 @@ class GroupNormalization(_PerChannel, ops="GroupNormalization"):
 
 
 class LayerNormalization(Call, ops="LayerNormalization RMSNormalization"):
-    traits = Trait.TRANSPOSABLE
+    traits = Trait.TRANSPOSABLE | Trait.CENTRES
     passes = 3
     roles = {2: "addend"}
 

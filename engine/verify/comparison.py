@@ -9,6 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from rewrite.engine.language.rule import Equivalence, Tolerance
+from rewrite.engine.ops.call import Trait
+from rewrite.engine.ops.registry import has_trait
 from rewrite.engine.verify.contracts import (
     ROUNDINGS,
     Float64,
@@ -149,7 +151,7 @@ class _Dispute:
 
         A session skips roundings between float16 nodes, approximates Sigmoid and the like, and
         rounds the same element differently at another place in a tensor. That excuses a small
-        difference, never a gross one.
+        difference, never a gross one, unless it comes from norms and the original has one too.
         """
         if any(array.dtype == np.float16 for array in self.trace):
             want, got = self.old.run(self.feed), self.new.run(self.feed)
@@ -159,6 +161,9 @@ class _Dispute:
         same_shapes = [a.shape for a in old] == [b.shape for b in new]
         if not (same_shapes and isinstance(self._judge(old, new), Holds)):
             return False
+        has_norm = any(has_trait(node, Trait.CENTRES) for node in self.old.model.graph)
+        if has_norm and self.contract != "exact":
+            want, got = (each.run(self.feed, Ideal(Trait.CENTRES)) for each in (self.old, self.new))
         for index, (a, b) in enumerate(zip(want, got, strict=True)):
             if is_float(a) and a.shape == self.true[index].shape:
                 noise = np.sqrt(np.finfo(a.dtype).eps) * np.maximum(1, np.abs(widened(a)))

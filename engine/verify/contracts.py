@@ -79,9 +79,14 @@ def _is_source(value: ir.Value) -> bool:
 
 
 class Ideal(Arithmetic):
-    """Each op is computed in float64 and then rounded once, to its declared type."""
+    """Each op, or `only` those of a trait, is computed in float64 and then rounded once."""
+
+    def __init__(self, only: Trait | None = None) -> None:
+        self._only = only
 
     def compute(self, operation: Operation, inputs: Sequence[Data]) -> list[Data]:
+        if self._only and not has_trait(operation.node, self._only):
+            return operation.declared(inputs)
         pairs = zip(operation.float64(inputs), operation.declared(inputs), strict=False)
         return [true.astype(plain.dtype) if is_float(plain) else true for true, plain in pairs]
 

@@ -155,3 +155,16 @@ def test_what_a_max_pool_makes_of_nan_refutes_nothing():
     new = oracle("t = Relu(x) y = MaxPool<kernel_shape = [2]>(t)")
     feed = {"x": np.array([[[1, np.nan, 1]]], np.float32)}
     assert not isinstance(Comparison(old, new, "exact").check(feed), Broken)
+
+
+@pytest.mark.parametrize(("shift", "expected"), [(1000, Void), (1024, Broken)])
+def test_digits_that_both_norms_lose_are_excused_and_a_wrong_shift_is_not(shift, expected):
+    def oracle(scale, shift, factor):
+        return Oracle(
+            parse(f"""g (float[1,1,1] x) => (float[1,1,1] y)
+            <float[1] s = {{{scale}}}, float[1] b = {{{shift}}}, float c = {{{factor}}}>
+            {{ n = InstanceNormalization<epsilon = 0.0066>(x, s, b) y = Mul(n, c) }}""")
+        )
+
+    comparison = Comparison(oracle(1000, 1, 1000), oracle(1000000, shift, 1), "rounding")
+    assert isinstance(comparison.check({"x": np.full((1, 1, 1), -1000, np.float32)}), expected)
