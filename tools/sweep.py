@@ -63,16 +63,18 @@ def main():
     options = parser.parse_args()
     rules = built_in() if options.all else changed(built_in())
     seeds = range(options.first, options.first + options.seeds)
-    tasks, failed = [Task(rule, seed=seed) for seed in seeds for rule in rules], []
+    tasks, failed = [Task(rule, seed=seed) for seed in seeds for rule in rules], set()
     with progress() as display:
         bar = display.add_task("fuzzing", total=len(tasks) * DEFAULT_CASES)
         reports = fuzz_rules(tasks, options.jobs, lambda n: display.update(bar, completed=n))
         for task, report in zip(tasks, reports, strict=True):
             if report.verdict != "passed":
-                failed.append(task.rule)
+                failed.add(task.rule)
                 print(f"seed {task.seed}: {report}", flush=True)
+            if task.rule is rules[-1]:
+                print(f"seed {task.seed} is done; {len(failed)} have failed so far", flush=True)
     record(rules, failed)
-    print(f"{len(set(rules) - set(failed))} of {len(rules)} rules pass on {len(seeds)} seeds")
+    print(f"{len(rules) - len(failed)} of {len(rules)} rules pass on {len(seeds)} seeds")
     sys.exit(bool(failed))
 
 

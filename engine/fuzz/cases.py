@@ -60,6 +60,7 @@ class _Writer:
         self.written = [op for op in graph.nodes if op not in graph.hidden]
         self.plain = plain
         self.bare = True  # nothing that was added could keep the rule from firing
+        self.may_clash = False  # sizes that must be equal can be given different values
         self.names: dict[Value, str] = {}
         self.taken: set[str] = set()
         self.nodes: list[onnx.NodeProto] = []
@@ -181,6 +182,7 @@ class _Writer:
         """Make some sizes dynamic, and compute from them the shapes that are no constants."""
         naming = self.choices.choose(("dynamic", "names"), ("shared", "own", "none"), (4, 1, 1))
         everywhere = self.chance("everywhere", 0.3, "dynamic")
+        self.may_clash = everywhere or naming != "shared"
         pinned = {
             size.root()
             for value in self.graph.sketch.values
@@ -303,7 +305,11 @@ class _Writer:
     def _expose(self, read: list[Value]) -> None:
         """Choose the outputs, and give some inner values and weights another reader."""
         graph = self.graph
-        if graph.root not in graph.unread:
+        # The `_` of `_, places = TopK(x, k)` stays for a reader, which may stop the rule.
+        spare = graph.root not in graph.labels and any(
+            op.y is graph.root and graph.labels.keys() & op.outputs for op in self.written
+        )
+        if graph.root not in graph.unread and (not spare or self.chance("spare is read", 0.3)):
             again = graph.root.producer not in MAKERS and self.chance("root is read", 0.25)
             self._give(graph.root, again)
         for op in self.written:
@@ -352,8 +358,12 @@ class _Writer:
         """Every third gives the dynamic sizes other values.
 
         Not beside an empty tensor: ONNX Runtime lets its sizes clash, and returns unset memory.
+        Nor where they could clash in one of its own ops, which no checker would then notice.
         """
         resizes = all(value.size() for value in self.graph.sketch.values)
+        resizes &= not (self.may_clash and any(op.op[0] for op in self.graph.ops))
+        # A bound for each column fixes their number.
+        resizes &= not any(np.ndim(end) for value in self.inputs for end in value.within or ())
         numbers, random = self.graph.sketch.numbers, self.choices.random
         # On a smaller input, a pool's window could hold nothing but padding.
         pools = any("kernel_shape" in op.attributes and "Pool" in op.name for op in self.graph.ops)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from rewrite.engine.fuzz import signatures
-from rewrite.engine.fuzz.choices import Choices
+from rewrite.engine.fuzz.choices import Choices, Decisions
 from rewrite.engine.fuzz.demands import impose
 from rewrite.engine.fuzz.dtypes import ALL_SINCE, CARRIERS
 from rewrite.engine.fuzz.guards import Assumptions, Guards
@@ -23,6 +23,7 @@ from rewrite.grammar.errors import Span
 
 LONG = ("style", "long")  # never left to chance; see `probes`
 MOODS_AT_SCALE = EXTREMES + ENDINGS
+HIGHEST: Decisions = {("style", "extreme"): 1, ("style", "mood"): 0}
 _MOOD_WEIGHTS = [4.0, *[1.0] * (len(MOODS_AT_SCALE) - 1)]
 
 

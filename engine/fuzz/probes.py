@@ -11,7 +11,7 @@ from random import Random
 from onnx_ir import DataType
 
 from rewrite.engine.fuzz.choices import Decisions, Key, Ladder
-from rewrite.engine.fuzz.construction import LONG
+from rewrite.engine.fuzz.construction import HIGHEST, LONG
 from rewrite.engine.fuzz.traits import LONGEST, Traits
 from rewrite.engine.fuzz.unfolding import Unfolding
 from rewrite.engine.ops.drawing import RANKS
@@ -207,8 +207,11 @@ class Probes:
                 return
             if self.text.bounds_sizes and self.searches < _MOST_SEARCHES and length <= self.ceiling:
                 self.searches += 1
-                self.edges[key] = self._edge(hit.decisions[key], length, reached)
-                yield asking(max(1, self.edges[key]))
+                edge = self._edge(hit.decisions[key], length, reached)
+                if edge > hit.decisions[key]:  # else another size of this case may hold it
+                    self.edges[key] = edge
+                    yield asking(edge) | HIGHEST
+                yield asking(max(1, edge))
 
         self._follow_up = at_the_edge()
         return asking(
@@ -221,7 +224,18 @@ class Probes:
         return [length, *(length - length % step for step in (*steps, 2, 12) if step < length)]
 
     def _edge(self, low: int, high: int, reached: Callable[[int], int]) -> int:
-        """The longest below `high` that can be had. Mostly it is one of the rule's numbers."""
+        """The longest below `high` that can be had, where a multiple may stand in for a length."""
+        had = [low]
+
+        def roughly(length: int) -> bool:
+            had.append(reached(length))
+            return bool(had[-1])
+
+        high = self._last(low, high, roughly) + 1
+        return self._last(max(had), high, lambda length: reached(length) == length)
+
+    def _last(self, low: int, high: int, holds: Callable[[int], bool]) -> int:
+        """By bisection. Mostly it is one of the rule's numbers, so those are tried first."""
         named = [n for n in self.text.near if low < n < high]
         guessed = False
         while high - low > 1:
@@ -231,8 +245,5 @@ class Probes:
                 middle, guessed = low + 1, True
             if not named and high > 4 * (low + 1) and middle > low + 1:
                 middle = int((high * (low + 1)) ** 0.5)
-            low, high = (middle, high) if reached(middle) else (low, middle)
-        edge = reached(low) or low
-        while edge < low and reached(edge + 1) == edge + 1:  # a multiple stood in for `low`
-            edge += 1
-        return edge
+            low, high = (middle, high) if holds(middle) else (low, middle)
+        return low

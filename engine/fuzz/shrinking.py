@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from rewrite.engine.fuzz.cases import Case, write_case
 from rewrite.engine.fuzz.choices import Choices, Decisions, Key
-from rewrite.engine.fuzz.construction import LONG, NoInstance, construct
+from rewrite.engine.fuzz.construction import HIGHEST, LONG, NoInstance, construct
 from rewrite.engine.fuzz.trial import Refuted
 from rewrite.engine.fuzz.unfolding import NotDrawable
 from rewrite.engine.language.rule import Rule
@@ -124,7 +124,7 @@ class _Graphs:
         preferred = {**decisions, **{keys[name]: array for name, array in feed.items()}}
         if afresh:
             preferred = {key: x for key, x in decisions.items() if key[-1] != "data"}
-            preferred |= {("style", "extreme"): 1, ("style", "mood"): 0}
+            preferred |= HIGHEST
         preferred["style", "roomy"] = 0
         choices = Choices(Random(self.random.random()), preferred, simplest=True)
         feeds = 8 if _effort(self.best.case) < 2 else 3

@@ -14,13 +14,20 @@ def fuzz(match, action, cases=30, **keys):
     return report
 
 
-@pytest.mark.parametrize("right", RIGHT, ids=lambda each: each.name)
+def mostly_slow(samples, every):
+    return [
+        pytest.param(each, id=each.name, marks=[pytest.mark.slow] * bool(at % every))
+        for at, each in enumerate(samples)
+    ]
+
+
+@pytest.mark.parametrize("right", mostly_slow(RIGHT, 4))
 def test_right_rules_pass(right):
     (report,) = fuzz_rules([Task(right, cases=8)])
     assert report.verdict == "passed", str(report)
 
 
-@pytest.mark.parametrize("wrong", WRONG_AT_SCALE, ids=lambda each: each.name)
+@pytest.mark.parametrize("wrong", mostly_slow(WRONG_AT_SCALE, 3))
 def test_rules_that_are_wrong_only_at_scale_are_refuted(wrong):
     (report,) = fuzz_rules([Task(wrong, shrinks=False)])
     assert report.verdict == "refuted"
@@ -47,10 +54,11 @@ def test_a_bound_that_is_one_too_wide_is_refuted(most):
     ("match", "result", "verdict"),
     [
         ("Neg(Neg(d = Dropout(float x, const r, true)))", "d", "passed"),
-        (
+        pytest.param(
             "Dropout(Transpose(float[_, _] x), const r, true)",
             "Transpose(Dropout(x, r, true))",
             "passed",
+            marks=pytest.mark.slow,
         ),
         ("Dropout(float x, const r, true)", "x", "refuted"),
         ("Dropout(float x, const r, true)", "Dropout(x, r / 4, true)", "refuted"),
@@ -62,13 +70,7 @@ def test_random_results_are_judged_by_their_distribution(match, result, verdict)
     assert report.verdict == verdict, str(report)
 
 
-@pytest.mark.parametrize(
-    "wrong",
-    [
-        pytest.param(each, id=each.name, marks=[pytest.mark.slow] * bool(at % 4))
-        for at, each in enumerate(WRONG_WHEN_SMALL)
-    ],
-)
+@pytest.mark.parametrize("wrong", mostly_slow(WRONG_WHEN_SMALL, 9))
 def test_wrong_rules_get_a_small_counterexample(wrong):
     (report,) = fuzz_rules([Task(wrong)])
     assert report.verdict == "refuted"
@@ -85,10 +87,14 @@ def test_a_rule_that_nothing_matches_is_vacuous():
 
 
 def test_a_seed_gives_one_report():
-    first, second, other = fuzz_rules(
-        [Task(WRONG_WHEN_SMALL[0], seed=seed) for seed in (3, 3, 4)], jobs=2
-    )
+    tasks = [Task(WRONG_WHEN_SMALL[0], seed=seed, shrinks=False) for seed in (3, 3, 4)]
+    first, second, other = fuzz_rules(tasks, jobs=2)
     assert first == second != other
+
+
+def test_an_output_that_the_rule_has_no_name_for_may_go_unread():
+    twice = "best, found = TopK(Neg(Neg(x)), k, **attrs)\nplaces = found"
+    assert fuzz("_, places = TopK(float x, const k, **attrs)", twice, 5).verdict == "passed"
 
 
 def test_another_dtype_refutes():

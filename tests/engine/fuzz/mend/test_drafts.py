@@ -35,6 +35,7 @@ def test_a_rule_is_written_for_another_folder_with_all_that_it_needs(mine, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_built_in_rules_are_written_as_they_are():
     for rule in built_in()[::40]:
         assert fingerprint(Loader().load(rule, Draft())) == fingerprint(rule)
