@@ -55,7 +55,8 @@ class _Worker(Generic[T]):
         self.cases = _PROCESSES.RawValue(ctypes.c_int, 0)
         self.results, sender = _PROCESSES.Pipe(duplex=False)
         self.process = _PROCESSES.Process(target=self._work, args=(sender,), daemon=True)
-        self.process.start()
+        with _interrupt_put_off():
+            self.process.start()
         sender.close()
 
     def _work(self, sender: Connection) -> None:
@@ -113,6 +114,22 @@ class _Worker(Generic[T]):
         self.process.kill()
         self.process.join()
         self.results.close()
+
+
+@contextmanager
+def _interrupt_put_off() -> Iterator[None]:
+    """Python drops a KeyboardInterrupt that is raised in one of the hooks around a fork."""
+    if threading.current_thread() is not threading.main_thread():  # which alone is interrupted
+        yield
+        return
+    arrived: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if arrived:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _limit_memory() -> None:
