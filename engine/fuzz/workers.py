@@ -119,11 +119,12 @@ class _Worker(Generic[T]):
 @contextmanager
 def _interrupt_put_off() -> Iterator[None]:
     """Python drops a KeyboardInterrupt that is raised in one of the hooks around a fork."""
-    if threading.current_thread() is not threading.main_thread():  # which alone is interrupted
+    usual = signal.getsignal(signal.SIGINT)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
         yield
         return
     arrived: list[int] = []
-    usual = signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+    signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
     try:
         yield
     finally:
