@@ -184,6 +184,7 @@ class Line(Syntax):
 
 Target = Name | Star | Maybe
 T = TypeVar("T", bound=Syntax)
+_LEAVES = (Name, Number, String)
 
 
 def name_of(target: Target) -> Name:
@@ -192,12 +193,14 @@ def name_of(target: Target) -> Name:
     return name
 
 
-def children(tree: Syntax) -> Iterator[Syntax]:
-    for part in vars(tree).values():
+def children(tree: Syntax) -> list[Syntax]:
+    found: list[Syntax] = []
+    for part in () if type(tree) in _LEAVES else vars(tree).values():
         if isinstance(part, Syntax):
-            yield part
-        elif isinstance(part, tuple):
-            yield from (item for item in part if isinstance(item, Syntax))
+            found.append(part)
+        elif type(part) is tuple:
+            found += [item for item in part if isinstance(item, Syntax)]
+    return found
 
 
 def walk(tree: Syntax) -> Iterator[Syntax]:
@@ -222,7 +225,7 @@ def conjuncts(tree: Syntax) -> list[Syntax]:
 def mapped(tree: T, change: Callable[[Syntax], Syntax]) -> T:
     """`tree` with each of its children changed."""
     changed: dict[str, object] = {}
-    for key, part in vars(tree).items():
+    for key, part in () if type(tree) in _LEAVES else vars(tree).items():
         if isinstance(part, Syntax):
             changed[key] = change(part)
         elif isinstance(part, tuple):
