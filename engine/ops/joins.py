@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx.defs import OpSchema
+from onnx_ir import DataType
 
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
@@ -164,7 +165,7 @@ class Pad(Call, ops="Pad"):
         return [sizes]
 
     def values(self, x: Array, _: Array, value: Array | None = None, *__: Array) -> Any:
-        if value is None and x.dtype.kind in "OSU":
+        if value is None and self.fact(0).type == DataType.STRING:
             value = np.array("", x.dtype)
         margins = self.margins()
         x = x[

@@ -215,3 +215,9 @@ def test_slices_agree_with_onnx_runtime(start, end, step, length):
 def test_resizes_agree_with_onnx_runtime(scale, length):
     scales = f"float[3] scales = {{1.0, 1.0, {scale}}}"
     check_against_runtime("y = Resize(x, , scales)", scales, 18, length)
+
+
+def test_sizes_are_padded_with_zeros():
+    editor = edit("""g (float[B, 3] x) => (int64[4] y) <int64[2] pads = {1, 1}>
+        { s = Shape(x) y = Pad(s, pads) }""")
+    assert str(elements_of(named(editor, "y"))) == "[0, B, 3, 0]"
