@@ -118,11 +118,10 @@ def _operand(tree):
 
 
 def _stepped(number, step, within):
-    """A whole number moves by one, and any other by a factor of two."""
+    """A whole number or a zero moves by one, and any other by a factor of two."""
     value = number.value
-    new = repr(
-        value + step if isinstance(value, int) else value * 2.0 ** (step if value > 0 else -step)
-    )
+    factor = 2.0 ** (step if value > 0 else -step)
+    new = repr(value + step if isinstance(value, int) or not value else value * factor)
     return f"{_words(number)} -> {new} in {_words(within)[:40].strip()}", [_edit(number, new)]
 
 

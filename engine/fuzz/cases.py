@@ -358,10 +358,11 @@ class _Writer:
         """Every third gives the dynamic sizes other values.
 
         Not beside an empty tensor: ONNX Runtime lets its sizes clash, and returns unset memory.
-        Nor where they could clash in one of its own ops, which no checker would then notice.
+        Nor where sizes or indices could stop suiting one of its own ops, which nothing checks.
         """
         resizes = all(value.size() for value in self.graph.sketch.values)
-        resizes &= not (self.may_clash and any(op.op[0] for op in self.graph.ops))
+        foreign = [op for op in self.graph.ops if op.op[0]]
+        resizes &= not any(self.may_clash or op.entry.indices is not None for op in foreign)
         # A bound for each column fixes their number.
         resizes &= not any(np.ndim(end) for value in self.inputs for end in value.within or ())
         numbers, random = self.graph.sketch.numbers, self.choices.random
