@@ -15,6 +15,7 @@ from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.language.phases import phases_of
 from rewrite.engine.language.rule import Phase, Rule, RuleSet
 from rewrite.engine.language.schemas import standard_ops
+from rewrite.engine.ops.registry import call_of, entry_of
 from rewrite.engine.ops.schemas import described, split_op
 from rewrite.engine.placement import pins
 from rewrite.engine.placement.devices import devices_hint, read_devices
@@ -131,23 +132,33 @@ def place_model(model: ir.Model, rules: RuleSet, options: Options) -> Plan | Non
 def optimise(model: ir.Model, rules: RuleSet | Iterable[RuleSource] = FOR_THE_BACKEND) -> ir.Model:
     """The model that the backend runs; `model` is used up. Pins to other devices are dropped.
 
-    Once a rule needs a newer opset, the run starts again there, if every node survives that.
+    Once a rule or a kernel needs a newer opset, it starts again there, if every node survives that.
     """
     loaded = rules if isinstance(rules, RuleSet) else load_rules(rules)
     attach(model, loaded.defined)
     pins.recall_stored(prepare_model(model, Options(inline=True)), SESSION_DEVICES)
-    observers = []
+    observers: list[_RaisingOpset] = []
     if model.opset_imports.get("", SESSION_OPSETS[0]) < SESSION_OPSETS[0]:
         with collector_paused():  # constants are folded once, for both runs
             (editor := Editor(model)).tidy()
             editor.finish()
         observers.append(_RaisingOpset(model.clone()))
     try:
+        for raising in observers:
+            for opset in _opsets_for_outdated_nodes(model):
+                raising.needs_opset(opset)
         _run_for_backend(model, loaded, observers)
     except _StartAgain as again:
         pins.recall_stored(model := again.model, SESSION_DEVICES)
         _run_for_backend(model, loaded, [])
     return model
+
+
+def _opsets_for_outdated_nodes(model: ir.Model) -> list[int]:
+    """Kernels take only today's form of an op, which some nodes get only by conversion."""
+    changed = (node for node in model.graph if entry_of((node.domain, node.op_type)).upgrades)
+    calls = (call_of(node, model.opset_imports.get(node.domain)) for node in changed)
+    return sorted({max(call.upgrades) for call in calls if call.outdated}, reverse=True)
 
 
 def _run_for_backend(model: ir.Model, loaded: RuleSet, observers: Sequence[Observer]) -> None:

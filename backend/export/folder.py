@@ -30,7 +30,7 @@ from rewrite.engine.interface.input_shapes import WantedShapes
 from rewrite.engine.interface.surgery import Surgery, operate
 from rewrite.engine.io.atomic import staged, writing
 from rewrite.engine.io.files import load_model
-from rewrite.engine.io.paths import real_path
+from rewrite.engine.io.paths import checked_path, readers_of, real_path
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.pipeline import FOR_THE_BACKEND, optimise
 from rewrite.grammar.errors import RewriteError
@@ -58,7 +58,7 @@ def compile_model(
     """Raises NotNative before it compiles or writes anything."""
     check_threads(threads)
     check_prefix(prefix)
-    _check_folder(folder)
+    _check_folder(folder, [checked_path(source)] if isinstance(source, str | os.PathLike) else [])
     rule_set = load_rules([*FOR_THE_BACKEND, *rules], params, functions)
     target = target_for(isa, int(threads), rule_set.intrinsics)
     target = target if isa is None else for_any_cpu(target)
@@ -75,7 +75,7 @@ def compile_model(
     return _written(program_of(executable), linking, symbols, target, folder, prefix)
 
 
-def _check_folder(folder: Path) -> None:
+def _check_folder(folder: Path, models: Sequence[Path]) -> None:
     """Refuse, before any long work, what cannot be written."""
     with writing(folder):
         nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
@@ -84,6 +84,10 @@ def _check_folder(folder: Path) -> None:
         for path in (folder / name for name in (OBJECT, HEADER, WEIGHTS, EXAMPLE)):
             if path.exists() and not path.is_file():
                 raise RewriteError(f"{path}: cannot write: it is not a file")
+            if real_path(path) in map(real_path, models):
+                raise RewriteError(f"{path}: cannot write: it is the model")
+            for model in readers_of(path, models):
+                raise RewriteError(f"{path}: cannot write: it holds the weights of {model}")
 
 
 def _written(

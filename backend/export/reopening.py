@@ -127,7 +127,7 @@ class _FolderRunner(Runner):
             arg.name: np.ndarray(words[SHAPE : SHAPE + words[RANK]], dtype, np.asarray(memory))
             for arg, words, dtype, memory in results
         }
-        return [found[name] for name in wanted]
+        return [found[n].copy() if n in wanted[:at] else found[n] for at, n in enumerate(wanted)]
 
     @property
     def steps(self) -> list[CountedDispatch]:

@@ -258,7 +258,7 @@ class _Assembly:
             )
             self._bind(size, register, "")
             if nonnegative(size):
-                self._guard(size, register, ZERO, str(size))
+                self._guard(size, register, ZERO, "")
 
     def _dispatch(self, site: Site, device: str) -> int:
         dispatches = self._made.dispatches

@@ -1,6 +1,7 @@
 """A call as nodes of a body, in the terms that kernels and views know."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -44,12 +45,17 @@ def nodes_of(
         if isinstance(size, Symbol):
             call.at_least(size, max(index + 1, -index))
     if Trait.CONVERTS | Trait.ROUNDS_ONCE in call.traits and types[0] == ir.DataType.FLOAT16:
-        single, half = (
-            Value(np.dtype(each), node.output.shape) for each in (np.float32, np.float16)
-        )
-        steps = pairwise((node.operand(0), single, half, node.output))
-        return tuple(Node("Cast", (before,), (after,)) for before, after in steps)
+        return _through_float16(node.operand(0), node.output)
+    if node.op == "IsInf" and call.fact(0).type == ir.DataType.FLOAT16:
+        rounded = Value(node.operand(0).dtype, node.output.shape)  # that is where it overflows
+        return *_through_float16(node.operand(0), rounded), replace(node, inputs=(rounded,))
     return (node,)
+
+
+def _through_float16(source: Value, result: Value) -> tuple[Node, ...]:
+    single, half = (Value(np.dtype(each), result.shape) for each in (np.float32, np.float16))
+    steps = pairwise((source, single, half, result))
+    return tuple(Node("Cast", (before,), (after,)) for before, after in steps)
 
 
 def _block_product(

@@ -36,6 +36,7 @@ from rewrite.engine.ops.call import (
     Undecided,
     count,
     is_plain,
+    may_wrap,
 )
 from rewrite.engine.ops.registry import call_on, entry_of
 from rewrite.engine.ops.schemas import plain
@@ -377,8 +378,8 @@ def _described(call: Call, types: tuple[Any, ...]) -> _Typed:
         return _Typed(call, types)
     if len(shapes) == len(types) == 1 and types[0] in _SIZE_TYPES and _is_followed(shapes[0]):
         with suppress(Opaque, Undecided):
-            elements, limit = tuple(call.elements(types[0])), 1 << types[0].bitwidth - 1
-            fits = all(-limit <= each < limit for each in elements if isinstance(each, int))
+            elements = tuple(call.elements(types[0]))
+            fits = not any(may_wrap(each, types[0]) for each in elements)
             if fits and len(elements) == count(shapes[0]) > elements.count(None):
                 return _Typed(call, types, shapes, elements)
     return _Typed(call, types, shapes)

@@ -121,12 +121,13 @@ class Runner:
                 others = (each for each in self._variants if each is not variant)
                 self._variants = [variant, *others]
             self._last, constants = variant, variant.planned.executable.constant_outputs
-            results = []
+            results, given_out = [], set()
             for name in wanted:
-                if name in arguments or name in constants:
+                if name in arguments or name in constants or name in given_out:
                     results.append(copy.deepcopy((values | constants)[name]))
                 else:
                     results.append(values[name])
+                    given_out.add(name)
             return results
         return self._on_host(self.original, wanted, _given(arguments))
 

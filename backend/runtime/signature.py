@@ -11,6 +11,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from rewrite.engine.graph.sizes import shape_of
+from rewrite.engine.graph.symbols import Size
 from rewrite.engine.io.kept import type_name, type_proto
 from rewrite.engine.ort import ort
 from rewrite.grammar.errors import RewriteError, did_you_mean
@@ -51,8 +52,17 @@ class Metadata:
 def describe(value: ir.Value) -> NodeArg:
     sizes = (dim if isinstance(dim, int) else dim.value for dim in value.shape or ())
     shape = [None if isinstance(size, int) and size < 0 else size for size in sizes]
+    if len(inferred := shape_of(value) or ()) == len(shape):
+        shape = list(map(_better_known, shape, inferred))
     kind = "unknown" if value.type is None else type_name(type_proto(value.type))
     return NodeArg(value.name or "", kind, shape)
+
+
+def _better_known(declared: int | str | None, inferred: Size) -> int | str | None:
+    """Libraries read an embedding's width from an output that only gives it a name."""
+    if isinstance(inferred, int):
+        return inferred
+    return inferred.name if declared is None else declared
 
 
 def for_a_caller(constant: NDArray[Any]) -> NDArray[Any]:
@@ -204,7 +214,9 @@ class Signature:
         if names is None:
             return self._output_names
         if not isinstance(names, (list, tuple)):
-            raise RewriteError(f"output names are a list or None, not {type(names).__name__}")
+            if isinstance(names, str | Mapping) or not isinstance(names, Iterable):
+                raise RewriteError(f"output names are a list or None, not {type(names).__name__}")
+            names = list(names)
         for name in names:
             if name not in self._output_names:
                 raise _unknown("output", name, self._output_names)

@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 from rewrite.engine.graph.constants import Array, tensor_of
 from rewrite.engine.graph.node_checks import attributes_key
 from rewrite.engine.graph.sizes import UNKNOWN, Dims, Fact, Size, Symbol, fact_of, is_tracked
-from rewrite.engine.ops.call import Call, InvalidNode, Opaque, Partial, Undecided, count
+from rewrite.engine.ops.call import Call, InvalidNode, Opaque, Partial, Undecided, count, may_wrap
 from rewrite.engine.ops.registry import entry_of, output_count, steering_contents
 from rewrite.engine.ops.schemas import Op, at_opset, plain
 
@@ -150,11 +150,7 @@ def _infer(call: Call, ask: Callable[[Inputs], list[Draft]], inputs: Inputs) -> 
     match drafts:
         case [Draft(ir.DataType() as dtype, sizes)] if is_tracked(dtype, sizes):
             with suppress(Undecided, Opaque):
-                limit = 2 ** (dtype.bitwidth - 1)  # past it the op wraps round
-                found = call.elements(dtype)
-                found = [
-                    None if isinstance(e, int) and not -limit <= e < limit else e for e in found
-                ]
+                found = [None if may_wrap(e, dtype) else e for e in call.elements(dtype)]
                 if len(found) == count(sizes or ()) and (
                     not found or found.count(None) < len(found)
                 ):

@@ -28,7 +28,15 @@ from onnx.defs import OpSchema
 
 from rewrite.engine.graph.constants import Array, tensor_from
 from rewrite.engine.graph.sizes import Dims, Fact, tensor_fact
-from rewrite.engine.graph.symbols import Size, Symbol, broadcast, first_nonzero, nonnegative, same
+from rewrite.engine.graph.symbols import (
+    Size,
+    Symbol,
+    broadcast,
+    first_nonzero,
+    nonnegative,
+    same,
+    terms,
+)
 from rewrite.engine.ops import schemas
 from rewrite.engine.ops.reordering import Order, Reordered
 from rewrite.engine.ops.schemas import Op
@@ -492,6 +500,15 @@ class Call:
 def is_plain(dtype: np.dtype[Any]) -> bool:
     """Whether numpy itself computes in this type."""
     return dtype.kind in "biuf" and dtype.isbuiltin == 1
+
+
+def may_wrap(element: Size | None, dtype: ir.DataType) -> bool:
+    """Whether an element of a tensor of sizes is too large for its type, or is at usual sizes."""
+    bits = dtype.bitwidth
+    if isinstance(element, Symbol):
+        parts = terms(element).items()
+        return any(abs(factor) >> (bits // 2 if atoms else bits - 2) for atoms, factor in parts)
+    return isinstance(element, int) and not -(2 ** (bits - 1)) <= element < 2 ** (bits - 1)
 
 
 def count(shape: Iterable[Any]) -> int:

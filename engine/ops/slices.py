@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import elements_of
-from rewrite.engine.graph.symbols import Size, Symbol, maximum, minimum, nonnegative
+from rewrite.engine.graph.symbols import Size, Symbol, maximum, minimum, nonnegative, unknowns
 from rewrite.engine.ops.call import Call, Partial, Trait, with_size
 from rewrite.engine.ops.drawing import ABSENT, SOME_AXES, sum_to
 from rewrite.engine.ops.joins import joined_sizes
@@ -52,7 +52,7 @@ class Slice(Call, ops="Slice"):
         steps = self.partial(4) if self.has(4) else [1] * len(starts)
         for end, step in zip(ends, steps, strict=False):
             self.require(step != 0)
-            backwards = type(step) is int and step < 0 and type(end) is int and end >= ENDLESS
+            backwards = type(step) is int and step < 0 and self._may_be_endless(end)
             self.require(not backwards, "ONNX and ONNX Runtime disagree about where it ends")
         axes = self.axes(range(len(starts)) if listed is None else listed)
         self.require(self.rank() and self.rank(1) == 1)
@@ -60,6 +60,11 @@ class Slice(Call, ops="Slice"):
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
             cuts[axis] = _cut(self.dims()[axis], start, end, step)
         return cuts
+
+    def _may_be_endless(self, end: Size | None) -> bool:
+        if isinstance(end, Symbol) and not all(atom.nonnegative for atom in unknowns(end)):
+            return not self.sizing.holds(ENDLESS - 1, maximum(end, 0))  # it comes from data
+        return type(end) is int and end >= ENDLESS
 
     def shapes(self) -> list[Partial]:
         return [[cut.length for cut in self.cuts()]]
@@ -111,7 +116,7 @@ def _position(index: Size, size: Size, low: int, high: Size) -> Size:
     if nonnegative(index):
         return minimum(index, high)
     if not nonnegative(-index - 1):
-        negative = minimum(maximum(-index, 0), 1)
+        negative = -maximum(minimum(index, 0), -1)  # the least int64 cannot be negated
         return minimum(maximum(index + negative * size, low * negative), high)
     counted = maximum(size + index, low)
     return counted if high == size else minimum(counted, high)

@@ -18,8 +18,8 @@ expressions:
   joined(x, width): Reshape(Transpose(x, perm=[0, 2, 1, 3]), [0, 0, width])
   extended(past, x): Concat(past, x, axis=2) if present(past) else x
   # Whether a query sees a key, if the last query belongs to the last key.
-  triangle(q, k): |
-    LessOrEqual(upto(length(k, 2)), Unsqueeze(Range(Sub(length(k, 2), length(q, 2)), length(k, 2), 1), [1]))
+  triangle(q, k, columns): |
+    LessOrEqual(upto(columns), Unsqueeze(Range(Sub(length(k, 2), length(q, 2)), length(k, 2), 1), [1]))
   # Attention takes only a mask whose last two axes are whole.
   whole(mask, q, k): Expand(mask, Concat(Shape(q, start=2, end=3), Shape(k, start=2, end=3), axis=0))
 
@@ -29,7 +29,7 @@ expressions:
     (Less(Cast(upto(length(k, 2)), to=int32), Unsqueeze(mask, [1, 2, 3])) if rank(mask) == 1 else
      Greater(Unsqueeze(mask, range(1, 5 - rank(mask))), 0))
   padding(mask, k, filler): Where(kept(mask, k), 0, filler) if present(mask) else 0
-  causal_padding(added, q, k, causal): Where(triangle(q, k), added, lowest(float)) if causal else added
+  causal_padding(added, q, k, causal): Where(triangle(q, k, length(k, 2)), added, lowest(float)) if causal else added
   lifted(added, q, k): whole(Where(Equal(added, lowest(float)), lowest(float) * (1 - roundoff(float)), added), q, k)
   padded_attention(q, k, v, mask, bias, filler, causal, scale): |
     Attention(q, k, v,
@@ -78,6 +78,19 @@ rules:
       total = Add(placed, Gather(segments, natural(kinds))) if present(kinds) else placed
       y = LayerNormalization(total, gamma, beta, epsilon=eps)
       ones = Cast(ReduceSum(Cast(Equal(mask, 1) if present(mask) else Less(ids, ids), to=int64), [1], keepdims=0), to=int32)
+    equivalence: rounding
+
+  - name: lower-own-gelu
+    doc: ONNX Runtime's Gelu, BiasGelu and FastGelu are the standard Gelu of a sum.
+    match: |
+      y = com.microsoft.Gelu(single(x)) | com.microsoft.BiasGelu(single(x), bias) | com.microsoft.FastGelu(single(x), bias?)
+    rewrite: Gelu(plus(x, bias), approximate="tanh" if op(y) == "com.microsoft.FastGelu" else "none")
+    equivalence: rounding
+
+  - name: lower-quick-gelu
+    doc: QuickGelu is its input times a sigmoid.
+    match: com.microsoft.QuickGelu(single(x), alpha=alpha)
+    rewrite: Mul(x, Sigmoid(Mul(x, alpha)))
     equivalence: rounding
 
   - name: lower-block-gather
@@ -189,15 +202,15 @@ rules:
     match: |
       y, keys?, values? = Attention(single(q), k, v, mask?, past_k, past_v, is_causal=causal,
                                     q_num_heads=H, kv_num_heads=G, scale=scale, softcap=cap, qk_matmul_output_mode=_)
-    where:
-      - not causal or shape(k)[-2] == shape(q)[-2]
+    where: not causal or shape(k)[-2] == shape(q)[-2]
+    let:
       # From opset 24, a short mask hides the other keys.
-      - not (causal and present(mask)) or opset(q) < 24 or shape(mask)[-1] == shape(past_k)[2] + shape(k)[-2]
+      short: present(mask) and opset(q) >= 24 and not same(shape(mask)[-1], shape(past_k)[2] + shape(k)[-2])
     rewrite: |
       queries = apart(q, H)
       keys = extended(past_k, apart(k, G))
       values = extended(past_v, apart(v, G))
-      seen = triangle(queries, keys)
+      seen = triangle(queries, keys, Squeeze(Shape(mask, start=-1)) if short else length(keys, 2))
       both = seen if not present(mask) else And(seen, mask) if dtype(mask) == bool else Where(seen, mask, -inf)
       heads = Attention(queries, keys, values, both if causal else mask, scale=scale, softcap=cap)
       y = heads if rank(q) == 4 else joined(heads, H * shape(values)[3])

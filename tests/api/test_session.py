@@ -46,13 +46,20 @@ def test_a_sample_of_the_node_cases_passes(isa):
     assert {name: why for name, why in found.items() if why} == {}
 
 
-def test_it_describes_itself_as_onnx_runtime_does():
-    ours, theirs = opened(PAIR), plain_session(parse(PAIR).SerializeToString())
+@pytest.mark.parametrize("declared", ["N, 3", "?, ?", "rows, width"])
+def test_it_describes_itself_as_onnx_runtime_does(declared):
+    text = PAIR.replace("float[N, 3] y", f"float[{declared}] y")
+    ours, theirs = opened(text), plain_session(parse(text).SerializeToString())
     for getter in ("get_inputs", "get_outputs", "get_overridable_initializers"):
         have, want = (
             [(a.name, a.type, a.shape) for a in getattr(s, getter)()] for s in (ours, theirs)
         )
         assert have == want
+
+
+def test_outputs_are_named_by_any_iterable_and_never_share_memory():
+    first, second = opened(PAIR).run(np.array(["r", "r"]), FEED)
+    assert np.array_equal(first, second) and not np.shares_memory(first, second)
 
 
 def test_a_model_is_a_path_a_proto_or_bytes(tmp_path):

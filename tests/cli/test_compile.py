@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+import onnx
 import pytest
 
 import rewrite
@@ -79,3 +81,14 @@ def test_bad_arguments(flags, words, compile_, tmp_path):
     done = compile_(RELU, *flags.split())
     assert done.code == 2 and words in done.err
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnxtxt"]
+
+
+@pytest.mark.parametrize(("model", "data"), [("m.onnx", "model.weights"), ("model.o", "m.data")])
+def test_no_file_of_the_model_is_replaced(model, data, tmp_path):
+    proto = parse("g (float[3] x) => (float[3] y) { y = Mul(x, w) }")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2, 3]), "w"))
+    onnx.save(proto, tmp_path / model, save_as_external_data=True, location=data, size_threshold=0)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(rewrite.RewriteError, match=r"holds the weights of|is the model"):
+        rewrite.compile(tmp_path / model, tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -43,6 +43,18 @@ CASES = [
         "Gather, NormaliseTail(Add LayerNormalization)",
     ),
     (
+        "lower-own-gelu",
+        (f"{ROWS} x", f"{ROWS} y"),
+        "y = com.microsoft.FastGelu(x, g)",
+        "Elementwise(Add Gelu)",
+    ),
+    (
+        "lower-quick-gelu",
+        (f"{ROWS} x", f"{ROWS} y"),
+        "y = com.microsoft.QuickGelu(x)",
+        "Elementwise(Mul Sigmoid Mul)",
+    ),
+    (
         "lower-block-gather",
         ("float[2,1] s", "float[2,4] y"),
         "y = com.microsoft.GatherBlockQuantized(codes, rows, s)",

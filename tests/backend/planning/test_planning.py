@@ -268,3 +268,42 @@ def test_large_results_are_the_callers_to_keep(threads):
             assert_same(have, want)
             assert have.flags.c_contiguous
             have[...] = np.nan
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_bounds_of_a_slice_that_are_inputs_may_be_the_extremes_of_int64(step):
+    text = f"""g (float[5] x, int64[1] a, int64[1] b) => (float[] y)
+        <int64[1] axis = {{0}}, int64[1] step = {{{step}}}> {{ y = Slice(x, a, b, axis, step) }}"""
+    bounds = np.int64([2**63 - 1, 2**31 - 1, -(2**63), -2, 3])[:, None]
+    feeds = ({"x": floats(5), "a": a, "b": b} for a in bounds for b in bounds)
+    assert devices(agreeing(text, *feeds)) != ["host"]
+
+
+@pytest.mark.parametrize(("kind", "to", "factor"), [("int32", 6, 2 * 10**9), ("int64", 7, 2**62)])
+def test_arithmetic_on_sizes_wraps_round(kind, to, factor):
+    text = f"""g (float[N] x) => ({kind}[1] y) <{kind} k = {{{factor}}}, {kind} d = {{7}}> {{
+        s = Shape(x)  n = Cast<to = {to}>(s)  p = Mul(n, k)  y = Div(p, d) }}"""
+    agreeing(text, {"x": floats(3)})
+
+
+def test_a_float16_product_that_overflows_is_seen_to_be_infinite():
+    text = "g (float16[2] x) => (bool[2] y) { p = Mul(x, x)  y = IsInf(p) }"
+    assert devices(agreeing(text, {"x": np.float16([200, 300])}, opset=20)) == ["native"]
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [(9, "Softmax(x)"), (9, "Upsample(x, s)"), (10, "Resize(x, s)")],
+)
+def test_an_old_form_of_an_op_is_converted_for_its_kernel(opset, node):
+    text = f"g (float[1, 2, 3, 4] x) => (float[] y) <float[4] s = {{1, 1, 2, 2}}> {{ y = {node} }}"
+    assert set(devices(agreeing(text, {"x": floats(1, 2, 3, 4)}, opset=opset))) == {"native"}
+
+
+def test_causal_attention_over_a_past_takes_a_mask_of_any_length():
+    text = """g (float[1,1,2,4] q, bool[2,T] mask, float[1,1,P,4] past)
+        => (float[] y, float[] k, float[] v)
+        { y, k, v = Attention<is_causal = 1>(q, q, q, mask, past, past) }"""
+    given = {"q": floats(1, 1, 2, 4), "past": floats(1, 1, 3, 4, seed=1)}
+    feeds = (given | {"mask": floats(2, keys) > -1} for keys in (4, 5))
+    assert set(devices(agreeing(text, *feeds, opset=25))) == {"native"}
