@@ -55,8 +55,7 @@ class _Worker(Generic[T]):
         self.cases = _PROCESSES.RawValue(ctypes.c_int, 0)
         self.results, sender = _PROCESSES.Pipe(duplex=False)
         self.process = _PROCESSES.Process(target=self._work, args=(sender,), daemon=True)
-        with _interrupt_put_off():
-            self.process.start()
+        self.process.start()
         sender.close()
 
     def _work(self, sender: Connection) -> None:
@@ -114,23 +113,6 @@ class _Worker(Generic[T]):
         self.process.kill()
         self.process.join()
         self.results.close()
-
-
-@contextmanager
-def _interrupt_put_off() -> Iterator[None]:
-    """Python drops a KeyboardInterrupt that is raised in one of the hooks around a fork."""
-    usual = signal.getsignal(signal.SIGINT)
-    if not callable(usual) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    arrived: list[int] = []
-    signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-        if arrived:
-            signal.raise_signal(signal.SIGINT)
 
 
 def _limit_memory() -> None:

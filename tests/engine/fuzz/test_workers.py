@@ -124,12 +124,3 @@ def test_no_worker_outlives_the_command(ending):
     for _ in range(200):
         time.sleep(0.05 * any(map(is_running, started)))
     assert not any(map(is_running, started))
-
-
-@pytest.mark.slow
-def test_an_interrupt_during_a_fork_is_not_lost():
-    program = """import os, signal, rewrite
-os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))
-rewrite.fuzz(rewrite.Rules.parse("rules: [{name: a, match: Neg(Neg(x)), rewrite: x}]"), cases=1)"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True)
-    assert done.returncode == -signal.SIGINT
