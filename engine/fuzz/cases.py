@@ -60,7 +60,6 @@ class _Writer:
         self.written = [op for op in graph.nodes if op not in graph.hidden]
         self.plain = plain
         self.bare = True  # nothing that was added could keep the rule from firing
-        self.may_clash = False  # sizes that must be equal can be given different values
         self.names: dict[Value, str] = {}
         self.taken: set[str] = set()
         self.nodes: list[onnx.NodeProto] = []
@@ -182,7 +181,6 @@ class _Writer:
         """Make some sizes dynamic, and compute from them the shapes that are no constants."""
         naming = self.choices.choose(("dynamic", "names"), ("shared", "own", "none"), (4, 1, 1))
         everywhere = self.chance("everywhere", 0.3, "dynamic")
-        self.may_clash = everywhere or naming != "shared"
         pinned = {
             size.root()
             for value in self.graph.sketch.values
@@ -358,11 +356,10 @@ class _Writer:
         """Every third gives the dynamic sizes other values.
 
         Not beside an empty tensor: ONNX Runtime lets its sizes clash, and returns unset memory.
-        Nor where sizes or indices could stop suiting one of its own ops, which nothing checks.
+        Nor for its own ops, which take sizes and indices that do not suit them unchecked.
         """
         resizes = all(value.size() for value in self.graph.sketch.values)
-        foreign = [op for op in self.graph.ops if op.op[0]]
-        resizes &= not any(self.may_clash or op.entry.indices is not None for op in foreign)
+        resizes &= not any(op.op[0] for op in self.graph.ops)
         # A bound for each column fixes their number.
         resizes &= not any(np.ndim(end) for value in self.inputs for end in value.within or ())
         numbers, random = self.graph.sketch.numbers, self.choices.random

@@ -206,6 +206,8 @@ class ConvTranspose(Conv, ops="ConvTranspose"):
         check(not same or (slide.reach >= slide.stride and not extra))
         full = (size - 1) * slide.stride + slide.reach + extra - slide.before - slide.after
         slide.results.set(size * slide.stride if same else full)
+        # ONNX's inference stops at a stated size below the input's, and gives too low a rank.
+        check(slide.results.get() >= size or op.ints("output_shape").length.get() is ABSENT)
 
 
 class CausalConvWithState(Inferred, ops="CausalConvWithState"):
