@@ -2,25 +2,37 @@
 
 import pytest
 
-from rewrite.engine.fuzz.campaign import Task
-from rewrite.engine.fuzz.report import DEFAULT_CASES
-from rewrite.engine.fuzz.workers import fuzz_rules
+from rewrite.engine.fuzz.campaign import Task, fuzz_rule
+from rewrite.engine.fuzz.workers import Work, fuzz_rules, in_workers
 from rewrite.engine.language.load import parse_rules
 from rewrite.engine.language.rule import Rule
 from rewrite.subjects import fuzz_instruction, load_subjects
 from tools.sweep import built_in, changed, fingerprint
 
 RULES = built_in()
-CHANGED = set(changed(RULES))
-# Past ten changed rules they share what ten would get; `make sweep` then takes each in full.
-CHANGED_CASES = max(8, min(DEFAULT_CASES, 10 * DEFAULT_CASES // (len(CHANGED) or 1)))
+CHANGED = changed(RULES)
+RECORDED = [rule for rule in RULES if rule not in CHANGED]
 INSTRUCTIONS = [each for each in load_subjects([]) if not isinstance(each, Rule)]
+SHARES = 8
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda each: each.name)
-def test_rule(rule):
-    (report,) = fuzz_rules([Task(rule, CHANGED_CASES if rule in CHANGED else 3)])
+@pytest.mark.parametrize("rule", CHANGED or RULES[:1], ids=lambda each: each.name)
+def test_a_changed_rule_in_full(rule):
+    (report,) = fuzz_rules([Task(rule)])
     assert report.verdict == "passed", str(report)
+
+
+@pytest.mark.parametrize("cases", [1, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("share", range(SHARES))
+def test_recorded_rules_briefly(share, cases):
+    """They share a worker, since starting one takes longer than a case."""
+
+    def faults(_, checkpoint, progress):
+        reports = (fuzz_rule(Task(rule, cases), checkpoint) for rule in RECORDED[share::SHARES])
+        return [str(report) for report in reports if report.verdict != "passed"]
+
+    work = Work(faults, lambda task, done, reason: [reason])
+    assert list(in_workers(work, [Task(RULES[0])], 1, lambda _: None)) == [[]]
 
 
 @pytest.mark.parametrize("instruction", INSTRUCTIONS, ids=lambda each: each.name)
