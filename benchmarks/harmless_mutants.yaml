@@ -1,5 +1,7 @@
 # Mutants that the fuzzer passes and should, model-labelled: for each rule, the change and why no
 # result differs.
+all-slices-to-split:
+  without min(sizes) > 0: A Split may have an empty part.
 attention:
   2 -> 3 in rank(mask) >= 2: A matrix is then expanded to the shape that it has.
 attention-zero-mask:
@@ -7,6 +9,7 @@ attention-zero-mask:
   24 -> 25 in opset(q) < 24: The standard allows a short mask at opset 24, but ONNX Runtime cannot run one before 25.
   4 -> 5 in rank(q) == 4: At rank 4 the rule then does not fire.
   shape(q)[1] <-> attrs["q_num_heads"]: A mask that then fits, and did not before, makes the original invalid.
+  without fits(mask, [shape(q)[0], count, shape(q)[-2], shape(k)[-2]]): A mask that does not fit makes the original invalid.
 cast-chain:
   without middle not in floating or dtype(x) in floating or last in floating or holds(last, dtype(x)): It guards a cast that the standard leaves undefined, and that wraps on x86.
 concat-chain:
@@ -14,10 +17,15 @@ concat-chain:
   without len(inputs(inner)) < 64: It only bounds the time.
 concat-of-gathers:
   0 -> 1 in len(before + after) == 0: It only says whether the rewrite pays.
+  1 -> 2 in readers(left) == 1: It only says whether the rewrite pays.
   1 -> 2 in readers(right) == 1: It only says whether the rewrite pays.
   without len(before + after) == 0 or readers(left) == 1 or readers(right) == 1: It only says whether the rewrite pays.
+conv-crop:
+  whole <-> part: The rule then fires only where nothing is cut.
 conv-transpose-scale:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number or the rule does not fire.
+depth-to-space:
+  without block > 0: The next guard divides by it.
 gather-joined-sizes:
   1 -> 0 in 1 < len(indices) <= 64: It only says whether the rewrite pays.
   64 -> 65 in len(joined) <= 64: It only bounds the time.
@@ -27,15 +35,36 @@ gemm-batchnorm:
 gemm-between-reshapes:
   1 -> 0 in len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
   without len(batch) > 1: It only leaves plain matrices to the rules for Gemm.
+gemm-scale:
+  1 -> 2 in 0 if flipped else 1: A matrix has no axis 2, so the rule then fires only on transposed weights.
+group-norm:
+  without C > 0: The guard on the size rules that out too.
+layer-norm:
+  rank(x) <-> len(axes): The rule then fires only where the two are equal.
+loop-of-constants:
+  2000 -> 2001 in unroll(body, 2000): It only bounds the time.
+lower-global-lp-pool:
+  1 -> 0 in p >= 1: At 0 the rule does not fire, for it divides by p.
+  without p >= 1: The formula is the same for every p, and at 0 the rule does not fire.
+  without rank(x) > 2: A lower rank makes the original invalid.
+lower-group-norm:
+  '1 -> 2 in 1:': The guard makes the channels static, so it asks the same.
+lower-lrn:
+  without n % 2 == 1: ONNX Runtime cannot run an even size.
+lower-matmul:
+  1 -> 2 in size(sb) > 1: With two scales the rule then does not fire.
 lower-qlinear-matmul:
   1 -> 2 in rank(sb) <= 1: The only matrix of scales that runs is one row, which means what the vector does.
   1 -> 2 in size(sb) > 1: With two scales the rule then does not fire.
   without size(sa) == 1: The standard allows a scale for each row, but ONNX Runtime cannot run one.
+lower-rotary:
+  Split(split, [2 * half, width - 2 * half], axis=3) <-> [split]: A Split may have an empty part, and on a wider head the rule then does not fire.
 lower-weighted-sum:
   without sa >= 1e-6: It guards sizes below those that `rounding` covers.
 pad-average-pool:
   1 -> 2 in count_include_pad=1: Any number but 0 means yes.
 pad-chain:
+  0 -> -1 in q >= 0: It guards a crop past the data, which the standard leaves undefined and ONNX Runtime fills alike.
   without all(q >= 0): It guards a crop past the data, which the standard leaves undefined and ONNX Runtime fills alike.
 pad-max-pool:
   0 -> 1 in match: Zeros cannot win after a Clip from 1 either.
@@ -43,6 +72,11 @@ qlinear-softmax:
   0.00390625 -> 0.0078125 in sy == 0.00390625: The rule holds at any power of two.
 requantize-moved:
   1e30 -> 2e+30 in 1e-30 < scale < 1e30: The bound has a wide margin.
+requantize-nothing:
+  without size(s) == 1: The next guard holds only for one number.
+requantize-product:
+  0 -> -1 in s > 0: A negative scale divides out alike, and at 0 the constant is not finite.
+  without s != 1: It only keeps the rule from firing on its own result.
 requantize-same:
   1e-30 -> 5e-31 in 1e-30 < scale < 1e30: The bound has a wide margin.
   1e30 -> 2e+30 in 1e-30 < scale < 1e30: The bound has a wide margin.
@@ -61,12 +95,16 @@ scale-conv:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
 scale-product:
   1 -> 2 in 1 if default(flipped, 0) else 0: A matrix has no axis 2, so the rule then does not fire on transposed weights.
+sequence-insert:
+  1024 -> 1025 in -len(old) <= at <= len(old) < 1024: It only bounds the time.
 shape-part-from-earliest:
   without len(s) < rank(x): It only says whether the rewrite pays.
 shift-chain:
+  1000 -> 1001 in abs(first) <= 1000: It guards sizes above those that `rounding` covers.
   without (fits(a, b) or fits(b, a)): It only keeps the merged constant small.
   without dtype(x) in integer or all(abs(first) <= 1000) or all(first * second >= 0): It guards sizes above those that `rounding` covers.
 shift-matmul:
+  2 -> 3 in rank(x) == 2: It only says whether the rewrite pays.
   without present(b) or rank(x) == 2: It only says whether the rewrite pays.
 slice-same-axis:
   0 -> -1 in default(t2, 1) > 0: A step of 0 makes the original invalid.
@@ -76,6 +114,8 @@ softmax-masked-fill:
   0 -> 1 in Where(c, fill, 0): A softmax does not change when all its inputs move alike.
   23 -> 22 in opset(c) >= 23: It only says whether the rewrite pays.
   without opset(c) >= 23: It only says whether the rewrite pays.
+space-to-depth-conv:
+  3 -> 4 in [0, 3, 4, 1, 5, 2]: That is no order of axes, so the rule then does not fire in that mode.
 three-slices-to-split:
   0 -> -1 in 0 < first < second < shape(x)[int(axes)]: A Split may have an empty part.
 transpose-into-weights:

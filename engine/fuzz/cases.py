@@ -368,10 +368,10 @@ class _Writer:
         resized: dict[Any, int] = {}
         moods = [numbers.mood] * count
         if count and (long := self.graph.sketch.style.long):
-            extremes = ["highest", random.choice(ENDINGS), ""]
+            extremes = ["highest", *random.sample(ENDINGS, 2), ""]
             if numbers.mood in extremes:
                 extremes[extremes.index(numbers.mood)] = random.choice(EXTREMES[1:])
-            moods = [numbers.mood, *extremes][:: 2 if long > _HUGE else 1]
+            moods = [numbers.mood, *extremes][slice(0, 3, 2) if long > _HUGE else slice(None)]
             resizes = False
         elif count > 1 and random.random() < 0.15:
             moods[1] = random.choice(EXTREMES)

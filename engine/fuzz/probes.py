@@ -12,6 +12,7 @@ from onnx_ir import DataType
 
 from rewrite.engine.fuzz.choices import Decisions, Key, Ladder
 from rewrite.engine.fuzz.construction import HIGHEST, LONG
+from rewrite.engine.fuzz.dtypes import RARE
 from rewrite.engine.fuzz.traits import LONGEST, Traits
 from rewrite.engine.fuzz.unfolding import Unfolding
 from rewrite.engine.ops.drawing import RANKS
@@ -80,9 +81,9 @@ class Probes:
         """What to prefer in the next case; nothing if it is left to chance."""
         if not self.hits or (decisions := next(self._follow_up, {})):
             return decisions if self.hits else {}
-        kinds = (self._lengthened, self._raised, self._enlarged, self._emptied, dict)
+        kinds = (self._lengthened, self._raised, self._enlarged, self._emptied, self._retyped, dict)
         long, large = 0.2 if self.text.has_scale else 0.07, 0.1 if self.text.thresholds else 0.04
-        shares = [long, 0.1, large, 0.2]
+        shares = [long, 0.1, large, 0.2, 0.15 * self.text.converts]
         return self.random.choices(kinds, [*shares, 1 - sum(shares)])[0]()
 
     def keep_below(self, length: int) -> None:
@@ -102,6 +103,15 @@ class Probes:
         if key is None or self.pushed["empty", key] > _EMPTIED:
             return {}
         return decisions | {key: 0, ("style", "empty"): 1}
+
+    def _retyped(self) -> Decisions:
+        """One type is rare, each in turn, and the values are at their limits."""
+        decisions = self.random.choice(self.hits).decisions
+        if (key := self._least_pushed("type", [x for x in decisions if x[-1] == "dtype"])) is None:
+            return {}
+        turns = [(*key, dtype) for dtype in RARE]
+        dtype = (self._least_pushed("rare type", turns) or key)[-1]
+        return {key: dtype, ("style", "rare types"): 1, ("style", "extreme"): 1}
 
     def _raised(self) -> Decisions:
         """One rank is high. Sizes are mostly 2, which shows a wrong axis and stays small."""

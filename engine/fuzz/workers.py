@@ -124,22 +124,6 @@ def _limit_memory() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (inherited + MOST_BYTES, hard))
 
 
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Python drops a Ctrl-C that lands in the hooks that it runs around a fork."""
-    caught: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.SIG_DFL if before is None else before)
-        if caught:
-            signal.raise_signal(signal.SIGINT)
-
-
 def _unsupported(task: Task, cases: int, reason: str) -> Report:
     return Report(task.rule.name, "unsupported", cases, reason)
 
@@ -164,11 +148,11 @@ def in_workers(
             while turn not in finished:
                 while waiting and len(running) < jobs:
                     index, task = waiting.pop()
-                    with _interrupts_deferred():
+                    with _interrupt_put_off():
                         running[index] = _Worker(work, task)
                 ready = wait([worker.results for worker in running.values()], timeout=0.2)
                 for index in [i for i, worker in running.items() if worker.results in ready]:
-                    with _interrupts_deferred():
+                    with _interrupt_put_off():
                         if isinstance(outcome := running.pop(index).outcome(), _Worker):
                             running[index] = outcome
                         else:

@@ -82,7 +82,7 @@ def test_a_rule_is_stopped_at_its_limit_of_time(monkeypatch):
     assert (report.verdict, report.reason) == ("unsupported", campaign.OUT_OF_TIME)
 
 
-def test_an_interrupt_during_a_fork_is_not_lost(monkeypatch):
+def test_an_interrupt_during_a_fork_ends_the_new_worker(monkeypatch):
     def fork_with_a_hook(fork=os.fork):
         if pid := fork():
             with suppress(KeyboardInterrupt):  # as Python does
