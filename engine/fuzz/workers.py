@@ -115,6 +115,23 @@ class _Worker(Generic[T]):
         self.results.close()
 
 
+@contextmanager
+def _interrupt_put_off() -> Iterator[None]:
+    """Python drops a KeyboardInterrupt that is raised in one of the hooks around a fork."""
+    usual = signal.getsignal(signal.SIGINT)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    arrived: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if arrived:
+            signal.raise_signal(signal.SIGINT)
+
+
 def _limit_memory() -> None:
     inherited = 0
     with suppress(OSError):  # only Linux tells
