@@ -36,6 +36,7 @@ from tests.support import EXAMPLES, HAZARDS, parse
 
 TARGETS = {"aarch64": "smlal", "aarch64-dotprod": "sdot", "aarch64-i8mm": "usmmla"}
 OLDEST_CPUS = {"aarch64": "cortex-a53", "aarch64-dotprod": "cortex-a76", "aarch64-i8mm": "max"}
+OTHER_SIZES = "is not compiled for these sizes"  # where a session would plan again
 BEST = target_for("aarch64-i8mm")
 slow, each_target = pytest.mark.slow, pytest.mark.parametrize("target", TARGETS)
 
@@ -225,7 +226,7 @@ def test_a_hazard_agrees(path, target, tmp_path):
             rewrite.compile(path, tmp_path, target="avx2")
         pytest.skip("it needs ONNX Runtime on x86 too")
     except AssertionError as error:
-        if "is not compiled for these sizes" not in str(error):
+        if OTHER_SIZES not in str(error):
             raise
         pytest.skip("an object refuses these sizes, for which a session plans again")
 
@@ -233,12 +234,16 @@ def test_a_hazard_agrees(path, target, tmp_path):
 @slow
 @each_target
 def test_a_sample_of_the_node_cases_passes(target, tmp_path):
-    found = {}
+    found, refused = {}, []
     for n, case in enumerate(passing_cases(every=3)[list(TARGETS).index(target) :: 4]):
         try:
             there = Emulated(tmp_path, named_if_it_runs(case) if n % 2 else case.model, target)
+            found[case.name] = case.mismatch(there.run(None, case.feed))
         except NotNative:
             continue
-        found[case.name] = case.mismatch(there.run(None, case.feed))
+        except AssertionError as error:
+            if OTHER_SIZES not in str(error):
+                raise
+            refused.append(case.name)
     assert {name: why for name, why in found.items() if why} == {}
-    assert len(found) > 50
+    assert len(found) > max(50, 10 * len(refused)), refused
