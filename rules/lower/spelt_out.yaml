@@ -108,6 +108,22 @@ rules:
     where: not static(limit)
     rewrite: Cast(Range(cast(0, int64), Cast(Ceil(limit), to=int64), cast(1, int64)), to=float)
 
+  - name: lower-trilu
+    doc: Trilu keeps the elements whose column less their row lies on one side of k.
+    match: Trilu(x, k?, upper=upper)
+    where:
+      - dtype(x) in [float, int32, int64, bool]
+      - rank(x) >= 2 and rank(default(k, 0)) <= 1
+    let:
+      first: cast(0, int64)
+      step: cast(1, int64)
+    rewrite: |
+      rows = Range(first, Gather(Shape(x), cast(rank(x) - 2, int64)), step)
+      columns = Range(first, Gather(Shape(x), cast(rank(x) - 1, int64)), step)
+      diagonal = Sub(columns, Unsqueeze(rows, [1]))
+      kept = GreaterOrEqual(diagonal, default(k, 0)) if upper else LessOrEqual(diagonal, default(k, 0))
+      And(kept, x) if dtype(x) == bool else Where(kept, x, 0)
+
   - name: lower-group-norm
     doc: GroupNormalization is an instance normalisation of the groups, with a scale and a bias after it.
     match: GroupNormalization(float[_, C, _, ...] x, gamma, beta, num_groups=G, epsilon=eps, stash_type=_)

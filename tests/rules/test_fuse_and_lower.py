@@ -306,6 +306,12 @@ LOWER = [
         " y = Range(zero, x, one)",
         "Ceil, Cast, Range, Cast",
     ),
+    (
+        "lower-trilu",
+        DYNAMIC,
+        "y = Trilu<upper = 0>(x)",
+        "Shape, Gather, Range, Unsqueeze, Sub, LessOrEqual, Where",
+    ),
     ("lower-hardmax", DYNAMIC, "y = Hardmax(x)", "Hardmax(ArgMax Equal Cast)"),
     (
         "lower-lp-pool",
