@@ -328,6 +328,7 @@ class _Assembly:
             done,
             [(each.site.name, each.node.op_type) for each in own.operations],
             [(self._dispatch(each.site, "host"), each.node.op_type) for each in own.shown],
+            own.withheld,
         )
         self._bind_all()
 

@@ -1,6 +1,6 @@
 """Models for ONNX Runtime: some of the operations, or all."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +11,16 @@ from rewrite.backend.body import Array
 from rewrite.backend.planning.operations import Operation, Operations, Site, Slot
 from rewrite.backend.planning.tracing import Trace
 from rewrite.backend.runtime.executable import WholeModel
+from rewrite.backend.runtime.host_optimisers import LAYOUTS
 from rewrite.backend.sizes import is_fixed
 from rewrite.engine.graph.constants import byte_size, tensor_from
+from rewrite.engine.graph.walk import subgraphs
 from rewrite.engine.io.encode import describe_tensor, embed
 from rewrite.engine.io.files import to_proto
 from rewrite.engine.io.kept import type_proto
-from rewrite.engine.ops.call import is_plain
+from rewrite.engine.ops.call import Opaque, Undecided, is_plain
+from rewrite.engine.ops.pools import Pool
+from rewrite.engine.ops.registry import call_of, entry_of
 from rewrite.engine.verify.oracle import weight_bytes, why_refused
 
 # Past this, constants are fed like inputs: a serialized model cannot hold 2 GB.
@@ -30,6 +34,7 @@ class HostModel:
     outputs: list[Slot]
     operations: list[Operation]  # node i is named "#i#"
     shown: list[Operation]  # without the views and the shape arithmetic between them
+    withheld: Sequence[str]  # optimisers
 
 
 def host_model(
@@ -88,7 +93,8 @@ def host_model(
             graph.output.add(name=slot.name)
         return model.SerializeToString(), fed
 
-    return HostModel(build, inputs, outputs, run, [each for each in run if each.site in hosted])
+    shown, nodes = [each for each in run if each.site in hosted], [each.node for each in run]
+    return HostModel(build, inputs, outputs, run, shown, _withheld(operations.model, nodes))
 
 
 def whole_model(model: ir.Model, below: float) -> WholeModel | None:
@@ -96,7 +102,24 @@ def whole_model(model: ir.Model, below: float) -> WholeModel | None:
     if weight_bytes(model) > MAX_EMBEDDED_BYTES or "NOT_IMPLEMENTED" in why_refused(model):
         return None
     nodes = [(n.name or n.op_type, n.op_type) for n in model.graph if n.op_type != "Constant"]
-    return WholeModel(np.frombuffer(to_proto(model).SerializeToString(), np.uint8), nodes, below)
+    serialized = np.frombuffer(to_proto(model).SerializeToString(), np.uint8)
+    return WholeModel(serialized, nodes, below, _withheld(model, model.graph))
+
+
+def _withheld(model: ir.Model, nodes: Iterable[ir.Node]) -> Sequence[str]:
+    """The optimisers to leave out, if a pool is not known to be clear of its corners."""
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        pending += (inner for body in subgraphs(node) for inner in body)
+        pending += model.functions.get(node.op_identifier()) or ()
+        if issubclass(entry_of((node.domain, node.op_type)), Pool):
+            try:
+                if None in call_of(node, model.opset_imports.get(node.domain)).result():
+                    return LAYOUTS
+            except (Opaque, Undecided):
+                return LAYOUTS
+    return ()
 
 
 def _declared(slot: Slot) -> onnx.TypeProto:

@@ -77,6 +77,7 @@ class HostPart(NamedTuple):
     done: Sequence[str]  # earlier outputs that nothing needs any more
     nodes: Sequence[tuple[str, str]]  # the name and the op of each, for messages
     kinds: Sequence[tuple[int, str]]  # dispatches, with their ops
+    withheld: Sequence[str]  # optimisers that it cannot be trusted to
 
 
 class WholeModel(NamedTuple):
@@ -85,6 +86,7 @@ class WholeModel(NamedTuple):
     model: Array  # serialized
     nodes: Sequence[tuple[str, str]]  # the name and the op of each
     below: float  # it serves inputs with fewer elements in all; at infinity there is no program
+    withheld: Sequence[str]  # as for a part
 
 
 def _empty() -> Array:

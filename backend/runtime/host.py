@@ -27,6 +27,9 @@ class HostSettings(NamedTuple):
     config: Mapping[str, str] = {}
     given: Any = None  # the caller's SessionOptions, which may bring ops of their own
 
+    def without(self, optimisers: Sequence[str]) -> "HostSettings":
+        return self._replace(withheld=(*self.withheld, *optimisers))
+
 
 class HostSession:
     """It opens on first use.

@@ -28,3 +28,6 @@ _WITHHELD = """
     QDQFinalCleanupTransformer
 """
 TRUSTED, WITHHELD = frozenset(_TRUSTED.split()), frozenset(_WITHHELD.split())
+
+# Their pools give other results, or trap, at the corners that the entries do not model.
+LAYOUTS = ("NchwcTransformer", "NhwcTransformer")

@@ -46,7 +46,7 @@ class LinkedProgram:
         self._pauses = {
             at: _Pause(
                 part,
-                HostSession(part.model.tobytes, host, part.nodes),
+                HostSession(part.model.tobytes, host.without(part.withheld), part.nodes),
                 Outlets(part.given),
                 list(set(part.inputs).difference(outlet.name for outlet in part.given)),
             )

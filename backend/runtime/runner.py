@@ -20,6 +20,7 @@ from rewrite.backend.body import Body
 from rewrite.backend.kernel import Kernel
 from rewrite.backend.runtime.executable import NO_PINS, Executable, Pins
 from rewrite.backend.runtime.host import HostSession, HostSettings
+from rewrite.backend.runtime.host_optimisers import LAYOUTS
 from rewrite.backend.runtime.program import LinkedProgram, Unexpected
 from rewrite.backend.runtime.workspace import OtherRank
 from rewrite.backend.target import Target
@@ -79,8 +80,10 @@ class Runner:
         self.signature, self.target, self._resort = executable.signature, target, resort
         self.quantizes, self._whole = executable.quantizes, executable.whole
         self._host = resort.host if resort else HostSettings(target.threads)
-        self.original = resort and HostSession(resort.original, self._host)
-        self._in_one = self._whole and HostSession(self._whole.model.tobytes, self._host)
+        self.original = resort and HostSession(resort.original, self._host.without(LAYOUTS))
+        self._in_one = self._whole and HostSession(
+            self._whole.model.tobytes, self._host.without(self._whole.withheld)
+        )
         self._variants: list[_Variant] = []
         if not self._whole or self._whole.below < math.inf:
             self._variants.append(_Variant(NO_PINS, planned, LinkedProgram(executable, self._host)))

@@ -76,3 +76,12 @@ def test_the_native_check_matches_what_runs():
     model = load_model(parse(text))
     infer_shapes(model)
     assert list(map(native_check(model), model.graph)) == [True, False, True, True, True]
+
+
+@pytest.mark.parametrize("placement", ["qualifying", "optimal"])
+@pytest.mark.parametrize("height", ["2", "H"])
+def test_a_pool_whose_window_exceeds_its_image_is_not_laid_out(height, placement):
+    """ONNX Runtime's blocked layout would divide by the whole window."""
+    text = f"""g (float[1, 32, {height}, 6] x) => (float[] y) {{
+        y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], count_include_pad = 1>(x) }}"""
+    agreeing(text, {"x": floats(1, 32, 2, 6)}, opset=22, placement=placement)
