@@ -10,7 +10,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Or else each process that a test starts would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-arm test-libraries test-isas test-ops test-fuzzer sweep test-lowest lint lock
+.PHONY: demo test test-slow test-arm test-libraries test-isas test-ops test-fuzzer test-prover sweep test-lowest lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -52,6 +52,12 @@ test-ops: $(READY)
 test-fuzzer: $(READY)
 	$(BIN)/python -m benchmarks.fuzzing --seeds 10 --mend
 	$(BIN)/python -m benchmarks.mutation
+
+# Every built-in rule's verdict, which must be the catalogue's; and mutants, which must not be proved.
+test-prover: $(READY)
+	$(BIN)/python -m tools.catalogue --all
+	git diff --exit-code tests/rules/proofs.json
+	$(BIN)/python -m benchmarks.proof_mutation
 
 # New and changed built-in rules on 20 seeds. SWEEP=--all takes every rule, for some hours.
 sweep: $(READY)

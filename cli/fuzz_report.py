@@ -12,6 +12,7 @@ from rewrite.cli.output import say
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.mend.search import Mend
     from rewrite.engine.fuzz.report import Report
+    from rewrite.engine.prove.verdicts import Proof
 
 _STYLES = {"passed": "green", "refuted": "red", "vacuous": "yellow", "unsupported": "yellow"}
 
@@ -51,8 +52,8 @@ def _reach(report: Report) -> str:
     return f", up to rank {rank} and size {size}, in {types} type{'s' * (types != 1)}"
 
 
-def print_mends(mends: Mapping[str, Mend], path: object) -> None:
-    for name, mend in mends.items():
+def print_mends(mends: Mapping[str, tuple[Mend, Proof | None]], path: object) -> None:
+    for name, (mend, proof) in mends.items():
         if not mend.draft:
             say(f"\n{name}: not mended: {mend.reason}", "yellow")
             continue
@@ -61,13 +62,18 @@ def print_mends(mends: Mapping[str, Mend], path: object) -> None:
             say(f"  {line}", {"+": "green", "-": "red"}.get(line[0], ""))
         say(f"  it passes on the seeds {', '.join(map(str, mend.seeds))}")
         say(f"  it still fires on {mend.share:.0%} of the cases in which it was right")
-    mended = sum(mend.draft is not None for mend in mends.values())
+        if proof and proof.verdict == "unknown":
+            say(f"  it is not proved: {proof.reason}")
+        elif proof:
+            say(f"  it is {proof.verdict}: {proof.scope}")
+    mended = sum(mend.draft is not None for mend, _ in mends.values())
     say(f"\nwrote {path}, with {mended} of {len(mends)} refuted rules")
 
 
-def mend_json(mend: Mend) -> dict[str, Any]:
+def mend_json(mend: Mend, proof: Proof | None) -> dict[str, Any]:
     return {
         "mended": mend.draft is not None,
         "conditions": list(mend.draft.conditions) if mend.draft else [],
         **{key: getattr(mend, key) for key in ("diff", "reason", "seeds", "share")},
+        "proof": proof and {key: getattr(proof, key) for key in ("verdict", "scope", "reason")},
     }

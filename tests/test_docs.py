@@ -103,6 +103,7 @@ def test_page_runs(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("onnxruntime.InferenceSession", ort.InferenceSession)  # a page replaces it
+    monkeypatch.setattr("rewrite.engine.fuzz.mend.search.DEFAULT_CASES", 25)  # on each of its seeds
     run_page(page, capsys)
 
 

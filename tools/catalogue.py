@@ -1,11 +1,18 @@
-"""Write docs/rules.md from the built-in rule files: python -m tools.catalogue"""
+"""Write docs/rules.md from the built-in rule files, after proving those that have changed.
 
+Usage: python -m tools.catalogue [--all] [--jobs N]
+"""
+
+import argparse
+from collections import Counter
 from itertools import groupby
 from pathlib import Path
 
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.language.rule import Rule
+from rewrite.engine.resources import usable_cores
 from rewrite.engine.workbench.catalogue import contract_of
+from tools import proofs
 
 PAGE = Path(__file__).parent.parent / "docs/rules.md"
 
@@ -14,6 +21,10 @@ HEAD = """\
 
 `python -m tools.catalogue` writes this page from the rule files. [Fuzzing](fuzzing.md) tells what
 each equivalence promises. The rules of the set `place` are costs: see [placement](placement.md).
+
+The column Proof has the [verdict](proving.md#verdicts) of `rewrite prove`: of the {all} rules
+with a `rewrite:`, {proved} are `proved` and {real} `proved-real`. The others are only fuzzed.
+A fusion needs no proof, as it keeps the ops that it matches.
 
 ```sh
 rewrite rules fold                    # this list, for one set
@@ -34,21 +45,32 @@ SETS = {
 }
 
 
-def row(rule: Rule) -> str:
+def row(rule: Rule, verdict: str) -> str:
     doc = " ".join(rule.doc.split()).translate({ord(c): f"\\{c}" for c in "|*<"})
-    return f"| `{rule.name}` | {contract_of(rule)} | {doc} |"
+    return f"| `{rule.name}` | {contract_of(rule)} | {verdict} | {doc} |"
 
 
 def page() -> str:
-    lines = [HEAD]
+    verdicts = {name: entry["verdict"] for name, entry in proofs.recorded().items()}
+    counts = Counter(verdicts.values())
+    lines = [HEAD.format(all=len(verdicts), proved=counts["proved"], real=counts["proved-real"])]
     for name, about in SETS.items():
         lines += [f"## {name}", "", about, ""]
         for file, rules in groupby(load_rules([name]).rules, lambda rule: rule.span.source.name):
             lines += [f"### [{Path(file).stem}](../{file})", ""]
-            lines += ["| Rule | Equivalence | What it does |", "| --- | --- | --- |"]
-            lines += [*map(row, rules), ""]
+            lines += ["| Rule | Equivalence | Proof | What it does |", "| --- | --- | --- | --- |"]
+            lines += [*(row(rule, verdicts.get(rule.name, "")) for rule in rules), ""]
     return "\n".join(lines)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--all", action="store_true", help="prove every rule again")
+    parser.add_argument("--jobs", type=int, default=usable_cores())
+    options, rules = parser.parse_args(), proofs.rewrites()
+    proofs.renew(rules if options.all else proofs.changed(rules), options.jobs)
     PAGE.write_text(page(), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

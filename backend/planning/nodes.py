@@ -14,6 +14,7 @@ from rewrite.backend.planning.views import lone_index
 from rewrite.engine.graph.symbols import Symbol
 from rewrite.engine.ops.call import Call, Trait
 from rewrite.engine.ops.contrib import MatMulNBits
+from rewrite.engine.ops.convolutions import Conv
 from rewrite.engine.ops.schemas import CONTRIB_DOMAIN
 
 BLOCK_PRODUCT = CONTRIB_DOMAIN, MatMulNBits.__name__
@@ -36,6 +37,10 @@ def nodes_of(
         return _block_product(call, inputs, outputs[0])
     if Trait.QUANTIZES in call.traits and call.fact(0).type == ir.DataType.FLOAT16:
         return None  # a tie depends on the rounding to 16 bits
+    for size in call.dims()[2:] if isinstance(call, Conv) else ():
+        if size == 0:
+            return None  # no kernel takes an image that is all padding
+        call.at_least(size, 1)
     node = Node(call.name, tuple(inputs), outputs, call.explicit(), call)
     if node.op == "ConstantOfShape":
         element = np.asarray(call["value"], node.output.dtype).reshape(())

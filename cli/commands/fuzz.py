@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rewrite.engine.fuzz.mend.search import Mend
     from rewrite.engine.fuzz.report import Report
     from rewrite.engine.language.rule import Rule, Steering
+    from rewrite.engine.prove.verdicts import Proof
 
 
 def command(
@@ -112,7 +113,7 @@ def command(
     if as_json:
         entries = [{**asdict(report), "replay": replays.get(report.name)} for report in reports]
         for entry in (entry for entry in entries if entry["name"] in mends):
-            entry["mend"] = mend_json(mends[entry["name"]])
+            entry["mend"] = mend_json(*mends[entry["name"]])
         print_json({"rules": entries, "skipped": [report.name for report in absent]})
     elif mend:
         print_mends(mends, mend)
@@ -134,18 +135,23 @@ def _steered(rules: list[Rule], steering: Steering) -> list[Rule]:
     return [replace(rule, steering=rule.steering + steering) for rule in rules]
 
 
-def _mended(tasks: list[Task], path: Path, given: dict[str, Any], jobs: int) -> dict[str, Mend]:
+def _mended(
+    tasks: list[Task], path: Path, given: dict[str, Any], jobs: int
+) -> dict[str, tuple[Mend, Proof | None]]:
     from rewrite.engine.fuzz.mend.drafts import Loader, file_text
     from rewrite.engine.fuzz.mend.search import mend_rules
     from rewrite.engine.io.atomic import atomic_write
+    from rewrite.engine.prove.mends import checked_mends
 
-    mends: list[Mend] = []
+    mends: dict[Rule, Mend] = {}
     with working("mending") as describe:
-        for mend in mend_rules(tasks, Loader(**given), jobs):
-            mends.append(mend)
+        for task, mend in zip(tasks, mend_rules(tasks, Loader(**given), jobs), strict=True):
+            mends[task.rule] = mend
             describe(f"mending, {len(mends)} of {len(tasks)} done")
-    drafts = [(task.rule, x.draft) for task, x in zip(tasks, mends, strict=True) if x.draft]
+        describe("proving the mends")
+        checked = checked_mends(mends, Loader(**given), jobs)
+    drafts = [(rule, mend.draft) for rule, (mend, _) in checked.items() if mend.draft]
     text = file_text(drafts, path.parent)
     with atomic_write(path) as file:
         file.write(text.encode())
-    return {task.rule.name: mend for task, mend in zip(tasks, mends, strict=True)}
+    return {rule.name: each for rule, each in checked.items()}

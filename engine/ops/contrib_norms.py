@@ -103,6 +103,7 @@ class EmbedLayerNormalization(Contrib, ops=own("EmbedLayerNormalization")):
     def shapes(self) -> list[Partial]:
         ids = self.dims()
         self.require(len(ids) == 2 and self.has(1) == self.has(4) and self["mask_index_type"] != 0)
+        self.require(self.rank(2) == 2)
         (width,) = self.matches(self.dims(5), self.dims(2)[1:2])
         self.at_least(width, 1)
         self.matches(self.dims(6), [width])

@@ -36,6 +36,7 @@ class Conv(Windowed, ops="Conv"):
     passes = PRODUCT
     weights: ClassVar[int] = 1
     bias: ClassVar[int | None] = 2
+    takes_only_pads = True
     roles = {2: "addend"}
     choices = {**Windowed.choices, "group": {1: 4.0, 2: 2.0, 3: 0.5}}
 
@@ -135,6 +136,7 @@ class ConvInteger(Conv, ops="ConvInteger"):
 class QLinearConv(Conv, ops="QLinearConv"):
     traits = Trait.QUANTIZES
     weights, bias = 3, 8
+    takes_only_pads = False
     roles = QLINEAR_ROLES
     values = Call.values
 
@@ -146,6 +148,8 @@ class QLinearConv(Conv, ops="QLinearConv"):
 
 
 class ConvTranspose(Conv, ops="ConvTranspose"):
+    takes_only_pads = False
+
     def summed(self) -> tuple[int, Size]:
         return 1, self.dims(1)[0]
 

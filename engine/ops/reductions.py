@@ -93,7 +93,7 @@ _Sum.variant("ReduceL1", formula=lambda x, axes: np.abs(x).sum(axes))
 _Sum.variant("ReduceL2", formula=lambda x, axes: np.sqrt(np.square(x).sum(axes)))
 _Sum.variant("ReduceSumSquare", formula=lambda x, axes: np.square(x).sum(axes))
 _Sum.variant("ReduceLogSum", formula=lambda x, axes: np.log(x.sum(axes)))
-Reduction.variant("ReduceLogSumExp", formula=log_sum_exp)
+_Sum.variant("ReduceLogSumExp", formula=log_sum_exp)
 
 
 class ReduceProd(Reduction, ops="ReduceProd"):

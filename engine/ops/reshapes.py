@@ -64,7 +64,7 @@ class Reshape(_Reshaping, ops="Reshape"):
             sizes[free] = None
             if source is not None and len(known) == len(sizes) - 1:
                 self.at_least(product(known), 1)
-                sizes[free] = share = _share(list(source), known)
+                sizes[free] = share = _share(source, known)
                 known.append(share)
         if source is not None and len(known) == len(sizes):
             self.equal(product(source), product(known))
@@ -130,6 +130,8 @@ def constant_target(old: Sequence[Size], new: Sequence[Size]) -> list[int] | Non
 def _without_doubt(source: Dims, target: Partial, sizes: list[Size | None]) -> list[Size | None]:
     """Resolve the computed sizes that would copy one of the input's if they were 0."""
     doubtful = [at for at, n in enumerate(sizes) if type(target[at]) is not int and n != target[at]]
+    if not doubtful:
+        return sizes
     rest = [size for at, size in enumerate(sizes) if at not in doubtful]
     if len(doubtful) == 1 and all(type(size) is int and size > 0 for size in rest):
         return with_size(sizes, doubtful[0], -1)
@@ -137,15 +139,16 @@ def _without_doubt(source: Dims, target: Partial, sizes: list[Size | None]) -> l
     # empty input, and the node fails. That a second size is 0 too is a stated limit.
     meant = [target[at] if at in doubtful else size for at, size in enumerate(sizes)]
     known = [size for size in meant if size is not None and nonnegative(size)]
-    if doubtful and len(known) == len(meant) and product(known) == product(source):
+    if len(known) == len(meant) and product(known) == product(source):
         fixed = product(size for size in rest if size is not None)
         if not unknowns(fixed) & unknowns(product(known[at] for at in doubtful)):
             return meant
     return sizes
 
 
-def _share(whole: list[Size], parts: list[Size]) -> Size:
-    """The product of `whole` over the product of `parts`."""
+def _share(sizes: Dims, parts: list[Size]) -> Size:
+    """The product of `sizes` over the product of `parts`."""
+    whole = list(sizes)
     divisor: Size = 1
     for part in parts:
         if part in whole:

@@ -1,13 +1,18 @@
-"""Sequences and optionals. In a drawn graph a node makes each, so its members are known."""
+"""Sequences and optionals. In a drawn graph a node makes each, so its members are known.
+
+Their reference is `contained`. It takes a sequence as a list, and an optional as a list of 0 or 1.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from onnx_ir import DataType
 
 from rewrite.engine.fuzz.solver import Variable, check
+from rewrite.engine.graph.constants import Array
 from rewrite.engine.ops.drawing import (
     FLAG,
     NATURAL,
@@ -71,14 +76,34 @@ def _place(op: DrawnNode, index: int, count: int, extra: int = 0) -> int:
     return legal[-1]
 
 
-class SequenceConstruct(Inferred, ops="SequenceConstruct"):
+class OnContainers(Inferred):
+    def contained(self, *inputs: Any, **_: Any) -> Any:
+        """The result: an array or a list of them. Raises Opaque where the node fails."""
+        raise NotImplementedError
+
+    def position(self, given: Array | None, count: int, extra: int = 0) -> int:
+        """Counted from the front; by default the last."""
+        if given is not None:
+            self.require(given.size == 1)
+        place: Any = count + extra - 1 if given is None else given.item()
+        self.require(-count <= place < count + extra)
+        return int(place + count if place < 0 else place)
+
+
+class SequenceConstruct(OnContainers, ops="SequenceConstruct"):
+    def contained(self, *items: Array) -> Any:
+        return list(items)
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         op.y.dtype.set(op.x.dtype)
         _holding(op, [member.dims() for member in op.given()])
 
 
-class SequenceEmpty(Inferred, ops="SequenceEmpty"):
+class SequenceEmpty(OnContainers, ops="SequenceEmpty"):
+    def contained(self) -> Any:
+        return []
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         typed_by(op, "dtype", DataType.FLOAT)
@@ -107,8 +132,11 @@ class SplitToSequence(Inferred, ops="SplitToSequence"):
         _holding(op, [[*shape[:axis], *[size] * kept, *shape[axis + 1 :]] for size in sizes])
 
 
-class SequenceAt(Inferred, ops="SequenceAt"):
+class SequenceAt(OnContainers, ops="SequenceAt"):
     steering = (1,)
+
+    def contained(self, items: list[Array], position: Array) -> Any:
+        return items[self.position(position, len(items))]
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -116,8 +144,12 @@ class SequenceAt(Inferred, ops="SequenceAt"):
         op.y.has(*members[_place(op, 1, len(members))])
 
 
-class SequenceErase(Inferred, ops="SequenceErase"):
+class SequenceErase(OnContainers, ops="SequenceErase"):
     listed = (1,)
+
+    def contained(self, items: list[Array], position: Array | None = None) -> Any:
+        at = self.position(position, len(items))
+        return [*items[:at], *items[at + 1 :]]
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -126,8 +158,12 @@ class SequenceErase(Inferred, ops="SequenceErase"):
         _holding(op, members)
 
 
-class SequenceInsert(Inferred, ops="SequenceInsert"):
+class SequenceInsert(OnContainers, ops="SequenceInsert"):
     listed = (2,)
+
+    def contained(self, items: list[Array], item: Array, position: Array | None = None) -> Any:
+        at = self.position(position, len(items), extra=1)
+        return [*items[:at], item, *items[at:]]
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -137,7 +173,10 @@ class SequenceInsert(Inferred, ops="SequenceInsert"):
         _holding(op, members)
 
 
-class SequenceLength(Inferred, ops="SequenceLength"):
+class SequenceLength(OnContainers, ops="SequenceLength"):
+    def contained(self, items: list[Array]) -> Any:
+        return np.array(len(items), np.int64)
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         op.y.has()
@@ -159,8 +198,14 @@ class SequenceMap(Inferred, ops="SequenceMap"):
         return Body([(dtype, member_shapes(op.x)[0])], [(0, unary_ops(dtype))])
 
 
-class ConcatFromSequence(Inferred, ops="ConcatFromSequence"):
+class ConcatFromSequence(OnContainers, ops="ConcatFromSequence"):
     choices = {"new_axis": FLAG}
+
+    def contained(self, items: list[Array]) -> Any:
+        self.require(items)
+        if self["new_axis"]:
+            return np.stack(items, self.axis(rank=items[0].ndim + 1))
+        return np.concatenate(items, self.axis(rank=items[0].ndim))
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -181,10 +226,13 @@ class ConcatFromSequence(Inferred, ops="ConcatFromSequence"):
         return op.y.has(*first[:axis], sum(shape[axis] for shape in shapes), *first[axis + 1 :])
 
 
-class Optional(Inferred, ops="Optional OptionalGetElement"):
+class Optional(OnContainers, ops="Optional"):
     """It is drawn with a tensor in it."""
 
     input_counts = (1,)
+
+    def contained(self, *held: Any) -> Any:
+        return list(held)
 
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
@@ -192,7 +240,18 @@ class Optional(Inferred, ops="Optional OptionalGetElement"):
         op.y.like(op.x)
 
 
+class OptionalGetElement(Optional, ops="OptionalGetElement"):
+    def contained(self, held: Any) -> Any:
+        if not isinstance(held, list):
+            return held
+        self.require(held)
+        return held[0]
+
+
 class OptionalHasElement(Optional, ops="OptionalHasElement"):
+    def contained(self, held: Any = None) -> Any:
+        return np.array(bool(held) if isinstance(held, list) else held is not None)
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         op.y.has()

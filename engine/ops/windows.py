@@ -50,6 +50,7 @@ class Slide(NamedTuple):
 
 class Windowed(Call):
     choices: ClassVar[Mapping[str, Any]] = {"auto_pad": AUTO_PAD}
+    takes_only_pads: ClassVar[bool] = False  # whether its pads may be all that an axis has
 
     def default(self, name: str) -> Any:
         if name == "kernel_shape" and self.weights is not None:
@@ -77,8 +78,10 @@ class Windowed(Call):
         steps = self["strides"], self["dilations"]
         self.require({len(pads) / 2, *map(len, steps)} == {axes})
         self.require(min(pads) >= 0 and min(map(min, steps)) > 0)
-        for size in (*kernel, *self.dims()[2:]):
+        for size in kernel:
             self.at_least(size, 1)
+        for size in self.dims()[2:]:
+            self.at_least(size, 0 if self.takes_only_pads and mode == "NOTSET" else 1)
         columns = zip(self.dims()[2:], kernel, *steps, pads, pads[axes:], strict=False)
         return [self.slid(Slide(*column), axis) for axis, column in enumerate(columns)]
 

@@ -31,6 +31,11 @@ class Token:
             raise Unsupported(f"the values that '{self.name}' can have are not listed")
         return other is self
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise Unsupported(f"the values that '{self.name}' can have are not listed")
+
 
 @dataclass(frozen=True)
 class Passed:
@@ -84,7 +89,7 @@ class Stated:
         return self.value(name) if path().decide(self.holds_key(name)) else otherwise
 
     def _made(self, name: str) -> Any:
-        if name in self._open:
+        if name in self._open and name not in self.given:
             return self._unknown(name)
         if (given := self.given.get(name)) is None:
             return self.call.default(name)

@@ -38,6 +38,22 @@ class Building(Expressions, Builder):
 
     def __init__(self, match: Match) -> None:
         super().__init__(None, match)  # type: ignore[arg-type]
+        self._stands_for: Value | None = None  # what the current line replaces, if it is bare
+
+    def _line(self, line: s.Line) -> None:
+        replaced = [] if line.targets else self._roots()
+        self._stands_for = replaced[0] if len(replaced) == 1 else None
+        super()._line(line)
+
+    def _roots(self) -> list[Any]:
+        """A matched node has no outputs after the last that is read."""
+        binds = getattr(self.match.rule.pattern, "outputs", ())
+        if any(isinstance(bind, p.BindIfRead) for bind in binds):
+            read = [at for at, x in enumerate(binds) if self.match.bindings.get(x.name or "")]
+            if any(not x.name and not getattr(x, "refused", False) for x in binds):
+                raise Unsupported("an output without a name stands beside an optional one")
+            return [*self.match.root.outputs[: max(read, default=0) + 1]]
+        return super()._roots()
 
     def call(self, tree: s.Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         callee, rule = tree.callee.text, self.match.rule
@@ -61,8 +77,10 @@ class Building(Expressions, Builder):
         if parts is not None:
             count = path().concrete(c.integer(parts))
         attributes = {k: _attribute(op, k, x) for k, x in keywords.items() if x is not None}
+        meets = self._stands_for if tree in self._outputs else None
         inputs: list[Any] = [
-            _stored(op, at, given) if type(x) is Constant else x for at, x in enumerate(given)
+            _stored(op, at, given, meets) if type(x) is Constant else x
+            for at, x in enumerate(given)
         ]
         made = min(max(count, schema.min_output), schema.max_output)
         outputs = add_node(op, inputs, _without_idle_pads(attributes), made).outputs[:count]
@@ -125,7 +143,7 @@ def _value(computed: Constant, dtype: Type) -> Value:
     return value
 
 
-def _stored(op: Op, position: int, given: Sequence[Any]) -> Value:
+def _stored(op: Op, position: int, given: Sequence[Any], meets: Value | None) -> Value:
     """A computed input, in the type that `literals.type_for` gives it."""
     own, schema = given[position], schemas.described(op)
     assert schema is not None
@@ -139,7 +157,9 @@ def _stored(op: Op, position: int, given: Sequence[Any]) -> Value:
     if typed and (isinstance(typed[0], Value) or typed[0].dtype.split(allowed.__contains__)):
         return _value(own, typed[0].dtype)
     if variable == schema.outputs[0].type_str and not typed:
-        raise Unsupported(f"the type of the new {op[1]} depends on what it meets")
+        if meets is None:
+            raise Unsupported(f"the type of the new {op[1]} depends on what it meets")
+        return _value(own, meets.dtype)
 
     def stand_in(x: Any) -> Any:
         if not isinstance(x, Constant):

@@ -12,7 +12,7 @@ from rewrite.engine.language import values as v
 from rewrite.engine.language.values import Unknown
 from rewrite.engine.prove.attributes import SINGLE
 from rewrite.engine.prove.graph import Value, graph
-from rewrite.engine.prove.lazy import arrays, elements
+from rewrite.engine.prove.lazy import arrays, elements, numpy_subset
 from rewrite.engine.prove.lazy.arrays import Index, Lazy, lazy
 from rewrite.engine.prove.lazy.dtypes import BOOLEAN, DOUBLE, WHOLE, Type, as_type
 from rewrite.engine.prove.lazy.lists import Dims, Sorted
@@ -120,6 +120,14 @@ def result(data: Lazy, *operands: Constant) -> Constant:
     return Constant(
         data, dtype if dtype is not None and _kind(dtype) == _kind(data.dtype) else None
     )
+
+
+def joined(vectors: list[Any]) -> Constant:
+    """`[*a, *b]`, of vectors of positions."""
+    parts = [constant(each) for each in vectors]
+    if any(x.data.ndim != 1 or x.dtype is None or not x.dtype.options <= _POSITIONS for x in parts):
+        raise Unsupported("a list's length, or a place in it, depends on a size")
+    return Constant(numpy_subset.concatenate([each.wide() for each in parts]), None)
 
 
 def items(value: Any) -> list[Any]:

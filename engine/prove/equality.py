@@ -10,14 +10,16 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from rewrite.engine.prove.graph import graph
+from rewrite.engine.prove.lazy import elements
 from rewrite.engine.prove.lazy.reductions import Fold, Reductions
-from rewrite.engine.prove.logic import floats
+from rewrite.engine.prove.logic import floats, small
 from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.logic.paths import path
 from rewrite.engine.prove.logic.solver import solver
 from rewrite.engine.prove.logic.terms import BOOL, INT, REAL, Formula, Term
 
 _GUESS = 200_000  # steps for matching up two parts, which may well differ
+_MOST_CASES = 4  # conditions, one after another
 _BEYOND_ROUGH = ("*", "div", "mod", "digits", "fp")
 
 
@@ -26,6 +28,7 @@ class Prover:
     given: tuple[Formula, ...] = ()  # that the indices of enclosing sums are in range
     depth: int = 0
     guessing: bool = False
+    hasty: bool = False  # only the rough solver is asked
     failures: list[tuple[Formula, ...]] = field(default_factory=list)  # that may hold together
     gave_up: list[bool] = field(default_factory=list)
     _parts: dict[Hashable, list[Term]] = field(default_factory=dict)
@@ -35,7 +38,7 @@ class Prover:
         here = path()
         if (claim := here.known(here.tidy(claim))) is True:
             return True
-        if self._has_folds(claim) and (claim := self._matched_up(claim)) is True:
+        if self.has_folds(claim) and (claim := self._matched_up(claim)) is True:
             return True
         here.store(Reductions).apply_claims()
         return all(map(self._solved, t.pieces(claim)))
@@ -49,17 +52,25 @@ class Prover:
         against = (t.not_(claim), *self.given, *modelled)
         question = knowledge.around(*against)
         answer = solver().check(question, steps)
+        if answer is None and not self.guessing:
+            answer = small.by_values(question, solver().check)
         if (
             answer is not False
+            and not self.hasty
             and is_thorough(question)
             and (not self.guessing or (_has_reals(claim) and graph().precision.real))
         ):
             if any(x.head in _BEYOND_ROUGH or x.sort == REAL for x in t.subterms(*question)):
-                answer = solver(exact=True).check(question, steps)
+                rough = "reshapes" in graph().loose  # it may well fail, and is then tried again
+                answer = solver(exact=True).check(question, _GUESS if rough else steps)
         if answer is not False and not self.guessing:
             self.failures.append(against)
             self.gave_up.append(answer is None)
         return answer is False
+
+    def meet(self, x: Formula) -> None:
+        """What is known of its parts will then serve for those that equal them."""
+        self._matched_up(path().tidy(x))
 
     def alike(self, a: Formula, b: Formula) -> bool:
         """As the contract `exact` has it."""
@@ -83,7 +94,7 @@ class Prover:
         ):
             if replace(self, failures=[], gave_up=[])._same_part(a, b):
                 return True
-        gap = t.subtract(a, b)
+        gap = self._opened(t.subtract(a, b))
         if any(self._sum_in(monomial) is not None for monomial, _ in t.polynomial(gap).values()):
             groups: dict[Hashable, tuple[list[Formula], list[Formula]]] = {}
             for indices, ranges, term in self._spelt_out(gap, {}):
@@ -92,9 +103,23 @@ class Prover:
         return self._is_zero(gap)
 
     def _is_zero(self, gap: Formula) -> bool:
-        if _has_reals(gap) or self._has_folds(gap) or _is_nested(gap):
+        if _has_reals(gap) or self.has_folds(gap) or _is_nested(gap):
             gap = self._matched_up(path().tidy(gap))
-        return self.holds(t.equal(gap, 0))
+        return self._by_cases(gap, _MOST_CASES)
+
+    def _by_cases(self, gap: Formula, depth: int) -> bool:
+        """The rough solver cannot multiply out a choice between elements, so that is done here."""
+        products = (x.args for x, _ in t.polynomial(gap).values() if len(t.factors_of(x)) > 1)
+        choices = (x for factors in products for x in factors if x.head == "ite")
+        choice = next((x.args[0] for x in choices if not _is_index(x) or self.depth), None)
+        if choice is None or not depth:
+            return self.holds(t.equal(gap, 0))
+        return replace(self, guessing=True, hasty=True).holds(t.equal(gap, 0)) or all(
+            replace(self, given=(*self.given, way))._by_cases(
+                t.Substitution({choice.serial: way is choice})(gap), depth - 1
+            )
+            for way in (choice, t.not_(choice))
+        )
 
     def _inside(self, ranges: Sequence[Formula]) -> Prover:
         parts = {head: list(each) for head, each in self._parts.items()}
@@ -109,24 +134,32 @@ class Prover:
         named = type(x) is Term and x.head == "apply"
         return path().store(Reductions).folds.get(x.data[0]) if named else None
 
-    def _has_folds(self, x: Formula) -> bool:
+    def has_folds(self, x: Formula) -> bool:
         return not t.names_of(x).isdisjoint(path().store(Reductions).folds)
-
-    def _sample(self, fold: Fold) -> Formula:
-        if fold.sample is None:
-            fold.sample = fold.body([_any_index(n) for n in range(len(fold.extents))])
-        return fold.sample
 
     def _height(self, x: Formula) -> int:
         """How deep its folds nest. Only parts of one height are compared, so that this ends."""
         folds = path().store(Reductions).folds
         inner = (folds[name] for name in sorted(t.names_of(x)) if name in folds)
-        return max((1 + self._height(self._sample(fold)) for fold in inner), default=0)
+        return max((1 + self._height(fold.sample) for fold in inner), default=0)
 
     def _sum_in(self, monomial: Formula) -> Term | None:
         """The one sum that it is a multiple of."""
         sums = [x for x in t.factors_of(monomial) if (fold := self._fold(x)) and fold.join == "add"]
         return sums[0] if len(sums) == 1 else None
+
+    def _opened(self, x: Formula) -> Formula:
+        """A sum that counts only under a condition becomes that sum, times 1 or 0."""
+        if not self.has_folds(x):
+            return x
+        parts = []
+        for monomial, weight in t.polynomial(x).values():
+            factors = list(t.factors_of(monomial))
+            for at, each in enumerate(factors):
+                if each.head == "ite" and t.same(each.args[2], 0) and self._fold(each.args[1]):
+                    factors[at] = t.multiply(t.number(each.args[0]), each.args[1])
+            parts.append((t.product(factors), weight))
+        return t.linear(parts)
 
     def _spelt_out(
         self, x: Formula, indices: dict[str, Formula]
@@ -138,7 +171,7 @@ class Prover:
                 continue
             others = t.monomial(each for each in t.factors_of(monomial) if each is not found)
             inner = dict(indices)
-            body = self._body(found, inner)
+            body = self._opened(self._body(found, inner))
             yield from self._spelt_out(t.multiply(t.scaled(others, factor), body), inner)
 
     def _body(self, folded: Term, indices: dict[str, Formula]) -> Formula:
@@ -161,8 +194,8 @@ class Prover:
         left, found = list(t.factors_of(extent)), list[Formula]()
         if len(left) < 2 or any(t.bounds(size)[0] < 0 for size in left):
             return [extent]
-        index = _any_index(axis)
-        parts = [x for x in t.subterms(path().tidy(self._sample(fold))) if x.head == "mod"]
+        index = fold.place[axis]
+        parts = [x for x in t.subterms(path().tidy(fold.sample)) if x.head == "mod"]
         while bases := [
             n
             for x in parts
@@ -178,7 +211,9 @@ class Prover:
         known = path().store(_Extents)
         if not any(t.same(size, other) for other in known):
             for other in known:
-                if type(size) is Term and path().implied(t.equal(size, other)):
+                # Hypotheses that make two unknowns equal have replaced one by the other.
+                plain = all(type(x) is not Term or x.head == "apply" for x in (size, other))
+                if type(size) is Term and not plain and path().implied(t.equal(size, other)):
                     return other
             known.append(size)
         return size
@@ -198,7 +233,7 @@ class Prover:
                 if (
                     x.head in (">=", "mod", "to_int")
                     and type(found) is Term
-                    and self._has_folds(found)
+                    and self.has_folds(found)
                 ):
                     found = self._first_like(found)
             self._matched[x.serial] = found
@@ -208,7 +243,7 @@ class Prover:
         fold = self._fold(x)
         if not fold and not all(map(_is_index, x.args)):
             self._matched_up(t.make("all", x.args, BOOL))
-        kind = fold.join if fold else (x.head, x.data, x.sort)
+        kind = (fold.join, x.sort) if fold else (x.head, x.data, x.sort)
         others = self._parts.setdefault((kind, self._height(x)), [])
         for other in others:
             if other is x or replace(self, guessing=True)._same_part(x, other):
@@ -217,9 +252,14 @@ class Prover:
                 return other
         others.append(x)
         if fold and fold.join == "add" and x.sort == REAL:
-            body = self._sample(fold)
-            if type(body) is Term and body.head == "apply" and body.data[0] == "exp":
-                path().note(t.implies(t.every(t.less(0, n) for n in fold.extents), t.less(0, x)))
+            some = t.every(t.less(0, n) for n in fold.extents)
+            if path().known(some) is not True:
+                path().note(t.or_(some, t.equal(x, 0)))
+            if elements.is_call(fold.sample, "exp"):
+                path().note(t.implies(some, t.less(0, x)))
+            elif "power" in t.names_of(fold.sample):
+                if replace(self, guessing=True)._solved(t.at_least(fold.sample, 0)):
+                    path().note(t.at_least(x, 0))
         return x
 
     def _same_part(self, a: Term, b: Term) -> bool:
@@ -241,10 +281,6 @@ def is_thorough(question: Sequence[Formula]) -> bool:
     parts = list(t.subterms(*question))
     hasty = "formulas" in whole.loose and any(map(floats.is_float, parts))
     return whole.precision.thorough and not hasty and not any(map(floats.is_conversion, parts))
-
-
-def _any_index(axis: int) -> Term:
-    return t.apply(f"any index {axis}")
 
 
 class _Extents(list[Formula]):

@@ -22,7 +22,7 @@ from rewrite.engine.prove import operators
 from rewrite.engine.prove.constants import Constant
 from rewrite.engine.prove.functions import NEVER_PLAIN, ON_TERMS
 from rewrite.engine.prove.graph import graph
-from rewrite.engine.prove.lazy import lists
+from rewrite.engine.prove.lazy import lists, numpy_subset
 from rewrite.engine.prove.lazy.dtypes import BOOLEAN, Type
 from rewrite.engine.prove.lazy.lists import Dims
 from rewrite.engine.prove.logic import terms as t
@@ -47,6 +47,7 @@ class _Outcome:
 
 class Expressions(Scope):
     _tentative = 0  # how many enclosing expressions could get by without this one's value
+    _arrays: frozenset[Any] = frozenset()  # the arguments that are taken as arrays
 
     def assume_known(self, guard: s.Syntax) -> None:
         for part in s.conjuncts(guard):
@@ -91,6 +92,20 @@ class Expressions(Scope):
 
     def _maybe(self, tree: s.Syntax, local: Locals) -> Any:
         return self._attempt(lambda: self._value(tree, local)).value
+
+    def _vector(self, tree: s.Syntax, local: Locals) -> Any:
+        """For where a list stands for an array, which may then be as long as an axis."""
+        try:
+            return self._value(tree, local)
+        except Unsupported:
+            match tree:
+                case s.Call(callee=s.Name(text="range"), arguments=(stop,)):
+                    count = t.maximum(c.integer(self._value(stop, local)), 0)
+                    return Constant(numpy_subset.arange(count), None)
+                case s.ListOf(items=items) if all(isinstance(each, s.Star) for each in items):
+                    starred = (each.value for each in items if isinstance(each, s.Star))
+                    return c.joined([self._value(each, local) for each in starred])
+            raise
 
     def _compute(self, tree: s.Syntax, local: Locals) -> Any:
         match tree:
@@ -194,7 +209,10 @@ class Expressions(Scope):
         return found if all(each is True for each in conditions) else lists.kept(found, conditions)
 
     def _compare(self, tree: s.Compare, local: Locals) -> Any:
-        operands = [self._value(operand, local) for operand in tree.operands]
+        operands = [self._value(tree.operands[0], local)]
+        for operand in tree.operands[1:]:
+            by_element = c.is_tensor(operands[0]) and tree.operators == ("==",)
+            operands.append((self._vector if by_element else self._value)(operand, local))
         if len(operands) == 2:
             return operators.compare(tree.operators[0], *operands)
         if any(each is None for each in operands):
@@ -212,15 +230,17 @@ class Expressions(Scope):
         values = []
         for tree in trees:
             if not isinstance(tree, s.Star):
-                values.append(self._value(tree, local))
+                values.append((self._vector if tree in self._arrays else self._value)(tree, local))
             elif (many := self._value(tree.value, local)) is not None:
                 values += c.items(many)
         return values
 
     def _call(self, tree: s.Call, local: Locals) -> Any:
         name = tree.callee.text
-        if isinstance(tree, CallersCall) or name in ("matched", *_OF_THE_GRAPH - {"op"}):
+        if isinstance(tree, CallersCall) or name in ("matched", *_OF_THE_GRAPH - {"op", "inputs"}):
             raise Unsupported(f"there is no encoding of {name.removesuffix('()')}()")
+        if names_an_op(name) or name == "along":
+            self._arrays = self._arrays.union(tree.arguments)
         return super()._call(tree, local)
 
     def call(self, tree: s.Call, arguments: list[Any], keywords: dict[str, Any]) -> Any:

@@ -11,6 +11,7 @@ from rewrite.engine.language.functions import FUNCTIONS
 from rewrite.engine.language.functions.types import as_type as named_type
 from rewrite.engine.language.patterns import op_name
 from rewrite.engine.language.values import Unknown
+from rewrite.engine.ops.call import Trait
 from rewrite.engine.prove import constants as c
 from rewrite.engine.prove import operators
 from rewrite.engine.prove.constants import LISTS, Constant, constant
@@ -108,6 +109,15 @@ def op(x: Any) -> str:
     if not isinstance(x, Value) or x.node is None:
         raise Unsupported("the op before the match may be any")
     return op_name(x.node.op)
+
+
+@on_terms
+def inputs(x: Any) -> list[Value]:
+    if not isinstance(x, Value) or x.node is None or not x.node.matched:
+        raise Unsupported("the op before the match may be any")
+    if Trait.COMMUTATIVE in x.node.call.traits:
+        raise Unsupported(f"the inputs of {x.node.op[1]} may be in any order")
+    return [each for each in x.node.inputs if each is not None]
 
 
 # Shapes
@@ -308,6 +318,9 @@ def cumsum(items: Any, axis: Any = 0) -> list[Any]:
 def reshape(x: Any, shape: Any) -> Constant:
     whole = constant(x)
     if isinstance(shape, Dims):
+        if path().implied(t.every(t.equal(*pair) for pair in shape.columns(whole.data.dims))):
+            only_rank = Dims(tuple(whole.data.dims.padded(len(shape.slots))), shape.rank)
+            return Constant(whole.data.view(only_rank, lambda index: index), whole.dtype)
         path().demand(t.equal(t.product(shape.padded(0)), whole.data.size))
         return Constant(whole.data.reshaped(shape), whole.dtype)
     sizes = c.integers(shape)
@@ -362,6 +375,12 @@ def tile(x: Any, repeats: Any) -> Constant:
     return Constant(
         numpy_subset.tile((whole := constant(x)).data, c.integers(repeats)), whole.dtype
     )
+
+
+@on_terms
+def repeat(x: Any, count: Any, axis: Any = 0) -> Constant:
+    whole = constant(x)
+    return Constant(numpy_subset.repeat(whole.data, c.integer(count), c.integer(axis)), whole.dtype)
 
 
 @on_terms

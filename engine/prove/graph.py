@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rewrite.engine.language.values import Ref
@@ -14,7 +14,7 @@ from rewrite.engine.prove.lazy.arrays import Lazy
 from rewrite.engine.prove.lazy.dtypes import Type
 from rewrite.engine.prove.lazy.lists import Dims
 from rewrite.engine.prove.logic import terms as t
-from rewrite.engine.prove.logic.paths import path
+from rewrite.engine.prove.logic.paths import Unsupported, path
 from rewrite.engine.prove.logic.terms import Formula
 
 
@@ -33,7 +33,15 @@ class Precision:
     real: bool = False  # floats are real numbers
     formulas: bool = False  # else an elementwise op is just some function
     thorough: bool = True  # whether the exact solver is asked too
+    sources: bool = False  # else a value is any, if the rule names nothing that it is made from
+    axes: bool = False  # each set of axes that is reduced is a case
     reshapes: int = 0  # any shape of as many elements: 0 always, 1 for a `_`, 2 never
+
+    def closer(self, loose: set[str]) -> Precision:
+        """In the one of these fields that adds the fewest cases."""
+        name = next(x for x in ("formulas", "sources", "axes", "reshapes") if x in loose)
+        more: Any = self.reshapes + 1 if name == "reshapes" else True
+        return replace(self, **{name: more})
 
 
 class Value(Ref):
@@ -45,8 +53,13 @@ class Value(Ref):
         self.node: Node | None = None
         self.constant = False  # whether a match needs it to be
         self.example: Any = None  # the number or the vector that the pattern has for it
+        self.number: Any = None  # what every element is, if the pattern says so
         self.reshaping: tuple[Dims, Dims] | None = None  # the shapes, if `reshaping` made it
         self._data: Lazy | None = None
+
+    @staticmethod
+    def of(name: str, array: Lazy) -> Value:
+        return Value(name, array.dtype, array.dims, lambda: array)
 
     def size(self) -> Formula:
         """A node that only reorders the elements keeps their number."""
@@ -67,6 +80,18 @@ class Value(Ref):
             with path().apart():
                 self._data = self._compute()
         return self._data
+
+
+class Container(Value):
+    """A sequence, or an optional. Its `dtype` is that of its members."""
+
+    def __init__(self, name: str, dtype: Type, kind: str, members: list[Lazy]) -> None:
+        object.__setattr__(self, "value", self)
+        self.name, self.dtype, self.kind, self.members = name, dtype, kind, members
+        self.node, self.constant, self.reshaping = None, False, None
+
+    def __getattr__(self, name: str) -> Any:
+        raise Unsupported("a sequence or an optional is used as a tensor")
 
 
 @dataclass(eq=False)
@@ -101,9 +126,27 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     replaced: list[Value] = field(default_factory=list)
     obligations: list[tuple[Formula, str]] = field(default_factory=list)
+    axes: list[Formula] = field(default_factory=list)  # that nodes work along, from the front
     corners: list[Corner] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)  # what had to be left unknown
     loose: set[str] = field(default_factory=set)  # the fields of `precision` that mattered
+
+    def axis(self, axis: Formula) -> Formula:
+        """Equal axes are written alike, and so then are most indices."""
+        if type(axis := path().resolved(axis)) is not t.Term:
+            return axis
+        for other in map(path().resolved, self.axes):
+            if t.same(other, axis) or path().knowledge.evident(t.equal(axis, other)):
+                return other
+        self.axes.append(axis)
+        return axis
+
+    def join_axes(self) -> None:
+        """Those that have since become equal."""
+        earlier, self.axes = self.axes, []
+        for axis in map(path().resolved, earlier):
+            if not t.same(axis, first := self.axis(axis)) and not axis.names & t.names_of(first):
+                path().replace(axis, first)
 
     def oblige(self, condition: Formula, reason: str) -> None:
         if condition is False:

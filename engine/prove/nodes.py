@@ -18,8 +18,9 @@ from rewrite.engine.language.patterns import op_name
 from rewrite.engine.ops import schemas
 from rewrite.engine.ops.call import Opaque, Trait, Undecided
 from rewrite.engine.ops.schemas import Op
+from rewrite.engine.prove import containers
 from rewrite.engine.prove.attributes import Stated
-from rewrite.engine.prove.graph import Corner, Node, Unproved, Value, graph
+from rewrite.engine.prove.graph import Container, Corner, Node, Unproved, Value, graph
 from rewrite.engine.prove.lazy import lifting, lists, python_subset
 from rewrite.engine.prove.lazy.dtypes import ALL, Type, as_type
 from rewrite.engine.prove.lazy.lists import MAX_RANK, Dims, Vector
@@ -88,6 +89,17 @@ class _OnTerms:
         dims = self.dims(index)  # type: ignore[attr-defined]
         return path().resolved(dims.rank) if index else len(dims)
 
+    def axis(self, axis: Formula = None, rank: Formula = None) -> Formula:
+        found = super().axis(axis, None if rank is None else path().concrete(rank))  # type: ignore[misc]
+        return graph().axis(found) if axis is None else found
+
+    def axes(self, listed: Any, rank: Formula = None) -> Any:
+        if type(listed) is Vector:  # it spares the paths of longer ones
+            count = self.axis_count() if rank is None else rank  # type: ignore[attr-defined]
+            self.require(t.at_least(count, listed.length), "it names an axis twice")
+        found = super().axes(listed, rank)  # type: ignore[misc]
+        return [graph().axis(*found)] if len(found) == 1 else found
+
     def matches(self, shape: Any, wanted: Any) -> list[Formula]:
         self.require(Dims.of(shape).equals(Dims.of(wanted)))
         return list(Dims.of(wanted))
@@ -122,16 +134,25 @@ def add_node(
     """A matched node has `open_`: the attributes that may be anything."""
     if (schema := schemas.described(op)) is None:
         raise Unsupported(f"{op_name(op)} has no entry")
+    if lifting.registry().entry_of(op).has_bodies:
+        raise Unsupported(f"there is no encoding of the subgraphs of {op[1]}")
     whole, inputs = graph(), list(inputs)
     while inputs and inputs[-1] is None:
         inputs.pop()
     name = f"{op[1]} {len(whole.nodes)}" if open_ is None else f"node {len(whole.nodes)}"
     node = Node(op, inputs, Stated(name, op, given, open_ or ()), matched=open_ is not None)
-    facts = [x and Fact(x.dtype, x.dims) for x in inputs]  # type: ignore[arg-type]
+    facts = [x and Fact(x.dtype, None if isinstance(x, Container) else x.dims) for x in inputs]  # type: ignore[arg-type]
     call = node.stated.call = _entry(op)(op, schemas.NEWEST, facts, node.stated, count)
     call.node, call.answers = node, {}
     with path().demanding(partial(_demand, node)):
         _check_counts(node, schema, count)
+        if hasattr(call, "contained"):
+            node.outputs.append(result := containers.result_of(node, schema, name, MISFIT))
+            if node.matched and not isinstance(result, Container):
+                path().assume(t.at_least(MAX_RANK, result.dims.rank))
+            result.node = node
+            whole.nodes.append(node)
+            return node
         types = _types(node, schema, count)
         if twin := _twin(node, count, range(len(inputs))):
             for corner in whole.corners:
@@ -293,12 +314,16 @@ def _reshaped(node: Node, name: str, loose: bool) -> list[Dims] | None:
             return None
         whole.loose.add("reshapes")
         dims = Dims.unknown(name)
-        path().assume(t.equal(t.product(dims.slots), x.size()))
+        dims.count = x.size()
+        path().assume(t.equal(t.product(dims.slots), dims.count))
+        if node.op[1] == "Reshape" and others[0] is not None:
+            path().assume(others[0].dims.equals(Dims.of([dims.rank])))
         return [dims]
     if others and others[0] is not None and (known := others[0].reshaping):
         if node.op[1] != "Reshape":
             raise Unsupported("only Reshape can take the result of `reshaping`")
-        fits = t.and_(x.dims.equals(known[0]), t.equal(t.product(known[1].padded(0)), x.size()))
+        copies = t.or_(t.equal(known[0].rank, 0), x.dims.equals(known[0]))  # a scalar has no size
+        fits = t.and_(copies, t.equal(t.product(known[1].padded(0)), x.size()))
         path().demand(t.and_(fits, t.equal(node.call["allowzero"], 0)), MISFIT)
         return [known[1]]
     twin = _twin(node, 1, range(1, len(node.inputs)))

@@ -19,7 +19,7 @@ from rewrite.engine.prove.graph import Value
 from rewrite.engine.prove.lazy import lists, numpy_subset, python_subset
 from rewrite.engine.prove.lazy.arrays import Lazy, ufunc
 from rewrite.engine.prove.lazy.dtypes import BOOLEAN, WHOLE, Arithmetic, Type
-from rewrite.engine.prove.lazy.lists import Dims, Sorted
+from rewrite.engine.prove.lazy.lists import MAX_RANK, Dims, Sorted
 from rewrite.engine.prove.lazy.reductions import everywhere
 from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.logic.paths import Unsupported, path
@@ -71,11 +71,11 @@ def arithmetic(symbol: str, left: Any, right: Any) -> Any:
     if is_plain(left) and is_plain(right) and not (exactly and right):
         return computed(plain.arithmetic, symbol, left, right)
     if symbol == "+" and isinstance(left, LISTS) and isinstance(right, LISTS):
-        return [*left, *right]
+        return _joined(left, right)
     if symbol == "*" and not is_tensor(left) and not is_tensor(right):
         for items, count in ((left, right), (right, left)):
             if isinstance(items, LISTS):
-                return list(items) * path().concrete(c.integer(count))
+                return _repeated(list(items), c.integer(count))
     a, b = constant(left), constant(right)
     x, y = (
         each.astype(WHOLE) if each.dtype is BOOLEAN or each.dtype.sort() == t.BOOL else each
@@ -87,6 +87,23 @@ def arithmetic(symbol: str, left: Any, right: Any) -> Any:
         numpy_subset.matmul(x, y) if symbol == "@" else ufunc(_UFUNCS[symbol], x, y), a, b
     )
     return found if is_tensor(left) or is_tensor(right) or symbol == "@" else found.element()
+
+
+def _repeated(items: list[Any], count: Formula) -> Any:
+    """Ones stand before a shape to give it a rank, which can stay open."""
+    if type(count) is Term and count.high <= MAX_RANK and len(items) == 1:
+        if type(items[0]) is int and items[0] == 1:
+            return Dims((1,) * MAX_RANK, t.maximum(count, 0))
+    return items * path().concrete(count)
+
+
+def _joined(left: Any, right: Any) -> Any:
+    if type(left) is Dims and left.is_open() and all(t.same(size, 1) for size in left.slots):
+        if type(right) is Dims or all(t.sort_of(x) == t.INT for x in right):
+            rank = t.add(left.rank, (sizes := Dims.of(right)).rank)
+            if path().knowledge.evident(t.at_least(MAX_RANK, rank)):
+                return Dims(tuple(sizes.padded(MAX_RANK)), rank)
+    return [*left, *right]
 
 
 def beside(literal: Any, other: Any) -> Any:
@@ -176,6 +193,8 @@ def contains(container: Any, item: Any) -> Formula:
     members = c.items(container)
     if isinstance(item, Type) and all(isinstance(each, DataType) for each in members):
         return item.split(members.__contains__)
+    if isinstance(item, list) and is_plain(members) and not path().guards:  # far simpler one by one
+        return any(path().split(equal(item, other)) for other in members)
     if any(isinstance(each, Unknown) for each in members):
         raise Unsupported("an item of a list is unknown")
     return t.some(equal(item, other) for other in members)
@@ -184,6 +203,10 @@ def contains(container: Any, item: Any) -> Formula:
 def index(value: Any, subscripts: list[Any]) -> Any:
     if isinstance(value, Others):
         return c.from_attribute(value.source.value(subscripts[0]))
+    match subscripts:
+        case [slice(start=start, stop=None, step=None)] if type(value) is Dims:
+            if start is not None and t.bounds(start)[1] <= 0:
+                return value.last(t.scaled(start, -1))
     if isinstance(value, (*LISTS, str)) and len(subscripts) == 1:
         key = subscripts[0] if isinstance(subscripts[0], slice) else c.integer(subscripts[0])
         members = value if isinstance(value, str) else c.items(value)

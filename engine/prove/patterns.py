@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -45,6 +46,8 @@ def general_match(rule: Rule) -> Match:
         maker.value(line)
     if root.node is None:
         raise Dead if not maker.skipped else Unsupported("it matches any op")
+    for name in rule.variables if "sources" in graph().loose else ():
+        maker.names.setdefault(name, Unsupported(f"'{name}' may be in what was not looked at"))
     parts: Any = root, (root.node,), tuple(graph().nodes), maker.names
     return Match(rule, *parts)
 
@@ -80,6 +83,10 @@ class _Maker:
             case p.Named():
                 if pattern.tensor.name:
                     self._named_by[pattern.tensor.name] = pattern
+                if not graph().precision.sources and _is_only_a_source(pattern.pattern):
+                    graph().loose.add("sources")
+                    self.skipped = True
+                    return self._tensor(pattern.tensor, self._leaf(pattern.tensor.name))
                 return self._tensor(pattern.tensor, self.value(pattern.pattern))
             case p.Choice():
                 return self.value(_of_types(pattern) or path().choose(pattern.options))
@@ -153,7 +160,7 @@ class _Maker:
             value.example = wanted.value
             return value
         value.dtype.narrow(_holding(wanted))
-        value.example = wanted
+        value.example = value.number = wanted
         value.fill(lambda: _filled(value, wanted))
         return value
 
@@ -173,20 +180,21 @@ class _Maker:
                 wanted = path().choose(wanted.options)
             if name in formals and _is_literal(wanted):
                 given[name] = _attribute(name, formals[name], wanted)
-            elif name in formals:
-                open_.append(name)
-        open_ = [name for name in dict.fromkeys(open_) if name not in given]
+        # A node need not state one that has the value which the pattern gives it.
+        open_ = list(dict.fromkeys([*open_, *(x for x in pattern.attributes if x in formals)]))
         loose = not any(
             _binds(x) for x in (*pattern.inputs[1:], *pattern.attributes.values(), pattern.rest)
         )
-        node = add_node(op, inputs, given, self._count(pattern, schema), open_, loose)
+        unread = [x for x in pattern.outputs if _is_unread(x)]
+        count = self._count(pattern, op, schema, unread)
+        node = add_node(op, inputs, given, count, open_, loose)
         for name, wanted in pattern.attributes.items():
             if name not in given and _binds(wanted):
                 self._fit(wanted, from_attribute(node.stated.value(name)))
         if pattern.rest and pattern.rest.name:
             others = (name for name in formals if name not in pattern.attributes)
             self._bind(pattern.rest.name, Others(node.stated, others))
-        self._outputs(pattern.outputs, node.outputs)
+        self._outputs(pattern.outputs, node.outputs, unread)
         return node
 
     def _inputs(self, pattern: p.Input, schema: OpSchema, position: int) -> list[Value | None]:
@@ -224,17 +232,21 @@ class _Maker:
         each = p.Tensor(tensor.span, None, tensor.const, tensor.dtypes, tensor.shape)
         return [value and self._tensor(each, value) for value in values]
 
-    def _count(self, pattern: p.Node, schema: OpSchema) -> int:
+    def _count(self, pattern: p.Node, op: schemas.Op, schema: OpSchema, unread: list[Any]) -> int:
         binds = pattern.outputs
-        if any(isinstance(bind, p.BindIfRead) and not bind.refused for bind in binds):
-            raise Unsupported("an output is matched only if it is read")
         named = sum(isinstance(bind, p.Bind) for bind in binds)
+        if named < len(binds) and any(isinstance(bind, p.BindIfRead) for bind in binds):
+            raise Unsupported("there is no encoding of a list of outputs beside an optional one")
         if named == len(binds):
+            while named and binds[named - 1] in unread and not schemas.has_variadic_outputs(op):
+                named -= 1
             return max(named, schema.min_output, 1)
         most = min(schema.max_output, named + MAX_LIST * (len(binds) - named))
-        return path().choose(range(max(named, schema.min_output), most + 1))
+        return path().choose(range(max(named, schema.min_output, 1), most + 1))
 
-    def _outputs(self, binds: Sequence[p.Bind | p.BindMany], outputs: list[Value]) -> None:
+    def _outputs(
+        self, binds: Sequence[p.Bind | p.BindMany], outputs: list[Value], unread: list[Any]
+    ) -> None:
         left = list(outputs)
         for at, bind in enumerate(binds):
             bound: Any
@@ -244,7 +256,7 @@ class _Maker:
                 count = path().choose(range(spare + 1)) if shares else spare
                 bound, left = left[:count], left[count:]
             else:
-                bound, left = None if isinstance(bind, p.BindIfRead) else left[0], left[1:]
+                bound, left = None if bind in unread else left[0], left[1:]
             if bind.name:
                 self._bind(bind.name, bound)
 
@@ -279,6 +291,22 @@ class _Maker:
         _agree(self.names.setdefault(name, value), value)
 
 
+def _is_only_a_source(pattern: p.Pattern) -> bool:
+    """Whether it matches nodes, and gives no name to anything."""
+    parts = list(p.walk(pattern))
+    nodes = [x for x in parts if isinstance(x, p.Node)]
+    return (
+        bool(nodes)
+        and not any(getattr(x, "name", None) for x in parts if not isinstance(x, p.Use))
+        and not any(x.label or x.outputs or getattr(x.rest, "name", None) for x in nodes)
+        and not any(_binds(x) and not _is_literal(x) for n in nodes for x in n.attributes.values())
+    )
+
+
+def _is_unread(bind: p.Bind | p.BindMany) -> bool:
+    return isinstance(bind, p.BindIfRead) and (bind.refused or path().choose([True, False]))
+
+
 def _agree(a: Any, b: Any) -> None:
     """Assume what follows from one name's standing for both. Assuming less is always safe."""
     if a is b:
@@ -304,8 +332,13 @@ def _agree(a: Any, b: Any) -> None:
         raise Dead
 
 
-def _of_types(choice: p.Choice) -> p.Tensor | None:
+def _of_types(choice: p.Choice) -> p.Pattern | None:
     """`float x | float16 x` as one pattern."""
+    named = [each for each in choice.options if isinstance(each, p.Named)]
+    if len(named) == len(choice.options) and all(x.pattern is named[0].pattern for x in named):
+        tensor = _of_types(replace(choice, options=tuple(each.tensor for each in named)))
+        plain = isinstance(tensor, p.Tensor) and tensor.name is None
+        return replace(named[0], tensor=tensor) if plain else None  # type: ignore[arg-type]
     options = [each for each in choice.options if isinstance(each, p.Tensor)]
     alike = {(each.name, each.const, each.shape) for each in options}
     if len(options) < len(choice.options) or len(alike) != 1:

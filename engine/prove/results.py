@@ -13,12 +13,12 @@ from rewrite.engine.prove.graph import Node, Value, graph
 from rewrite.engine.prove.lazy import elements, python_subset
 from rewrite.engine.prove.lazy.arrays import Index, Lazy, lazy
 from rewrite.engine.prove.lazy.dtypes import WHOLE
+from rewrite.engine.prove.lazy.numpy_subset import broadcast_to
 from rewrite.engine.prove.lazy.reductions import everywhere, free
+from rewrite.engine.prove.logic import floats
 from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.logic.paths import Unsupported, path
 from rewrite.engine.prove.logic.terms import Formula
-
-_HALVES = {DataType.FLOAT16, DataType.BFLOAT16}
 
 
 def results_of(node: Node) -> list[Lazy]:
@@ -38,15 +38,56 @@ def results_of(node: Node) -> list[Lazy]:
         return [_some_function(node)]
     read = _unread if Trait.MEASURES in traits else Value.data
     inputs = [None if x is None else read(x) for x in node.inputs]
+    if pointwise and whole.precision.real and Trait.CONVERTS not in traits:
+        inputs = [None if x is None else _untyped(node, x) for x in node.inputs]
     try:
         with path().demanding(lambda condition, problem: None):
             found = _reference(node, inputs)
+            passed_on = all(any(each is x for x in inputs) for each in found)
+            if not (passed_on and (len(inputs) == 1 or Trait.CONVERTS in traits)) and not _is_exact(
+                node, inputs
+            ):
+                return [_unless_unchanged(node, found, pointwise)]
             return [_declared(node, *pair) for pair in zip(node.outputs, found, strict=False)]
     except (Unsupported, NotImplementedError) as error:
         whole.gaps.append(str(error) or f"the reference of {name} does not cover all its inputs")
+    return _anything(node, pointwise)
+
+
+def _anything(node: Node, pointwise: bool) -> list[Lazy]:
     if pointwise:
         return [_some_function(node)]
     return [free(each.name, each.dims, each.dtype) for each in node.outputs]
+
+
+def _unless_unchanged(node: Node, found: list[Lazy], pointwise: bool) -> Lazy:
+    """Kernels round in their own ways, but none changes an element that it need only pass on."""
+    first, (result, *others) = node.inputs[0], node.outputs
+    why = f"how {node.op[1]} rounds is not known"
+    if others or not first or not first.dtype.is_(result.dtype) or result.dtype.family() != "ieee":
+        raise Unsupported(why)
+    (unknown,), source = _anything(node, pointwise), first.data()
+    found[0] = found[0].astype(result.dtype)
+
+    def read(index: Index) -> Formula:
+        element = source.spread_at(index, result.dims)
+        kept = t.and_(first.dims.fits(result.dims), floats.alike(found[0].at(index), element))
+        if not path().implied(t.implies(result.dims.holds(index), kept)):
+            graph().gaps.append(why)
+            return unknown.at(index)
+        is_zero = floats.compare("eq", element, floats.constant(0, element.sort))
+        flips = t.apply(f"{result.name}: sign", index, t.BOOL)  # as when a sum starts from 0
+        return t.ite(t.and_(is_zero, flips), floats.negate(element), element)
+
+    return Lazy(result.dims, result.dtype, read)
+
+
+def _untyped(node: Node, value: Value) -> Lazy:
+    """A literal beside real numbers, such as an exponent, is that number in each of its types."""
+    result = node.outputs[0].dtype
+    if value.number is None or value.dtype.is_(result) or result.kind != "f":
+        return value.data()
+    return broadcast_to(float(value.number), value.dims)
 
 
 def _unread(value: Value) -> Lazy:
@@ -57,13 +98,8 @@ def _reference(node: Node, inputs: list[Lazy | None]) -> list[Lazy]:
     call = node.call
     if call.found is None or registry.entry_of(node.op).values is Call.values:
         raise Unsupported(f"{node.op[1]} has no reference")
-    exact = _is_exact(node, inputs)
-    if not exact and Trait.CONVERTS not in call.traits and len(inputs) > 1:
-        raise Unsupported(f"how {node.op[1]} rounds is not known")
     found = call.values(*inputs)
     found = [lazy(each) for each in (found if isinstance(found, list) else [found])]
-    if not exact and not all(any(each is x for x in inputs) for each in found):
-        raise Unsupported(f"how {node.op[1]} rounds is not known")
     if len(found) < len(node.outputs):
         raise Unsupported(f"the reference of {node.op[1]} lacks an output")
     return found

@@ -5,6 +5,7 @@ Both run in the fuzzer's workers, whose limits of time and memory they share.
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -45,6 +46,7 @@ SCOPES: dict[Verdict, str] = {
     "unknown": "none",
 }
 _TICK = 0.05  # seconds between two looks at the limits
+_GARBAGE = 500_000  # objects between collections; most are terms, which stay
 _DEEPEST = 20_000  # Python calls, since terms are walked by recursion
 
 
@@ -68,16 +70,20 @@ def prove_rules(
     jobs: int = 1,
     seconds: float = DEFAULT_SECONDS,
     on_progress: Progress = lambda _: None,
+    fuzzed: bool = False,
 ) -> list[Proof]:
-    """One for each rule with a `rewrite:`. `on_progress` counts to twice their number."""
+    """One for each rule with a `rewrite:`. `on_progress` counts to twice their number.
+
+    Rules that have been `fuzzed` are run only where the solver doubts them.
+    """
     proofs = dict(zip(rules, by_solver(rules, jobs, seconds, on_progress), strict=True))
     # The reals hide cancellation and overflow, so a proof over them is tested too.
     tested = [
         Task(rule)
         for rule, proof in proofs.items()
-        if proof.doubts or (proof.verdict != "proved" and not rule.built_in)
+        if proof.doubts or (proof.verdict != "proved" and not (fuzzed or rule.built_in))
     ]
-    work = Work(partial(_tested, proofs), lambda task, cases, why: proofs[task.rule])
+    work = Work(partial(_tested, proofs, fuzzed), lambda task, cases, why: proofs[task.rule])
     for left, proof in enumerate(in_workers(work, tested, jobs, lambda _: None), -len(tested)):
         proofs[tested[left].rule] = proof
         on_progress(2 * len(rules) + left + 1)
@@ -124,11 +130,12 @@ def _limited(seconds: float, task: Task, checkpoint: Checkpoint, _: Progress) ->
     if not checkpoint():  # an earlier worker died of it
         return _unknown(task.rule, "the solver was ended at its limit of time or memory")
     sys.setrecursionlimit(_DEEPEST)
+    gc.set_threshold(_GARBAGE)
     signal.signal(signal.SIGVTALRM, tick)
     try:
         try:
             signal.setitimer(signal.ITIMER_VIRTUAL, _TICK, _TICK)
-            return _proof(task.rule)
+            return _proof(task.rule, seconds)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     except _OutOfTime:
@@ -137,15 +144,15 @@ def _limited(seconds: float, task: Task, checkpoint: Checkpoint, _: Progress) ->
         return _unknown(task.rule, f"it needs over {MOST_BYTES >> 20} MB")
 
 
-def _proof(rule: Rule) -> Proof:
+def _proof(rule: Rule, seconds: float) -> Proof:
     """A rule that promises `rounding` is seldom exact, so that is given only a glance."""
     rounding = rule.equivalence == "rounding"
     verdict: Verdict = "proved"
     if not rounding:
-        outcome = _closer_and_closer(rule, Precision())
-    elif (outcome := attempt(rule, Precision(thorough=False), doubting=False)).failure:
+        outcome = _closer_and_closer(rule, Precision(), seconds)
+    elif (outcome := attempt(rule, Precision(thorough=False), seconds, doubting=False)).failure:
         verdict = "proved-real"
-        outcome = _closer_and_closer(rule, Precision(real=True, formulas=True))
+        outcome = _closer_and_closer(rule, Precision(real=True, formulas=True), seconds)
     if outcome.failure:
         only = ""
         if not rounding and rule.equivalence != "exact":
@@ -157,24 +164,26 @@ def _proof(rule: Rule) -> Proof:
     return Proof(rule.name, verdict)
 
 
-def _closer_and_closer(rule: Rule, precision: Precision) -> Outcome:
-    while (outcome := attempt(rule, precision, not rule.built_in)).failure and outcome.loose:
-        if "formulas" in outcome.loose:
-            precision = replace(precision, formulas=True)
-        else:
-            precision = replace(precision, reshapes=precision.reshapes + 1)
+def _closer_and_closer(rule: Rule, precision: Precision, seconds: float) -> Outcome:
+    doubting = not rule.built_in
+    while (outcome := attempt(rule, precision, seconds, doubting)).failure and outcome.loose:
+        precision = precision.closer(outcome.loose)
     return outcome
 
 
 def _tested(
-    proofs: Mapping[Rule, Proof], task: Task, checkpoint: Checkpoint, _: Callable[[int], object]
+    proofs: Mapping[Rule, Proof],
+    fuzzed: bool,
+    task: Task,
+    checkpoint: Checkpoint,
+    _: Callable[[int], object],
 ) -> Proof:
     """The solver's doubts come first, and then the fuzzer's cases."""
     rule, proof, campaign = task.rule, proofs[task.rule], Campaign(task, checkpoint)
     if without_meaning(rule, rule.defined):
         return proof
     confirmed = (Failure(x, found, {}) for x in proof.doubts if (found := campaign.refutes(x)))
-    failure = next(confirmed, None) or next(campaign.failures(), None)
+    failure = next(confirmed, None) or (None if fuzzed else next(campaign.failures(), None))
     if failure is None:
         return proof
     if not failure.refuted.reason:

@@ -36,7 +36,8 @@ def witnesses(against: Sequence[Formula]) -> list[Case]:
     nodes = [node for node in whole.nodes if node.matched]
     question = [*map(path().resolved, against), *path().knowledge.hypotheses]
     names = {each.name for each in whole.leaves}
-    reads = [x for x in t.subterms(*question) if x.head == "apply" and x.data[0] in names]
+    mentioned = t.subterms(*question, *path().knowledge.as_assumed)
+    reads = [x for x in mentioned if x.head == "apply" and x.data[0] in names]
     sizes = [size for each in whole.leaves for size in each.dims.slots]
     wanted = [*sizes, *(each.dims.rank for each in (*whole.leaves, *whole.replaced))]
     wanted += [part for read in reads for part in (read, *read.args)]
@@ -64,6 +65,9 @@ class _Writer:
     def _number(self, x: Formula) -> Any:
         x = path().resolved(x)
         return (self._solution.get(x.serial) or 0) if type(x) is Term else x
+
+    def _is_solved(self, x: Formula) -> bool:
+        return type(x := path().resolved(x)) is not Term or x.serial in self._solution
 
     def _shape(self, value: Value) -> list[int]:
         sizes = list(map(self._number, value.dims.slots))
@@ -105,7 +109,7 @@ class _Writer:
         shape, dtype = self._shape(value), _usual(value.dtype).numpy()
         if value.example is not None:
             return np.broadcast_to(value.example, shape).astype(dtype)
-        own = [x for x in self._reads if x.data[0] == value.name and x.serial in self._solution]
+        own = [x for x in self._reads if x.data[0] == value.name and self._is_solved(x)]
         places = [(tuple(map(self._number, x.args))[len(x.args) - len(shape) :], x) for x in own]
         known = {
             place: _stored(self._number(read), dtype)

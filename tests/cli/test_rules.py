@@ -7,6 +7,7 @@ import yaml
 from rewrite.engine.language.read import RULE_KEYS
 from rewrite.engine.language.read_vocabulary import FILE_KEYS
 from tests.support import ROOT, RULE_SAMPLES
+from tools import proofs
 from tools.catalogue import PAGE, page
 
 
@@ -29,6 +30,12 @@ def test_one_rule_is_printed_as_written(desk):
 
 def test_the_catalogue_is_current():
     assert PAGE.read_text("utf-8") == page(), "run: python -m tools.catalogue"
+
+
+def test_each_verdict_in_the_catalogue_is_on_the_rule_as_it_is_now():
+    rules = proofs.rewrites()
+    assert [rule.name for rule in proofs.changed(rules)] == [], "run: python -m tools.catalogue"
+    assert len(proofs.recorded()) == len(rules), "run: python -m tools.catalogue"
 
 
 def test_the_schema_has_the_keys_of_the_language_and_takes_every_shipped_file(schema):

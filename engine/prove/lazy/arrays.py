@@ -170,6 +170,8 @@ class Lazy:
         keys, shape = list(key) if type(key) is tuple else [key], self.shape
         if len(keys) == 1 and isinstance(key, Lazy | list):
             return self.take(key, 0)
+        if keys and all(isinstance(x, Lazy) for x in keys) and len(keys) == len(shape):
+            return self._picked(keys)
         if not all(x is None or x is ... or type(x) in (int, Term, slice) for x in keys):
             raise Unsupported("there is no encoding of this way to index an array")
         if (spare := len(shape) - sum(x is not None and x is not ... for x in keys)) < 0:
@@ -193,6 +195,16 @@ class Lazy:
         return self.view(
             sizes, lambda i: [a + step * i[n] if step else a for a, step, n in sources]
         )
+
+    def _picked(self, keys: Sequence[Lazy]) -> Lazy:
+        """With an array of positions for each axis."""
+        if any(each.dtype.family() != "integer" for each in keys):
+            raise Unsupported("only integers can pick elements")
+        dims, pairs = (
+            lists.broadcast(*(x.dims for x in keys)),
+            [*zip(keys, self.shape, strict=True)],
+        )
+        return self.view(dims, lambda i: [_from_front(x.spread_at(i, dims), n) for x, n in pairs])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,9 @@ _FAMILIES = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
 class Arithmetic:
     real: bool = False  # whether floats are taken for real numbers
     narrowings: int = 0
+    simplifies: bool = False  # whether the solver is asked which size a broadcast has
+    splits_axes: bool = False  # whether each set of axes that is reduced is a path
+    has_open_axes: bool = False  # whether that would have made a difference
 
 
 class Type:
@@ -99,7 +103,7 @@ class Type:
 
     def limits(self) -> tuple[int, int]:
         """Of an integer type."""
-        return min(int(x.min) for x in self.options), max(int(x.max) for x in self.options)
+        return _limits(self.options)
 
     # What the entries ask
 
@@ -155,6 +159,11 @@ class Kind:
         return self.among(other) if isinstance(other, str) else NotImplemented
 
 
+@cache
+def _limits(options: frozenset[DataType]) -> tuple[int, int]:
+    return min(int(x.min) for x in options), max(int(x.max) for x in options)
+
+
 def as_type(dtype: Any) -> Type:
     if isinstance(dtype, Type):
         return dtype
@@ -169,6 +178,14 @@ FRACTION = Type([DataType.DOUBLE], weak=True)
 EXACTLY = Type([DataType.DOUBLE])
 
 
+@cache
+def _promoted(*types: DataType) -> DataType:
+    """A reference sees bfloat16 as a float."""
+    wide = (DataType.FLOAT if each == DataType.BFLOAT16 else each for each in types)
+    found = np.result_type(*(each.numpy() for each in wide))
+    return types[0] if len({*types}) == 1 else DataType.from_numpy(found)
+
+
 def promoted(*types: Type) -> Type:
     """The type in which numpy computes with these."""
     strong = [each for each in types if not each.weak]
@@ -181,7 +198,7 @@ def promoted(*types: Type) -> Type:
             if "real" in (families := [found.family(), other.family()]):
                 found = (found, other)[families.index("real")]
             else:
-                found = as_type(np.result_type(found.settle().numpy(), other.settle().numpy()))
+                found = as_type(other.split(partial(_promoted, found.settle())))
     if fractional and found.kind != "f":
         return DOUBLE
     return INT64 if len(strong) < len(types) and found.options == BOOLEAN.options else found

@@ -83,8 +83,42 @@ def inverse(x: Formula) -> Formula:
         return t.add(1 / Fraction(x), 0) if x else t.real_function("inverse", 0)
     if len(parts := list(t.polynomial(x).values())) > 1:
         return t.real_function("inverse", x)
-    factors = (t.real_function("inverse", each) for each in t.factors_of(parts[0][0]))
+    factors = (
+        exp(-each.args[0]) if is_call(each, "exp") else t.real_function("inverse", each)
+        for each in t.factors_of(parts[0][0])
+    )
     return t.scaled(t.product(factors), 1 / Fraction(parts[0][1]))
+
+
+def is_call(x: Formula, name: str) -> bool:
+    return type(x) is Term and x.head == "apply" and x.data[0] == name
+
+
+def _times(a: Formula, b: Formula) -> Formula:
+    product = t.multiply(a, b)
+    if t.names_of(product).isdisjoint(("exp", "inverse")):
+        return product
+    return t.linear((_shortest(each), factor) for each, factor in t.polynomial(product).values())
+
+
+@t.remembered
+def _shortest(monomial: Formula) -> Formula:
+    """With at most one exponential, and no size beside its own inverse."""
+    exponent, rest = _exponent_and_rest(monomial)
+    factors = t.factors_of(rest)
+    for each in factors:
+        if is_call(each, "inverse") and t.bounds(each.args[0])[0] > 0:
+            if t.key(each.args[0]) in (keys := list(t.keys(factors))):
+                gone = keys.index(each.serial), keys.index(t.key(each.args[0]))
+                rest = _shortest(t.product(x for at, x in enumerate(factors) if at not in gone))
+                break
+    return t.multiply(exp(exponent), rest)
+
+
+def _exponent_and_rest(monomial: Formula) -> tuple[Formula, Formula]:
+    factors = t.factors_of(monomial)
+    exponent = t.total(each.args[0] for each in factors if is_call(each, "exp"))
+    return exponent, t.product(each for each in factors if not is_call(each, "exp"))
 
 
 def _root(x: Formula) -> Formula:
@@ -93,16 +127,29 @@ def _root(x: Formula) -> Formula:
 
 def _power(x: Formula, y: Formula) -> Formula:
     if type(y) is not Term and (2 * y) % 1 == 0 and abs(y) <= 8:
+        if y % 2 == 0 and type(x) is Term and x.head == "ite" and t.same(-x.args[1], x.args[2]):
+            x = x.args[1]
         whole = t.product([x] * int(abs(y)) + [_root(x)] * bool(y % 1))
         return whole if y >= 0 else inverse(whole)
     return t.real_function("power", x, y)
 
 
-def _exp(x: Formula) -> Formula:
+def exp(x: Formula) -> Formula:
+    """The op that took a logarithm has answered for its being defined."""
+    for monomial, factor in t.polynomial(x).values():
+        if is_call(monomial, "log") and abs(factor) == 1:
+            rest = exp(t.subtract(x, t.scaled(monomial, factor)))
+            return _times(rest, monomial.args[0] if factor == 1 else inverse(monomial.args[0]))
     return 1 if t.same(x, 0) else t.real_function("exp", x)
 
 
 def _log(x: Formula) -> Formula:
+    """Each of its forms is defined just where the logarithm is."""
+    if is_call(x, "inverse"):
+        return t.scaled(_log(x.args[0]), -1)
+    if any(is_call(each, "exp") for each in t.factors_of(x)):
+        exponent, rest = _exponent_and_rest(x)
+        return t.add(exponent, _log(rest))
     return 0 if t.same(x, 1) else t.real_function("log", x)
 
 
@@ -169,6 +216,11 @@ def _float_sign(x: Term) -> Formula:
     return t.ite(floats.compare("lt", zero, x), one, other)
 
 
+def _float_nearest(x: Term) -> Formula:
+    found = floats.cancelling(x)
+    return found[0] if found and path().implied(found[1]) else floats.whole(x, "RNE")
+
+
 def _is_infinite(x: Term) -> Formula:
     return floats.compare("eq", floats.absolute(x), floats.constant(math.inf, x.sort))
 
@@ -211,11 +263,12 @@ _INTEGERS: dict[str, Function] = {
 _REALS: dict[str, Function] = {
     **_NUMBERS,
     **{x: lambda y, name=x: t.real_function(name, y) for x in UNINTERPRETED.split()},
-    "divide": lambda a, b: t.multiply(a, inverse(b)),
+    "multiply": _times,
+    "divide": lambda a, b: _times(a, inverse(b)),
     "reciprocal": inverse,
     "sqrt": _root,
     "power": _power,
-    "exp": _exp,
+    "exp": exp,
     "log": _log,
     "rint": _nearest,
 }
@@ -226,6 +279,7 @@ _FLOATS: dict[str, Function] = {
     "divide": floats.divide,
     "reciprocal": lambda x: floats.divide(floats.constant(1, x.sort), x),
     "sqrt": floats.root,
+    "power": floats.power,
     "negative": floats.negate,
     "abs": floats.absolute,
     "sign": _float_sign,
@@ -233,7 +287,7 @@ _FLOATS: dict[str, Function] = {
     "minimum": _extreme(larger=False),
     "floor": lambda x: floats.whole(x, "RTN"),
     "ceil": lambda x: floats.whole(x, "RTP"),
-    "rint": lambda x: floats.whole(x, "RNE"),
+    "rint": _float_nearest,
     "equal": lambda a, b: floats.compare("eq", a, b),
     "less": lambda a, b: floats.compare("lt", a, b),
     "less_equal": lambda a, b: floats.compare("leq", a, b),

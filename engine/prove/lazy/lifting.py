@@ -26,7 +26,7 @@ _SIZES = {
     "same": t.equal,
     "minimum": t.minimum,
     "maximum": t.maximum,
-    "product": t.product,
+    "product": lists.elements_in,
     "broadcast": lambda a, b: t.ite(t.equal(a, 1), b, a),
     "first_nonzero": lambda a, b: t.ite(t.equal(a, 0), b, a),
     "unknowns": lambda size: set(),
@@ -40,7 +40,7 @@ _STAND_INS: dict[str, Any] = {
 _HELPERS: dict[str, Callable[..., Any]] = {
     **{name: getattr(numpy_subset, name) for name in ("strided", "scattered", "over_indices")},
     "with_size": lists.with_item,
-    "_share": lambda whole, parts: t.floor_divide(t.product(whole), t.product(parts)),
+    "_share": lambda whole, parts: t.floor_divide(*map(lists.elements_in, (whole, parts))),
 }
 _MUTATORS = {"append", "extend", "insert", "remove", "pop", "clear", "update", "setdefault", "sort"}
 _RUNTIME = "python_subset_"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, combinations, pairwise
@@ -26,6 +27,7 @@ class Dims:
 
     slots: tuple[Formula, ...]
     rank: Formula
+    count: Formula = None  # of its elements, where that is simpler than the product of its sizes
 
     @staticmethod
     def of(sizes: Dims | Iterable[Formula]) -> Dims:
@@ -86,7 +88,20 @@ class Dims:
         return iter(self.sizes())
 
     def __getitem__(self, at: Any) -> Any:
+        """A branch that may not be taken leaves the rank open."""
+        if type(at) is int and at >= 0 and path().guards and self.is_open():
+            path().demand(t.less(at, self.rank))
+            return item(self.padded(0), t.add(len(self.slots) + at, t.scaled(self.rank, -1)))
         return item(self.sizes(), at)
+
+    def is_open(self) -> bool:
+        return type(path().resolved(self.rank)) is Term
+
+    def last(self, count: Formula) -> Dims:
+        """`sizes[-count:]`, which for a count of 0 is all."""
+        whole, ends = t.equal(count, 0), enumerate(reversed(self.slots))
+        slots = [t.ite(t.or_(whole, t.less(n, count)), size, 1) for n, size in ends]
+        return Dims(tuple(slots[::-1]), t.ite(whole, self.rank, t.minimum(count, self.rank)))
 
 
 @dataclass(eq=False)
@@ -134,7 +149,7 @@ def stretched(a: Formula, b: Formula, problem: str = "") -> Formula:
     if t.same(b, 1) or (type(b) is not Term and type(a) is Term):
         return a if t.same(b, 1) else b
     size = t.ite(t.equal(a, 1), b, a)
-    return path().simplest(size) if path().store(Arithmetic).real else size
+    return path().simplest(size, thorough=False) if path().store(Arithmetic).simplifies else size
 
 
 def broadcast(*shapes: Dims | Iterable[Formula], problem: str = "") -> Dims:
@@ -152,6 +167,9 @@ def item(items: Sequence[Any], at: Any) -> Any:
     count = len(items)
     path().demand(t.and_(t.at_least(at, -count), t.less(at, count)))
     found = items[-1]
+    if type(found) is Term and found.head == "ite":
+        if found.args[0] is is_place(at, count - 1, count):
+            found = found.args[1]
     try:
         for place in reversed(range(count - 1)):
             found = either(is_place(at, place, count), items[place], found)
@@ -162,13 +180,24 @@ def item(items: Sequence[Any], at: Any) -> Any:
 
 def is_place(at: Formula, place: int, count: int) -> Formula:
     """Whether `at`, which may count from the end, is `place`."""
-    behind = t.equal(at, place - count)
-    return t.or_(t.equal(at, place), False if path().known(t.less(at, 0)) is False else behind)
+    if t.bounds(at)[0] >= 0 or path().known(t.less(at, 0)) is False:
+        return t.equal(at, place)
+    return t.or_(t.equal(at, place), t.equal(at, place - count))
 
 
 def with_item(items: Sequence[Formula], at: Formula, new: Formula) -> list[Formula]:
-    at = path().resolved(at)
-    return [either(is_place(at, n, len(items)), new, old) for n, old in enumerate(items)]
+    if type(at := path().resolved(at)) is Term:
+        with suppress(Unmergeable):
+            return [either(is_place(at, n, len(items)), new, old) for n, old in enumerate(items)]
+    at = path().concrete(at)
+    return [new if at in (n, n - len(items)) else old for n, old in enumerate(items)]
+
+
+def elements_in(sizes: Iterable[Formula]) -> Formula:
+    """Their product, which needs no rank."""
+    if type(sizes) is not Dims:
+        return t.product(sizes)
+    return t.product(sizes.padded(0)) if sizes.count is None else path().resolved(sizes.count)
 
 
 def position(found: Sequence[Formula]) -> Formula:

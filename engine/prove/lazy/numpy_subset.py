@@ -145,6 +145,7 @@ def concatenate(parts: Sequence[Any], axis: Formula = 0) -> Lazy:
     dtype = promoted(*(lazy(part).dtype for part in parts))
     arrays = [array(part, dtype) for part in parts]
     shape = arrays[0].shape
+    path().demand(t.every(t.equal(each.dims.rank, len(shape)) for each in arrays))
     if not shape or any(each.ndim != len(shape) for each in arrays):
         path().demand(False)
         raise Unsupported("arrays of different ranks are joined")
@@ -162,6 +163,12 @@ def concatenate(parts: Sequence[Any], axis: Formula = 0) -> Lazy:
         return found
 
     return Lazy(lists.with_item(shape, axis, end), dtype, read)
+
+
+def stack(parts: Sequence[Lazy], axis: Formula) -> Lazy:
+    at = path().concrete(axis)
+    path().demand(t.every(x.dims.equals(parts[0].dims) for x in parts))
+    return concatenate([x.reshaped(Dims.of([*x.shape[:at], 1, *x.shape[at:]])) for x in parts], at)
 
 
 def cumsum(items: Any, dtype: Any = None) -> list[Formula]:
@@ -195,6 +202,15 @@ def tile(x: Any, repeats: Sequence[Formula]) -> Lazy:
         return [i if t.same(count, 1) else t.modulo(i, size) for i, size, count in columns]
 
     return array.view(map(t.multiply, shape, counts), source)
+
+
+def repeat(x: Lazy, count: Formula, axis: Formula) -> Lazy:
+    shape, axis = x.shape, path().concrete(*reductions.listed_axes(x, axis))
+    path().demand(t.at_least(count, 0))
+    copies = x.view(
+        [*shape[: axis + 1], count, *shape[axis + 1 :]], lambda i: [*i[: axis + 1], *i[axis + 2 :]]
+    )
+    return copies.reshaped(Dims.of(lists.with_item(shape, axis, shape[axis] * count)))
 
 
 def _reflected(i: Formula, size: Formula) -> Formula:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from copy import copy
 from dataclasses import dataclass
-from functools import reduce, wraps
+from functools import cache, reduce, wraps
 from itertools import islice
 from typing import Any
 
@@ -19,7 +19,7 @@ from rewrite.engine.prove.lazy.arrays import Lazy
 from rewrite.engine.prove.lazy.dtypes import Kind, Type
 from rewrite.engine.prove.lazy.lists import Dims, Sorted, Vector
 from rewrite.engine.prove.logic import terms as t
-from rewrite.engine.prove.logic.paths import Unmergeable, Unsupported, explore, path
+from rewrite.engine.prove.logic.paths import Unsupported, explore, path
 from rewrite.engine.prove.logic.terms import BOOL, INT, Formula, Term
 
 Thunk = Callable[[], Any]
@@ -35,6 +35,11 @@ def truth(x: Any) -> Formula:
     if type(x) is Vector:
         return path().known(t.less(0, x.length))
     return x.truth() if type(x) is Lazy else bool(x)
+
+
+@cache
+def _is_iterator(kind: type) -> bool:
+    return issubclass(kind, Iterator)
 
 
 def merging(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,9 +61,9 @@ def merging(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def run(*args: Any, **options: Any) -> Any:
         here = path()
-        if any(isinstance(each, Iterator) for each in args):
+        if any(map(_is_iterator, kinds := [*map(type, args)])):
             raise Unsupported(f"{function.__name__} could not read its iterator twice")
-        if not options and not function.__closure__ and Term in map(type, args):
+        if not options and not function.__closure__ and Term in kinds:
             if all(map(t.is_formula, args)) and (found := of_numbers(*map(here.resolved, args))):
                 return found[0]
         answers = (
@@ -231,12 +236,9 @@ def get(container: Any, key: Any) -> Any:
 
 def put(container: Any, key: Any, value: Any) -> None:
     if type(key) is Term and type(container) is list:
-        try:
-            container[:] = lists.with_item(container, key, value)
-            return
-        except Unmergeable:
-            pass
-    container[key] = value
+        container[:] = lists.with_item(container, key, value)
+    else:
+        container[key] = value
 
 
 def count(container: Any, item: Any) -> Any:
@@ -277,6 +279,8 @@ def _int(x: Any) -> Any:
 def _len(x: Any) -> Any:
     if type(x) in (Bag, Vector):
         return path().resolved(x.length)
+    if type(x) is Dims:
+        return path().resolved(x.rank)
     return x.shape[0] if type(x) is Lazy else len(x)
 
 

@@ -63,7 +63,26 @@ def absolute(x: Term) -> Term:
     return _op("fp.abs", x.args[0] if _is(x, "fp.neg") else x)
 
 
+def _whole_number(x: Term, sort: str) -> Formula:
+    """The integer that it is made from, if `sort` holds that exactly too; else None."""
+    if (value := value_of(x)) is not None:
+        found = int(value) if value.is_integer() else None
+    else:
+        found = x.args[0] if _is(x, "of integer") else None
+    return found if found is not None and _holds(x.sort, found) and _holds(sort, found) else None
+
+
+def _holds(sort: str, whole: Formula) -> bool:
+    return bool(max(map(abs, t.bounds(whole))) <= 2 / float(_LIMITS[DTYPES[sort]].eps))
+
+
 def add(a: Term, b: Term) -> Term:
+    for one, other in ((a, b), (b, a)):  # the first is not -0, so a sum of 0 is not either
+        sign = -1 if _is(other, "fp.neg") else 1
+        parts = [_whole_number(x, a.sort) for x in (one, other if sign > 0 else other.args[0])]
+        if _is(one, "of integer") and not any(each is None for each in parts):
+            if _holds(a.sort, total := t.linear(zip(parts, (1, sign), strict=True))):
+                return from_integer(total, a.sort)
     return _op("fp.add RNE", *sorted((a, b), key=lambda each: each.serial))
 
 
@@ -75,7 +94,13 @@ def multiply(a: Term, b: Term) -> Term:
 
 
 def divide(a: Term, b: Term) -> Term:
+    if b.head == "ite" and 1 in map(value_of, b.args[1:]):
+        return t.ite(b.args[0], *(divide(a, each) for each in b.args[1:]))  # type: ignore[no-any-return]
     return a if value_of(b) == 1 else _op("fp.div RNE", a, b)
+
+
+def power(a: Term, b: Term) -> Term:
+    return a if value_of(b) == 1 else t.apply("power of floats", (a, b), a.sort)
 
 
 def root(x: Term) -> Term:
@@ -83,7 +108,25 @@ def root(x: Term) -> Term:
 
 
 def whole(x: Term, mode: str) -> Term:
+    if (value := value_of(x)) is not None and value.is_integer():
+        return x
     return _op(f"fp.roundToIntegral {mode}", x)
+
+
+def cancelling(x: Term) -> tuple[Term, Formula] | None:
+    """If it is `n * s / s` for a small integer: `n`, and when it rounds to that.
+
+    While the product is a normal number, the two roundings move `n` by under half of 1.
+    """
+    if not _is(x, "fp.div RNE") or not _is(product := x.args[0], "fp.mul RNE"):
+        return None
+    for n, scale in (product.args, product.args[::-1]):
+        if scale is x.args[1] and _is(n, "of integer") and _holds(x.sort, t.scaled(n.args[0], 8)):
+            limits, most = _LIMITS[DTYPES[x.sort]], max(1, *map(abs, t.bounds(n.args[0])))
+            low, high = (constant(e, x.sort) for e in (limits.tiny, float(limits.max) / 2 / most))
+            size = absolute(scale)
+            return n, t.and_(compare("leq", low, size), compare("leq", size, high))
+    return None
 
 
 def is_nan(x: Term) -> Formula:
@@ -108,6 +151,8 @@ def _from(x: Term, sort: str) -> Any:
     if (value := value_of(x)) is not None:
         narrow = constant(value, sort)
         return narrow if narrow.data == x.data else None
+    if (whole := _whole_number(x, sort)) is not None:
+        return from_integer(whole, sort)
     return x.args[0] if _is(x, "widen") and x.args[0].sort == sort else None
 
 
@@ -118,6 +163,8 @@ def convert(x: Term, sort: str) -> Any:
         return constant(value, sort)
     if _is(x, "widen"):
         return convert(x.args[0], sort)
+    if (whole := _whole_number(x, sort)) is not None:
+        return from_integer(whole, sort)
     if x.head == "ite":
         return t.ite(x.args[0], convert(x.args[1], sort), convert(x.args[2], sort))
     if _is(x, "fp.neg"):
@@ -195,7 +242,7 @@ def rough(x: Formula) -> Any:
             return args[0][0]
         case "fp.to_real":
             return args[0][1]
-        case "of integer" if max(map(abs, t.bounds(args[0]))) <= 2 / _LIMITS[DTYPES[x.sort]].eps:
+        case "of integer" if _holds(x.sort, x.args[0]):
             return False, args[0], t.less(args[0], 0)
         case "fp.eq" | "fp.lt" | "fp.leq":
             (a_nan, a, _), (b_nan, b, _) = args

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from rewrite.engine.prove.logic.solver import HUGE, solver
 from rewrite.engine.prove.logic.terms import INF, INT, REAL, Formula, Term
 
 MAX_VALUES = 16  # that a number may take where Python needs it
+_LARGE = 1 << 20  # a number that can be this large is taken to have many values
 _QUICK = 100_000  # steps for a question whose answer only saves time
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -103,6 +104,8 @@ class Knowledge:
         if condition.head != "=" or condition.args[0].sort not in (INT, REAL):
             return True
         a, b = condition.args
+        if (rest := _remainder(a, b) or _remainder(b, a)) is not None:
+            a, b = rest[0], 0
         if a.head == "mod" and t.same(b, 0) and _is_variable(whole := a.args[0]):
             part = a.args[1]
             if not t.names_of(part) & whole.names and not Knowledge(self).possible(part <= 0):
@@ -153,6 +156,11 @@ class Knowledge:
     def hypotheses(self) -> list[Formula]:
         return self._current()
 
+    @property
+    def as_assumed(self) -> list[Formula]:
+        """The hypotheses, with the unknowns that have since been replaced."""
+        return list(self._hypotheses.values())
+
     def around(self, *formulas: Formula) -> list[Formula]:
         """These, and then the hypotheses that bear on them."""
         found, left = [self.resolved(each) for each in formulas], self.hypotheses
@@ -179,12 +187,26 @@ class Knowledge:
         return all(solver().check(each, _QUICK) is not False for each in questions)
 
     @_remembered
+    def evident(self, claim: Formula) -> bool:
+        """True only if it follows from the hypotheses that speak of nothing else."""
+        if type(claim := self._known(claim)) is not Term:
+            return bool(claim)
+        return solver().check(self.within(t.not_(claim)), _QUICK) is False
+
+    def example(self, formulas: Sequence[Formula]) -> list[Formula] | None:
+        """Values that they may have together."""
+        found = solver().solve(self.around(*formulas)[len(formulas) :], formulas, _QUICK)
+        return found or None
+
+    @_remembered
     def values_of(self, x: Term) -> list[int] | None:
         """All that an integer can have, and perhaps more. None if they are too many."""
         few = list(range(x.low, x.high + 1)) if x.high - x.low < MAX_VALUES else None
         if few and _is_variable(x):
             own = [t.Substitution({x.serial: n}) for n in few]
             return [n for n, put in zip(few, own, strict=True) if all(map(put, self.within(x)[1:]))]
+        if not few and solver().check(self.around(t.at_least(x, _LARGE)), _QUICK):
+            return None
         for context in (self.within(x)[1:], self.around(x)[1:]):
             found: list[int] = []
             while len(found) <= MAX_VALUES and (
@@ -198,6 +220,16 @@ class Knowledge:
 
 def _is_variable(x: Formula) -> bool:
     return type(x) is Term and x.head == "apply" and not x.args and x.sort == INT
+
+
+def _remainder(whole: Formula, other: Formula) -> tuple[Term] | None:
+    """What is 0 if the two are equal, where `other` is `whole // part * part`."""
+    if _is_variable(whole) and len(parts := list(t.polynomial(other).values())) == 1:
+        for each in t.factors_of(parts[0][0]):
+            if each.head == "div" and each.args[0] is whole:
+                if t.same(other, t.multiply(each, each.args[1])):
+                    return (t.modulo(*each.args),)
+    return None
 
 
 def _narrowed(atom: Term, holds: bool) -> tuple[Term, Formula] | None:

@@ -7,7 +7,7 @@ runs both ways and joins the results into one formula.
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -38,6 +38,7 @@ class _Trail:
     """The choices of one run, each as the options that are left."""
 
     steps: list[list[int]] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)  # of the options that each had
     position: int = 0
 
     def take(self, count: int) -> int:
@@ -45,6 +46,7 @@ class _Trail:
             raise Dead
         if self.position == len(self.steps):
             self.steps.append(list(range(count)))
+            self.counts[self.position :] = [count]
         self.position += 1
         return self.steps[self.position - 1][0]
 
@@ -69,6 +71,14 @@ class Path:
         self._count = 0
         self._stores: dict[type, Any] = {}
         self._sinks: list[Sink] = [lambda condition, problem: None]
+
+    def progress(self) -> float:
+        """The share of all paths that is done after this one, were all options alike."""
+        done, weight = 0.0, 1.0
+        for left, count in zip(self._trail.steps, self._trail.counts, strict=False):
+            weight /= count
+            done += weight * (count - len(left))
+        return done + weight
 
     def store(self, kind: type[T]) -> T:
         """This path's one instance of a class."""
@@ -115,22 +125,26 @@ class Path:
         """True only if it must hold."""
         return not self.knowledge.possible(t.not_(condition))
 
-    def simplest(self, x: Formula) -> Formula:
+    def replace(self, x: Term, equal: Formula) -> None:
+        self._learn(self.knowledge.fixing(x, equal))
+
+    def simplest(self, x: Formula, thorough: bool = True) -> Formula:
         """`x`, or the one of its two branches that it is known to equal, which then replaces it."""
         if type(x := self.resolved(x)) is Term and x.head == "ite":
             for branch in reversed(x.args[1:]):
-                if self.implied(t.equal(x, branch)):
-                    self._learn(self.knowledge.fixing(x, branch))
-                    return self.simplest(branch)
+                if (self.implied if thorough else self.knowledge.evident)(t.equal(x, branch)):
+                    self.replace(x, branch)
+                    return self.simplest(branch, thorough)
         return x
 
-    def settled(self, condition: Formula) -> Formula:
-        """True or False, if the hypotheses decide it."""
-        for answer, claim in ((True, condition), (False, t.not_(condition))):
-            if self.implied(claim):
+    def settled(self, conditions: Sequence[Formula]) -> list[Formula]:
+        """Each as True or False, if the hypotheses decide them all."""
+        conditions = list(map(self.known, conditions))
+        if Term in map(type, conditions) and (answers := self.knowledge.example(conditions)):
+            if self.implied(claim := t.all_equal(conditions, answers)):
                 self.assume(claim)
-                return answer
-        return condition
+                return answers
+        return list(conditions)
 
     # What a computation needs
 
@@ -146,6 +160,11 @@ class Path:
             yield
         finally:
             self._sinks.pop()
+
+    def reworded(self, usual: str) -> AbstractContextManager[None]:
+        """Inside, to fail as numpy would is this problem."""
+        outer = self._sinks[-1]
+        return self.demanding(lambda condition, problem: outer(condition, problem or usual))
 
     # Choices
 

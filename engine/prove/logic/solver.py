@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import z3
 
-from rewrite.engine.prove.logic import floats
+from rewrite.engine.prove.logic import floats, small
 from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.logic.terms import INF, INT, REAL, Formula, Term
 
@@ -34,6 +34,7 @@ _PRELUDE = """
 _DIVIDED = """(and
   (=> (> {2} 0) (and (<= 0 (rest {1} {2})) (< (rest {1} {2}) {2})
                      (= {1} (digits (over {1} {2}) {2} (rest {1} {2})))
+                     (=> (and (< {1} 0) (<= 0 (+ {1} {2}))) (= (rest {1} {2}) (+ {1} {2})))
                      (=> (>= {1} 0) (<= 0 (over {1} {2}) {1}))
                      (= (and (<= 0 {1}) (< {1} {2})) (= (over {1} {2}) 0))))
   (=> (= (over {1} {2}) 0) (= (rest {1} {2}) {1}))
@@ -49,7 +50,8 @@ _ROUGH_FACTS = {
 }
 _FUNCTION_FACTS = {
     "exp": "(> {0} 0)",
-    "sqrt": "(= (> {1} 0) (> {0} 0))",
+    "sqrt": "(and (= (> {1} 0) (> {0} 0)) (>= {0} 0))",
+    "power": "(=> (>= {1} 0) (>= {0} 0))",
     "inverse": "(and (= (> {1} 0) (> {0} 0)) (=> (< {1} 0) (< {0} 0)) (=> (= {1} 1) (= {0} 1)))",
 }
 _EXACT_FUNCTION_FACTS = {
@@ -84,6 +86,7 @@ class Solver:
         """The values of `wanted` where the formulas hold; False if they cannot; or None."""
         if not self._exact:
             formulas, wanted = list(map(floats.rough, formulas)), list(map(floats.rough, wanted))
+            formulas = list(map(small.as_logic, formulas))
         if any(each is False for each in formulas):
             return False
         asserted = {each.serial: each for each in formulas if each is not True}
@@ -186,6 +189,9 @@ class Solver:
 
     def _about(self, x: Term) -> Iterable[str | None]:
         if x.head == "apply":
+            if small.is_small(x):
+                values = (f"(= {{0}} {_number(n)})" for n in range(x.low, x.high + 1))
+                yield f"(or false {' '.join(values)})"
             yield _FUNCTION_FACTS.get(x.data[0])
             yield _EXACT_FUNCTION_FACTS.get(x.data[0]) if self._exact else None
         elif self._exact or (x.head in ("div", "mod") and type(x.args[1]) is int):

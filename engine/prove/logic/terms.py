@@ -56,11 +56,16 @@ class Term:
     def __hash__(self) -> int:
         return hash(self.__index__())
 
+    def bit_count(self) -> int:
+        return self.__index__().bit_count()
+
     def __neg__(self) -> Formula:
         return scaled(number(self), -1)
 
     def __abs__(self) -> Formula:
-        return ite(at_least(self, 0), self, -self)
+        if type(found := ite(at_least(self, 0), self, -self)) is Term:
+            found.low = max(found.low, 0)
+        return found
 
     def __eq__(self, other: object) -> Formula:
         return equal(self, other) if is_formula(other) else NotImplemented
@@ -133,9 +138,12 @@ def remembered(function: F) -> F:
     @wraps(function)
     def cached(*args: Formula) -> Any:
         identity: Any = tuple([x.serial if type(x) is Term else (x, type(x)) for x in args])
-        if identity not in results:
-            results[identity] = function(*args)
-        return results[identity]
+        try:
+            return results[identity]
+        except KeyError:
+            pass
+        found = results[identity] = function(*args)
+        return found
 
     return cached  # type: ignore[return-value]
 
@@ -207,6 +215,11 @@ def implies(condition: Formula, consequence: Formula) -> Formula:
 def ite(condition: Formula, a: Formula, b: Formula) -> Formula:
     if type(condition) is not Term:
         return a if condition else b
+    return _ite(condition, a, b)
+
+
+@remembered
+def _ite(condition: Term, a: Formula, b: Formula) -> Formula:
     if condition.head == "not":
         condition, a, b = condition.args[0], b, a
     if type(a) is Term and a.head == "ite" and a.args[0] is condition:
@@ -318,9 +331,13 @@ def multiply(a: Formula, b: Formula) -> Formula:
     many = len(left) * len(right) > _MOST_PRODUCTS and min(len(left), len(right)) > 1
     if many and sort_of(a) == sort_of(b) == INT:
         return monomial([*factors_of(a), *factors_of(b)])
-    return linear(
+    found = linear(
         (monomial([*factors_of(m), *factors_of(n)]), x * y) for m, x in left for n, y in right
     )
+    if type(found) is Term and found.head == "+" and sort_of(a) == sort_of(b) == INT:
+        ends = [_times(x, y) for x in bounds(a) for y in bounds(b)]  # closer than its parts give
+        found.low, found.high = max(found.low, min(ends)), min(found.high, max(ends))
+    return found
 
 
 def total(parts: Iterable[Formula]) -> Formula:
@@ -425,6 +442,15 @@ def within(index: Formula, size: Formula) -> Formula:
     return and_(at_least(index, 0), less(index, size))
 
 
+def _cancelled(gap: Formula) -> Formula:
+    """Over the positive factors that all its monomials have."""
+    if type(gap) is Term and gap.head == "+" and gap.sort == INT and not gap.data[0]:
+        for factor in factors_of(gap.args[0]):
+            if factor.low > 0 and (rest := _quotient(gap, factor)) is not None:
+                return _cancelled(rest)
+    return gap
+
+
 @remembered
 def equal(a: Formula, b: Formula) -> Formula:
     if same(a, b):
@@ -433,7 +459,7 @@ def equal(a: Formula, b: Formula) -> Formula:
         return ite(a, b, not_(b))
     if sort_of(a) not in (BOOL, INT, REAL):
         return make("=", sorted((a, b), key=lambda each: each.serial), BOOL)
-    gap = subtract(a, b)
+    gap = _cancelled(subtract(a, b))
     low, high = bounds(gap)
     if low > 0 or high < 0 or low == high:
         return low == high == 0
@@ -470,6 +496,11 @@ def all_equal(first: Iterable[Formula], second: Iterable[Formula]) -> Formula:
 def remade(term: Term, args: Sequence[Formula]) -> Formula:
     if all(map(operator.is_, args, term.args)):
         return term
+    return _remade(term, *args)
+
+
+@remembered
+def _remade(term: Term, *args: Formula) -> Formula:
     if term.head in REMAKE:
         return REMAKE[term.head](term, args)
     return make(term.head, args, term.sort, term.data, term.low, term.high)
@@ -493,7 +524,7 @@ class Substitution:
         return result
 
     def below(self, x: Term) -> Formula:
-        return remade(x, [self(each) for each in x.args]) if x.args else x
+        return remade(x, [*map(self.__call__, x.args)]) if x.args else x
 
 
 def subterms(*roots: Formula) -> Iterator[Term]:

@@ -85,6 +85,8 @@ class Evaluation:
             return self._given[name](*args)
         if name.startswith("either zero"):
             return True
+        if name == "power of floats":
+            return np.power(*args)
         if fold := path().store(Reductions).folds.get(name):
             places = itertools.product(*(range(self(size)) for size in fold.extents))
             parts = [self(fold.body(place)) for place in places]
@@ -92,6 +94,8 @@ class Evaluation:
             if not parts:
                 return {"add": 0, "multiply": 1}.get(fold.join, math.nan)
             return reduce(join or getattr(np, fold.join), parts)
+        if name in ("exp", "log", "inverse"):  # a softmax's terms are not shifted, and can be huge
+            return (REAL_FUNCTIONS.get(name) or getattr(np, name))(np.longdouble(*args))
         if args and (function := REAL_FUNCTIONS.get(name) or getattr(np, name, None)):
             return float(function(*map(float, args)))
         raise Open(name)

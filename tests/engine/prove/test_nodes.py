@@ -91,7 +91,7 @@ def attribute(name, value, given):
 
 
 def is_possible(evaluate):
-    for hypothesis in path().knowledge._hypotheses.values():  # as they were assumed
+    for hypothesis in path().knowledge.as_assumed:
         with suppress(Open):
             if not evaluate(hypothesis):
                 return False
@@ -140,6 +140,7 @@ def compare(value, array, want, evaluate, real):
     for index in itertools.islice(np.ndindex(want.shape), 0, None, want.size // 12 + 1):
         have = evaluate(array.at(index))
         if real and dtype.kind == "f":
+            have = float(have)
             assert not abs(want[index]) < 1e30 or have == pytest.approx(want[index], 1e-5, 1e-5)
         else:
             assert have == want[index] or (have != have and np.isnan(want[index]))

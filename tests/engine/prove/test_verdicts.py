@@ -7,36 +7,51 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx_ir import DataType
 
 import rewrite
 from rewrite.engine.fuzz import workers
 from rewrite.engine.language.load import load_rules
 from rewrite.engine.language.rule import Rewrite
 from rewrite.engine.ort import plain_session
-from rewrite.engine.prove import verdicts
+from rewrite.engine.prove import attempt, verdicts
+from rewrite.engine.prove.logic import floats
+from rewrite.engine.prove.logic import terms as t
 from rewrite.engine.prove.verdicts import by_solver, prove_rules
+from tests.engine.prove.evaluation import Evaluation
 from tests.rulekit import rule, rules
 from tests.support import ROOT
 
 ROUNDING = {"equivalence": "rounding"}
 SLICES = "Slice(Slice(any[_] x, const any[1] a, const any[1] b), const any[1] c, const any[1] d)"
+ALL_JOINED = "Concat(*a, *b, *c, *d, *e, axis=0)"
+REQUANTIZED = "QuantizeLinear(DequantizeLinear(int8[] x, const float[] s, const any[] z), s, z)"
 RIGHT = [
     ("proved", "Not(Less(int32 a, b))", "GreaterOrEqual(a, b)", {}),
     ("proved", "Sub(float a, Neg(b))", "Add(a, b)", {}),
     ("proved", "Sub(Add(int8 a, b), b)", "a", {"where": "fits(b, a)"}),
     ("proved", SLICES, "Slice(x, a + c, min(b, a + d))", {"where": "min(a, b, c, d) >= 0"}),
+    ("proved", "Mean(float x)", "x", {}),
+    ("proved", "SequenceAt(SequenceConstruct(a, b), (i = -1))", "b", {}),
+    ("proved", REQUANTIZED, "x", {"where": "1e-30 < s < 1e30"}),
+    ("proved-real", "Mul(Exp(float[N] a), Exp(any[N] b))", "Exp(Add(a, b))", ROUNDING),
+    ("proved-real", "Softmax(Add(float[_, _] x, any[] c))", "Softmax(x)", ROUNDING),
     ("proved-real", "Add(Add(float[N] a, any[N] b), any[N] c)", "Add(a, Add(b, c))", ROUNDING),
+]
+WRONG_SAMPLES = [
+    *sorted((ROOT / "tests/data/rule-samples").glob("unsound*.yaml")),
+    ROOT / "tests/engine/fuzz/tempting.yaml",
 ]
 # Each is right but for one thing, which the scope of a proof takes in.
 WRONG = {
     "NaN": ("Not(Less(float a, b))", "GreaterOrEqual(a, b)", {}),
-    "infinity": ("Mul(float[] x, Sub(x, x))", "Sub(Mul(x, x), Mul(x, x))", {}),
+    "infinity": ("Mul(float16[] x, Sub(x, x))", "Sub(Mul(x, x), Mul(x, x))", {}),
     "signed zero": (
         "Reciprocal(Add(float[] x, (z = 0)))",
         "Reciprocal(x)",
         {"where": "rank(z) == 0"},
     ),
-    "rounding": ("Add(Add(float[] a, any[] b), any[] c)", "Add(a, Add(b, c))", {}),
+    "rounding": ("Add(Add(float16[] a, any[] b), any[] c)", "Add(a, Add(b, c))", {}),
     "overflow": ("Less(Add(int32[] a, any[] c), Add(any[] b, c))", "Less(a, b)", {}),
     "broadcasting": ("Sub(Add(int8 a, b), b)", "a", {}),
     "a long axis": ("Slice(float[_] x, [0], [70000])", "x", {}),
@@ -46,12 +61,54 @@ WRONG = {
     "an attribute": ("LeakyRelu(float x, alpha=_)", "LeakyRelu(x)", ROUNDING),
     "an optional input": ("Gemm(float a, b, c?)", "MatMul(a, b)", ROUNDING),
     "a division by 0": ("Mul(float[] a, any[] b)", "Div(Mul(Mul(a, b), b), b)", ROUNDING),
+    "a sum that starts from 0": (
+        "Reciprocal(ReduceSum(float[1] x))",
+        "Reciprocal(x)",
+        {},
+    ),
+    "a mean of two": ("Mean(float x, x)", "x", {}),
+    "a subnormal scale": (REQUANTIZED, "x", {"where": "-1e30 < s < 1e30"}),
+    "a scale that overflows": (REQUANTIZED, "x", {"where": "1e-30 < s < 1e37"}),
+    "the logarithm of a negative": ("Relu(float[] x)", "Relu(Exp(Log(x)))", ROUNDING),
+    "a shift along the axis": ("Softmax(Add(float[N] x, any[N] c))", "Softmax(x)", ROUNDING),
+    "a stretched sum": (
+        "ReduceSum(Pow(float[_] x, (two = 2)))",
+        "ReduceSumSquare(x)",
+        {"where": "rank(two) == 1", **ROUNDING},
+    ),
+    "a stretched mean": (
+        "ReduceMean(Add(float[_] x, any[_] c))",
+        "Add(ReduceMean(x), ReduceMean(Slice(c, [0], [1])))",
+        ROUNDING,
+    ),
+    "two sums written alike": (
+        "MatMul(float[N, N] a, a)",
+        "MatMul(a, Transpose(a))",
+        ROUNDING,
+    ),
+    "an integer sum that wraps": (
+        "MatMul(Cast(uint8[1, K] a, to=float), Cast(uint8[K, 1] b, to=float))",
+        "Cast(MatMulInteger(a, b), to=float)",
+        {"where": "0 < K <= 33026", **ROUNDING},
+    ),
+    "pads that are not stated": (
+        "Conv(float[_, _, _] x, w, pads=[0, 0], **attrs)",
+        "Conv(x, w, strides=attrs['strides'], dilations=attrs['dilations'], group=attrs['group'])",
+        ROUNDING,
+    ),
+    "a place in a sequence": ("SequenceAt(SequenceConstruct(a, *_), const i)", "a", {}),
+    "a sequence's order": (
+        "SequenceInsert(SequenceConstruct(any[N] a), any[N] b)",
+        "SequenceConstruct(b, a)",
+        {},
+    ),
     "wide integers": (
         "DequantizeLinear(int32[] x, float[] s)",
         "Cast(Mul(Cast(x, to=double), Cast(s, to=double)), to=float)",
         {},
     ),
 }
+IN_BITS = ("rounding", "infinity", "signed zero")  # z3 takes seconds to find their floats
 
 
 def one(match, action, keys):
@@ -68,16 +125,35 @@ def test_a_right_rule_is_proved(verdict, match, action, keys):
     assert (proof.verdict, proof.reason) == (verdict, "")
 
 
-@pytest.mark.parametrize("fault", WRONG)
+@pytest.mark.parametrize(
+    "fault", [pytest.param(x, marks=[pytest.mark.slow] * (x in IN_BITS)) for x in WRONG]
+)
 def test_a_wrong_rule_is_not(fault):
     proof = solved(one(*WRONG[fault]))
     assert proof.verdict == "unknown"
     assert "may" in proof.reason
 
 
+def test_a_sum_of_bytes_is_proved_as_far_as_it_cannot_wrap():
+    match, action, keys = WRONG["an integer sum that wraps"]
+    assert solved(one(match, action, keys | {"where": "0 < K <= 33025"})).verdict == "proved-real"
+
+
+def test_a_small_integer_comes_back_from_a_scale_wherever_that_is_claimed():
+    half = floats.SORTS[DataType.FLOAT16]
+    n, scale = floats.from_integer(t.apply("n", low=-255, high=255), half), t.apply("s", (), half)
+    _, condition = floats.cancelling(floats.divide(floats.multiply(n, scale), scale))
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)[::13]
+    claimed = np.array([x for x in every if Evaluation({"s": lambda x=x: x})(condition)])
+    whole = np.arange(-255, 256, dtype=np.float16)[:, None]
+    assert len(claimed) > 1000
+    assert (np.rint(whole * claimed / claimed) == whole).all()
+
+
 def test_the_reals_serve_only_rules_that_promise_rounding():
-    match, action, _ = WRONG["rounding"]
-    assert solved(one(match, action, {"equivalence": "{rtol: 0.1}"})).verdict == "unknown"
+    texts = "ReduceSum(Neg(float[_] x))", "Neg(ReduceSum(x))"
+    assert solved(one(*texts, ROUNDING)).verdict == "proved-real"
+    assert solved(one(*texts, {"equivalence": "{rtol: 0.1}"})).verdict == "unknown"
 
 
 def test_a_corner_that_no_entry_models_narrows_the_scope():
@@ -106,22 +182,24 @@ def test_a_rule_that_holds_only_over_the_reals_is_refuted():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["unsound.yaml", "unsound-at-scale.yaml"])
-def test_no_wrong_sample_is_proved(name):
-    loaded = load_rules([ROOT / "tests/data/rule-samples" / name]).rules
-    proofs = prove_rules([each for each in loaded if isinstance(each.action, Rewrite)])
+@pytest.mark.parametrize("file", WRONG_SAMPLES, ids=lambda file: file.stem)
+def test_no_wrong_sample_is_proved(file):
+    """The reals hide overflow, so there the fuzzer has the last word."""
+    loaded = [each for each in load_rules([file]).rules if isinstance(each.action, Rewrite)]
+    pairs = zip(loaded, by_solver(loaded), strict=True)
+    proofs = prove_rules([each for each, proof in pairs if proof.verdict != "unknown"])
     assert {proof.name: proof.verdict for proof in proofs if proof.verdict != "refuted"} == {}
 
 
-def spin(_):
+def spin(*_):
     while True:
         pass
 
 
-def hang(_):
+def hang(*_):
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGVTALRM])  # as native code does
     signal.setitimer(signal.ITIMER_PROF, 0.05)
-    spin(_)
+    spin()
 
 
 @pytest.mark.parametrize(
@@ -129,14 +207,22 @@ def hang(_):
     [
         (spin, "it takes over 0.1 seconds"),
         (hang, "the solver was ended"),
-        (lambda _: np.empty(workers.MOST_BYTES + (1 << 30), "B"), "it needs over 4096 MB"),
-        (lambda _: os.kill(os.getpid(), signal.SIGKILL), "the solver was ended"),
+        (lambda *_: np.empty(workers.MOST_BYTES + (1 << 30), "B"), "it needs over 4096 MB"),
+        (lambda *_: os.kill(os.getpid(), signal.SIGKILL), "the solver was ended"),
     ],
 )
 def test_a_proof_ends_at_its_limits(monkeypatch, fault, reason):
     monkeypatch.setattr(verdicts, "_proof", fault)
     proof = solved(one(*RIGHT[0][1:]), seconds=0.1)
     assert (proof.verdict, proof.reason[: len(reason)]) == ("unknown", reason)
+
+
+def test_a_proof_ends_early_if_its_pace_shows_that_it_is_hopeless(monkeypatch):
+    monkeypatch.setattr(attempt, "_TRIAL", 0.001)
+    joins = one(
+        "Concat(*a, Concat(*b, Concat(*c, axis=0), *d, axis=0), *e, axis=0)", ALL_JOINED, {}
+    )
+    assert solved(joins, seconds=2).reason == "its cases would take over 2 seconds"
 
 
 @pytest.mark.slow
