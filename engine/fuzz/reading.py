@@ -18,6 +18,7 @@ from rewrite.grammar import syntax as s
 
 _NO_TERM = object()
 _MOST_STEPS = 20_000  # for one graph
+_ITEMS_A_STEP = 64  # of a list that one call makes, such as a range
 
 
 class Undecided(Exception):
@@ -95,7 +96,11 @@ class Reader(Scope):
 
     def _compute(self, tree: s.Syntax, local: Locals) -> Any:
         term = self._structure(tree, local)
-        return super()._compute(tree, local) if term is _NO_TERM else self.concrete(term)
+        if term is not _NO_TERM:
+            return self.concrete(term)
+        if type(value := super()._compute(tree, local)) is list:
+            self._spend(len(value) // _ITEMS_A_STEP)
+        return value
 
     def _structure(self, tree: s.Syntax, local: Locals) -> Any:
         match tree:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -113,8 +114,9 @@ def array(value: Any) -> Array:
         case int() | float() | str():
             return Array(np.asarray(value), None)
         case list():
-            if all(type(item) is int and abs(item) < 2**63 for item in value):
-                return Array(np.array(value, np.int64), None)
+            if set(map(type, value)) <= {int}:
+                with suppress(OverflowError):
+                    return Array(np.fromiter(value, np.int64, len(value)), None)
             items = [array(item) for item in value]
             check_elements(sum(item.data.size for item in items), *items)
             rows = [item.wide() if kind(item.data.dtype) else item.data for item in items]
@@ -215,7 +217,8 @@ def check_nested(outer: list[Any]) -> None:
     while pending:
         inner = pending.pop()
         check_items(count := count + len(inner))
-        pending += [item for item in inner if type(item) is list]
+        if list in map(type, inner):
+            pending += [item for item in inner if type(item) is list]
 
 
 def check_elements(count: int, *operands: Array) -> None:
