@@ -51,7 +51,6 @@ def test_a_terminal_shows_progress_and_ctrl_c_is_clean(desk):
         [REWRITE, "apply", "net.onnx", "-o", "out.onnx", "--check"],
         stderr=theirs,
         env={**os.environ, "TERM": "xterm"},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     os.close(theirs)
     shown = b""

@@ -73,7 +73,10 @@ def merging(function: Callable[..., Any]) -> Callable[..., Any]:
         )
         if type(answers) is dict and not here.guards:  # a question to a node
             if function not in answers:
-                answers[function] = here.merged(lambda: function(*args))
+                answer = here.merged(lambda: function(*args))
+                if here.guards:  # it holds only on the way that a merged caller has now taken
+                    return answer
+                answers[function] = answer
             return (
                 copy(answers[function])
                 if type(answers[function]) in (list, dict)

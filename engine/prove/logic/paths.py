@@ -243,6 +243,8 @@ class Path:
                     result = error
                 if not trail.steps:
                     return result  # type: ignore[no-any-return]
+                if trail.position < len(trail.steps):
+                    raise Unsupported("an op's entry has kept an answer from another of its cases")
                 _join(outcomes, t.every(self.guards[depth:]), result)
                 del self.guards[depth:]
                 if not trail.advance():

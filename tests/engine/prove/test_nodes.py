@@ -60,7 +60,9 @@ def todays_node(op, random, real):
         wide = [x if x is None or x.dtype.kind != "f" else x.astype(float) for x in node.inputs]
         with suppress(NotImplementedError):
             if call.is_pure() and call.is_defined(*node.inputs):
-                return node, call, reference(call, wide if real else node.inputs)
+                results = reference(call, wide if real else node.inputs)
+                if all(np.ndim(each) <= MAX_RANK for each in results):
+                    return node, call, results
     return None
 
 
@@ -165,4 +167,4 @@ def test_an_encoding_gives_what_its_reference_does(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("op", WITH_A_REFERENCE, ids=lambda op: op[1])
 def test_every_encoding_gives_what_its_reference_does(op):
-    assert encoded(op, 2) or op[1] not in ENCODED
+    assert encoded(op, 5) or op[1] not in ENCODED

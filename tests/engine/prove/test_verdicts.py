@@ -59,6 +59,11 @@ WRONG = {
     "rank 6": ("Transpose(x, perm=p)", "x", {"where": "p[:4] == sorted(p)[:4]"}),
     "a fourth item": ("Max(int32[] x, *xs)", "Max(x, *xs[:3])", {}),
     "an attribute": ("LeakyRelu(float x, alpha=_)", "LeakyRelu(x)", ROUNDING),
+    "a flag that empties a list": (
+        "ReduceMax(int32[_] x, keepdims=1, noop_with_empty_axes=_)",
+        "x",
+        {},
+    ),
     "an optional input": ("Gemm(float a, b, c?)", "MatMul(a, b)", ROUNDING),
     "a division by 0": ("Mul(float[] a, any[] b)", "Div(Mul(Mul(a, b), b), b)", ROUNDING),
     "a sum that starts from 0": (
