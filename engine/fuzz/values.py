@@ -185,6 +185,8 @@ class Numbers:
 
     def _floats(self, dtype: np.dtype[Any], shape: tuple[int, ...], role: str) -> Any:
         random, draw = self.random, self.generator
+        if role == "zero point":  # float8 has no other
+            return np.zeros(shape)
         if role == "scale" and not self.bounded and random.random() < 0.12:
             return np.full(shape, self.notable(dtype, ()))
         if role == "scale" and random.random() < 0.9:
@@ -239,6 +241,8 @@ class Numbers:
             return np.where(values == 0, 3, values)
         if role == "exponent":
             return draw.integers(0, 5, shape)
+        if role == "shift":
+            return draw.integers(0, random.choice([5, limits.bits]), shape)
         if role == "zero point" and dtype.itemsize == 4:
             return np.zeros(shape)
         if role == "zero point" and self.mood in EXTREMES and random.random() < 0.7:

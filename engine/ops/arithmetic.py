@@ -80,7 +80,7 @@ elementwise("GreaterOrEqual", np.greater_equal, _EXACT, on_sizes=lambda a, b: _l
 elementwise("And BitwiseAnd", np.bitwise_and, _EXACT | _COMMUTES)
 elementwise("Or BitwiseOr", np.bitwise_or, _EXACT | _COMMUTES)
 elementwise("Xor BitwiseXor", np.bitwise_xor, _EXACT | _COMMUTES)
-elementwise("BitShift", None, roles={1: "exponent"}, choices={"direction": ("LEFT", "RIGHT")})
+elementwise("BitShift", None, roles={1: "shift"}, choices={"direction": ("LEFT", "RIGHT")})
 elementwise(
     "Where",
     np.where,

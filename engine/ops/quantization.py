@@ -124,7 +124,8 @@ def _quantized_type(op: DrawnNode) -> None:
         op.y.dtype.set(named)
     elif not op.input(2):
         op.y.dtype.set(DataType.UINT8)
-    op.offer("saturate", FLAG if DataType(op.y.dtype.get()).is_floating_point() else [1])
+    is_float = DataType(op.y.dtype.get()).is_floating_point()
+    op.offer("saturate", {1: 1.0, 0: 1.5} if is_float else [1])
     op.offer("precision", {0: 6.0, int(op.x.dtype.get()): 1.0})
 
 

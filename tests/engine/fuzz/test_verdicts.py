@@ -27,7 +27,7 @@ def test_right_rules_pass(right):
     assert report.verdict == "passed", str(report)
 
 
-@pytest.mark.parametrize("wrong", mostly_slow(WRONG_AT_SCALE, 3))
+@pytest.mark.parametrize("wrong", mostly_slow(WRONG_AT_SCALE, 8))
 def test_rules_that_are_wrong_only_at_scale_are_refuted(wrong):
     (report,) = fuzz_rules([Task(wrong, shrinks=False)])
     assert report.verdict == "refuted"

@@ -132,6 +132,108 @@ WITNESSES = {
         {y = RoiAlign(x, r, b)}""",
         [ramp(6, 6), [0, 0, 5, 5], 0],
     ),
+    "gather-places-in-16-bits": (
+        "(float[40000] t, int64[1] i) => (float[1] y) {y = Gather(t, i)}",
+        [np.arange(40000), 32768],
+    ),
+    "binary-dot-in-a-byte": (
+        """(bool[1, 256] p, bool[256, 1] q) => (int32[1, 1] y)
+        {a = Cast<to=2>(p) b = Cast<to=2>(q) y = MatMulInteger(a, b)}""",
+        [True, True],
+    ),
+    "reverse-with-finite-end": (
+        """(float[n] x) => (float[m] y)
+        <int64[1] s = {-1}, int64[1] e = {-2000000000}, int64[1] a = {0}>
+        {y = Slice(x, s, e, a, s)}""",
+        [np.arange(5000)],
+    ),
+    "logsumexp-capped": (
+        "(float[2] x) => (float[1] y) <int64[1] a = {0}> {y = ReduceLogSumExp(x, a)}",
+        [[1, 80]],
+    ),
+    "shifts-add-up": (
+        """(uint32[1] x) => (uint32[1] y) <uint32 a = {16}, uint32 b = {17}>
+        {t = BitShift<direction="RIGHT">(x, a) y = BitShift<direction="RIGHT">(t, b)}""",
+        [100],
+    ),
+    "wide-pool-is-global": (
+        """(float[1, 1, 100] x) => (float[1, 1, 1] y)
+        {y = MaxPool<kernel_shape=[96], strides=[96]>(x)}""",
+        [np.arange(100)],
+    ),
+    "matmul-split-k-drops-odd": (
+        "(float[1, 641] a, float[641, 1] b) => (float[1, 1] y) {y = MatMul(a, b)}",
+        [np.arange(641) == 640, 1],
+    ),
+    "l1-last-tile-overlaps": (
+        "(float[1, 321] x) => (float[1, 1] y) <int64[1] a = {1}> {y = ReduceL1(x, a)}",
+        [1],
+    ),
+    "hardmax-pads-with-edge-in-front": (
+        "(float[1, 201] x) => (float[1, 201] y) {y = Hardmax(x)}",
+        [-np.arange(201)],
+    ),
+    "transpose-checks-four-axes": (
+        """(float[1, 1, 1, 1, 2, 2] x) => (float[1, 1, 1, 1, 2, 2] y)
+        {y = Transpose<perm=[0, 1, 2, 3, 5, 4]>(x)}""",
+        [ramp(2, 2)],
+    ),
+    "instance-norm-three-axes": (
+        """(float[1, 1, 1, 1, 1, 2] x, float[1] g, float[1] b) => (float[1, 1, 1, 1, 1, 2] y)
+        {y = InstanceNormalization(x, g, b)}""",
+        [ramp(2), 1, 0],
+    ),
+    "bitwise-not-as-xor": ("(uint16[1] x) => (uint16[1] y) {y = BitwiseNot(x)}", [1]),
+    "isinf-by-comparison": ("(double[1] x) => (bool[1] y) {y = IsInf(x)}", [1e300]),
+    "half-holds-narrow-floats": (
+        """(float[1] x) => (float[1] y)
+        {b = Cast<to=16>(x) h = Cast<to=10>(b) y = Cast<to=1>(h)}""",
+        [1e6],
+    ),
+    "gru-forgets-clip": (
+        """(float[1, 1, 1] x, float[1, 3, 1] w, float[1, 3, 1] r) => (float[1, 1, 1, 1] y)
+        {y = GRU<hidden_size=1, clip=0.1>(x, w, r)}""",
+        [1, 1, 1],
+    ),
+    "quantize-forgets-saturate": (
+        """(float[1] x) => (float[1] y) <float s = {1}, float8e4m3fn z = {0}>
+        {q = QuantizeLinear<saturate=0>(x, s, z) y = DequantizeLinear(q, s, z)}""",
+        [1000],
+    ),
+    "rnn-forgets-lengths": (
+        """(float[2, 1, 1] x, float[1, 1, 1] w, float[1, 1, 1] r, int32[1] l)
+        => (float[2, 1, 1, 1] y) {y = RNN<hidden_size=1>(x, w, r, "", l)}""",
+        [1, 1, 1, 1],
+    ),
+    "mask-after-softmax-is-idle": (
+        """(bool[1, 24] k, float[1, 24] x) => (float[1, 24] y) <float f = {-10000}, float z = {0}>
+        {t = Tanh(x) w = Where(k, t, f) p = Softmax(w) y = Where(k, p, z)}""",
+        [False, 1],
+    ),
+    "masked-max-fills-with-minus-one": (
+        """(bool[1, 40] k, float[1, 40] x) => (float[1, 1] y) <float f = {-100}, int64[1] a = {1}>
+        {r = Relu(x) w = Where(k, r, f) y = ReduceMax(w, a)}""",
+        [False, 1],
+    ),
+    "flatten-as-reshape": (
+        "(float[n, 3, k] x) => (float[a, b] y) {y = Flatten(x)}",
+        [np.zeros((0, 3, 0))],
+    ),
+    "any-as-count-reaching-size": (
+        """(bool[1, 0] m) => (bool[1, 1] y) <int64[1] a = {1}, int32 z = {0}>
+        {c = Cast<to=6>(m) s = ReduceSum(c, a) y = Greater(s, z)}""",
+        [True],
+    ),
+    "lrn-of-one-channel": (
+        "(float[1, 1, 1, 1] x) => (float[1, 1, 1, 1] y) {y = LRN<size=3, alpha=1.0>(x)}",
+        [2],
+    ),
+    "det-of-negation": ("(float[7, 7] x) => (float y) {n = Neg(x) y = Det(n)}", [np.eye(7)]),
+    "reverse-sequence-twice": (
+        """(float[2, 2] x, int64[2] l) => (float[2, 2] y)
+        {r = ReverseSequence(x, l) y = ReverseSequence<time_axis=1, batch_axis=0>(r, l)}""",
+        [ramp(2, 2), 2],
+    ),
 }
 
 
@@ -152,7 +254,7 @@ def run(model, fills):
 def test_the_rule_changes_a_result(rule):
     graph, fills = WITNESSES[rule["name"]]
     model = parse(f"g {graph}", opset=23 if "Attention" in graph else 21)
-    rules = rewrite.Rules.parse(yaml.safe_dump({"rules": [rule | {"once": True}]}))
+    rules = rewrite.Rules.parse(yaml.safe_dump({"rules": [rule | {"once": True}]}, sort_keys=False))
     done = rewrite.apply(model, rules, disable=["constant-folding"])
     assert done.fired[rule["name"]]
     before, after = run(model, fills), run(done.model, fills)
