@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx.defs import OpSchema
 
 from rewrite.engine.fuzz.solver import check
 from rewrite.engine.graph.constants import Array
@@ -109,6 +110,11 @@ elementwise("Shrink", _shrink)
 class Clip(Elementwise, ops="Clip"):
     traits = Elementwise.traits | Trait.NEVER_ROUNDS | Trait.QUANTIZABLE
     moved = {"min": 1, "max": 2}
+
+    def demoted(self, schema: OpSchema) -> str:
+        top = np.finfo(np.float32).max
+        ordered = self.stated.get("min", -top) <= self.stated.get("max", top)
+        return "" if ordered else "takes no bounds that cross"
 
     def shapes(self) -> list[Partial]:
         self.single(1, 2)

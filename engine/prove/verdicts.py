@@ -38,7 +38,7 @@ from rewrite.engine.verify.oracle import Feed
 
 Verdict = Literal["proved", "proved-real", "refuted", "unknown"]
 
-_EXTENT = f"every size, ranks up to {MAX_RANK}, lists up to {MAX_LIST} long"
+_EXTENT = f"every size, ranks up to {MAX_RANK}, lists up to {MAX_LIST} long, today's opset"
 SCOPES: dict[Verdict, str] = {
     "proved": f"{_EXTENT}; in its own types, with NaN, infinities and overflow",
     "proved-real": f"{_EXTENT}; with floats as real numbers",
@@ -77,12 +77,8 @@ def prove_rules(
     Rules that have been `fuzzed` are run only where the solver doubts them.
     """
     proofs = dict(zip(rules, by_solver(rules, jobs, seconds, on_progress), strict=True))
-    # The reals hide cancellation and overflow, so a proof over them is tested too.
-    tested = [
-        Task(rule)
-        for rule, proof in proofs.items()
-        if proof.doubts or (proof.verdict != "proved" and not (fuzzed or rule.built_in))
-    ]
+    # A proof is tested too: it leaves out older opsets, and the reals hide overflow.
+    tested = [Task(x) for x, proof in proofs.items() if proof.doubts or not (fuzzed or x.built_in)]
     work = Work(partial(_tested, proofs, fuzzed), lambda task, cases, why: proofs[task.rule])
     for left, proof in enumerate(in_workers(work, tested, jobs, lambda _: None), -len(tested)):
         proofs[tested[left].rule] = proof

@@ -76,9 +76,7 @@ rules:
   - name: relu-clip
     doc: Merge a Relu into the Clip after it.
     match: Clip(Relu(x), const low?, high?)
-    where:
-      - not isnan(default(low, 0))
-      - opset(x) >= 11 or default(high, 0) >= 0  # before, bounds that cross are refused
+    where: not isnan(default(low, 0))
     rewrite: Clip(x, max(default(low, 0), 0), high)
 
   - name: clip-relu

@@ -59,13 +59,39 @@ class _Trail:
         return bool(self.steps)
 
 
+class _Ways:
+    """The answers that a merged function gets, one run after another.
+
+    They go by the condition, not by its turn: what one run assumes can spare the next a question.
+    """
+
+    def __init__(self) -> None:
+        self.taken: list[tuple[Term, bool]] = []
+        self.pending: list[list[tuple[Term, bool]]] = []
+
+    def answer(self, condition: Term, knowledge: Knowledge) -> bool:
+        for earlier, answer in self.taken:
+            if knowledge.known(earlier) is condition:
+                return answer
+        self.pending.append([*self.taken, (condition, False)])
+        self.taken.append((condition, True))
+        return True
+
+    def advance(self, knowledge: Knowledge) -> bool:
+        while self.pending:
+            self.taken = self.pending.pop()
+            if all(knowledge.known(x) is not (not answer) for x, answer in self.taken):
+                return True
+        return False
+
+
 class Path:
     """What is known on one path."""
 
     def __init__(self, trail: _Trail) -> None:
         self._trail = trail
         self.knowledge = NOTHING
-        self._merging: list[_Trail] = []
+        self._merging: list[_Ways] = []
         self.guards: list[Formula] = []  # the ways that merged functions are taking
         self.frozen = False  # while elements are read, cases may not be split
         self._count = 0
@@ -180,7 +206,7 @@ class Path:
             if guard is condition or t.not_(guard) is condition:
                 return guard is condition
         if self._merging:
-            answer = not self._merging[-1].take(2)
+            answer = self._merging[-1].answer(condition, self.knowledge)
             self.guards.append(condition if answer else t.not_(condition))
             return answer
         return self.split(condition)
@@ -231,23 +257,21 @@ class Path:
 
     def merged(self, function: Callable[[], T]) -> T:
         """`function` may run several times, so it must change nothing that outlives it."""
-        depth, trail, outcomes = len(self.guards), _Trail(), list[list[Any]]()
-        self._merging.append(trail)
+        depth, ways, outcomes = len(self.guards), _Ways(), list[list[Any]]()
+        self._merging.append(ways)
         try:
             for _ in range(MAX_WAYS):
                 try:
                     result: Any = function()
                 except Exception as error:
-                    if not trail.steps:
+                    if not ways.taken:
                         raise
                     result = error
-                if not trail.steps:
+                if not ways.taken:
                     return result  # type: ignore[no-any-return]
-                if trail.position < len(trail.steps):
-                    raise Unsupported("an op's entry has kept an answer from another of its cases")
                 _join(outcomes, t.every(self.guards[depth:]), result)
                 del self.guards[depth:]
-                if not trail.advance():
+                if not ways.advance(self.knowledge):
                     break
             else:
                 raise Unsupported("an op's entry has too many cases")

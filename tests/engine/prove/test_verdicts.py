@@ -139,6 +139,11 @@ def test_a_wrong_rule_is_not(fault):
     assert "may" in proof.reason
 
 
+def test_a_rule_that_is_wrong_in_an_older_opset_is_refuted():
+    each = one("Neg(Neg(Relu(float x)))", "Relu(x) if opset(x) >= 13 else x", {})
+    assert prove_rules([each])[0].verdict == "refuted"
+
+
 def test_a_sum_of_bytes_is_proved_as_far_as_it_cannot_wrap():
     match, action, keys = WRONG["an integer sum that wraps"]
     assert solved(one(match, action, keys | {"where": "0 < K <= 33025"})).verdict == "proved-real"
