@@ -19,6 +19,7 @@ from rewrite.engine.ops.pools import Pool
 from rewrite.engine.ops.products import Gemm, MatMul, multiply_matrices
 from rewrite.engine.ops.quantization import QLINEAR_ROLES
 from rewrite.engine.ops.schemas import CONTRIB_DOMAIN
+from rewrite.engine.ops.unary import gelu, sigmoid
 
 if TYPE_CHECKING:
     from rewrite.engine.fuzz.node import DrawnNode
@@ -64,6 +65,17 @@ _OnGrid.variant(own("DequantizeLinear"), typed_by=1, traits=Trait.DEQUANTIZES)
 
 
 class Gelu(Contrib, ops=own("Gelu QuickGelu FastGelu BiasGelu")):
+    def shapes(self) -> Sequence[Partial] | None:
+        for bias in self.given(1):
+            self.require(self.rank())
+            self.matches(bias, self.dims()[-1:])
+        return [self.broadcast(*self.given(0, 1))]  # as FastGelu does in float16
+
+    def values(self, x: Array, bias: Array | None = None) -> Any:
+        if self.name == "QuickGelu":
+            return x * sigmoid(self["alpha"] * x)
+        return gelu(x if bias is None else x + bias, "tanh" if self.name == "FastGelu" else "none")
+
     @classmethod
     def draw(cls, op: DrawnNode) -> None:
         op.y.like(op.x)

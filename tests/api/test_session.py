@@ -42,7 +42,7 @@ def test_a_sample_of_the_node_cases_passes(isa):
     models = [named_if_it_runs(c) if n % 2 else c.model for n, c in enumerate(cases)]
     runs = [opened(m, isa=isa).run(None, c.feed) for m, c in zip(models, cases, strict=True)]
     found = {case.name: case.mismatch(run) for case, run in zip(cases, runs, strict=True)}
-    assert len(found) > 30
+    assert len(found) > 120 / len(TESTED)
     assert {name: why for name, why in found.items() if why} == {}
 
 

@@ -268,7 +268,10 @@ def test_resize(isa, rng, transform, rounding, mode):
     attributes = f'coordinate_transformation_mode="{transform}", nearest_mode="{rounding}"'
     attributes += f', mode="{mode}"'
     text = f"y = Resize<{attributes}>(x, {rng.choice([', s', ', , n'])})"
-    check(text, feeds, constants, **anyhow(rng, feeds, isa), **(CLOSE if mode == "linear" else {}))
+    # Without a kernel: `n` on a dynamic batch, and a slight enlargement of a dynamic size.
+    may_vary = (2, 3) if text.endswith("n)") else 1.5 not in constants["s"]
+    options = anyhow(rng, feeds, isa, may_vary)
+    check(text, feeds, constants, **options, **(CLOSE if mode == "linear" else {}))
 
 
 @drawing(10)
