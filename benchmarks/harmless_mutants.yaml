@@ -1,11 +1,15 @@
 # Mutants that the fuzzer passes and should, model-labelled: for each rule, the change and why no
 # result differs.
 all-slices-to-split:
+  1 -> 0 in len(ys) > 1: A Split may have one part.
   without min(sizes) > 0: A Split may have an empty part.
 attention:
   2 -> 3 in rank(mask) >= 2: A matrix is then expanded to the shape that it has.
+attention-heads:
+  without not any(same(n, 0) for n in shape(q) + shape(v)): ONNX Runtime cannot run the original then.
 attention-zero-mask:
   0 -> 1 in match: A softmax does not change when all its inputs move alike.
+  1 -> 2 in shape(q)[1]: A mask that then fits, and did not before, makes the original invalid.
   24 -> 25 in opset(q) < 24: The standard allows a short mask at opset 24, but ONNX Runtime cannot run one before 25.
   4 -> 5 in rank(q) == 4: At rank 4 the rule then does not fire.
   shape(q)[1] <-> attrs["q_num_heads"]: A mask that then fits, and did not before, makes the original invalid.
@@ -26,6 +30,10 @@ conv-transpose-scale:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number or the rule does not fire.
 depth-to-space:
   without block > 0: The next guard divides by it.
+einsum-matmul:
+  -1 -> 0 in :-1: The rule then fires only where the second operand has no batch.
+  without distinct(left): The other guards make `left` an order of distinct letters.
+  without distinct(right): The other guards make `right` an order of distinct letters.
 gather-joined-sizes:
   1 -> 0 in 1 < len(indices) <= 64: It only says whether the rewrite pays.
   64 -> 65 in len(joined) <= 64: It only bounds the time.
@@ -43,6 +51,8 @@ layer-norm:
   rank(x) <-> len(axes): The rule then fires only where the two are equal.
 loop-of-constants:
   2000 -> 2001 in unroll(body, 2000): It only bounds the time.
+lower-gemm:
+  zc <-> 0: The zero point of an int32 bias is 0.
 lower-global-lp-pool:
   1 -> 0 in p >= 1: At 0 the rule does not fire, for it divides by p.
   without p >= 1: The formula is the same for every p, and at 0 the rule does not fire.
@@ -80,6 +90,8 @@ requantize-product:
 requantize-same:
   1e-30 -> 5e-31 in 1e-30 < scale < 1e30: The bound has a wide margin.
   1e30 -> 2e+30 in 1e-30 < scale < 1e30: The bound has a wide margin.
+requantize-sum:
+  without size(s) == 1: '`float(s)` takes only one number.'
 reshape-constant-shape:
   without not static(s): It only keeps the rule from firing on its own result.
 resize-nothing:
@@ -95,19 +107,24 @@ scale-conv:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale broadcasts as before or the rule does not fire.
 scale-product:
   1 -> 2 in 1 if default(flipped, 0) else 0: A matrix has no axis 2, so the rule then does not fire on transposed weights.
+sequence-erase:
+  without -len(items) <= at < len(items): The original then fails.
 sequence-insert:
   1024 -> 1025 in -len(old) <= at <= len(old) < 1024: It only bounds the time.
+sequence-split:
+  1 -> 2 in rank(split) == 1: A list then fires only if it has one item, which is also its step.
 shape-part-from-earliest:
   without len(s) < rank(x): It only says whether the rewrite pays.
 shift-chain:
   1000 -> 1001 in abs(first) <= 1000: It guards sizes above those that `rounding` covers.
   without (fits(a, b) or fits(b, a)): It only keeps the merged constant small.
-  without dtype(x) in integer or all(abs(first) <= 1000) or all(first * second >= 0): It guards sizes above those that `rounding` covers.
 shift-matmul:
   2 -> 3 in rank(x) == 2: It only says whether the rewrite pays.
   without present(b) or rank(x) == 2: It only says whether the rewrite pays.
 slice-same-axis:
   0 -> -1 in default(t2, 1) > 0: A step of 0 makes the original invalid.
+slices-to-depth:
+  0 -> 1 in s[0]: The corners then never differ, so the rule does not fire for that order of axes.
 softmax-masked-fill:
   -1e30 -> -5e+29 in fill < -1e30: The bound has a wide margin.
   0 -> 1 in Where(c, 0, fill): A softmax does not change when all its inputs move alike.
@@ -115,6 +132,8 @@ softmax-masked-fill:
   23 -> 22 in opset(c) >= 23: It only says whether the rewrite pays.
   without opset(c) >= 23: It only says whether the rewrite pays.
 space-to-depth-conv:
+  2 -> 3 in [0, 1, 4, 2, 5, 3]: That is no permutation, so the rule does not fire in that mode.
+  3 -> 4 in [0, 1, 4, 2, 5, 3]: That is no permutation, so the rule does not fire in that mode.
   3 -> 4 in [0, 3, 4, 1, 5, 2]: That is no order of axes, so the rule then does not fire in that mode.
 three-slices-to-split:
   0 -> -1 in 0 < first < second < shape(x)[int(axes)]: A Split may have an empty part.

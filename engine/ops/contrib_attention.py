@@ -270,7 +270,8 @@ class MultiHeadAttention(_Padded, ops=own("MultiHeadAttention")):
     def draw(cls, op: DrawnNode) -> None:
         check(len(op.given(6, 7)) != 1 and len(op.outputs) in ((3,) if op.input(6) else (1, 3)))
         q: Any = cls.draw_heads(op)
-        new = q.length if op.get("unidirectional") else op.decide("keys", _FEW)
+        own = op.get("unidirectional") and op.decide("own keys", {True: 3.0, False: 1.0})
+        new = q.length if own else op.decide("keys", _FEW)
         past = op.decide("past", (0, 1, 3)) if op.input(6) else 0
         apart = len(op.outputs) == 1 and op.decide("apart", {False: 3.0, True: 1.0})
         widths = q.width, q.width if op.input(6) else op.decide("values", (q.width, 4))
