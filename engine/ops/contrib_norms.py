@@ -59,6 +59,7 @@ class SkipNormalization(
     def shapes(self) -> list[Partial]:
         shape = self.dims()
         self.require(2 <= self.rank(1) <= len(shape) <= 3)
+        self.require(self["epsilon"] >= 0, "its epsilon is negative")
         self.matches(self.dims(1)[-2:], shape[-2:])
         self.fits(self.dims(1), shape)
         self.at_least(shape[-1], 1)

@@ -141,7 +141,7 @@ class _PerChannel(Call):
 
 
 def _spatial(up: Upgrade) -> None:
-    if not up.take("spatial", 1):
+    if up.take("spatial", 1) != 1:
         raise InvalidNode("spatial=0 has no counterpart after opset 8")
 
 

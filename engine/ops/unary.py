@@ -118,6 +118,8 @@ class Clip(Elementwise, ops="Clip"):
 
     def shapes(self) -> list[Partial]:
         self.single(1, 2)
+        if self.promoted.keys() == {1, 2}:
+            self.require(self.promoted[1] <= self.promoted[2], "its bounds cross")
         return [self.dims()]
 
     def values(self, x: Array, low: Array | None = None, high: Array | None = None) -> Any:

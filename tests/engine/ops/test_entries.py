@@ -76,7 +76,8 @@ def shapes(node, truth):
         model = load_model(node.model(constant, named))
         infer_shapes(model)
         for value, want in zip(model.graph.outputs, truth, strict=True):
-            if not isinstance(want, np.ndarray):
+            # The rows of a Loop that never runs have whatever sizes the runtime knows of.
+            if not isinstance(want, np.ndarray) or (node.op[1] == "Loop" and not want.size):
                 continue
             fact = fact_of(value)
             if fact.shape is not None and len(fact.shape) != want.ndim:
@@ -195,6 +196,7 @@ def refusal(node, complaint):
     """What the runtime takes for invalid gets an error from `Session` too."""
     with suppress(rewrite.RewriteError):
         session, _ = _session(node)
-        if session.dispatches and not re.search("NOT_IMPLEMENTED|ParseData", complaint):
+        valid = "NOT_IMPLEMENTED|ParseData|GetRatioOrDefault"  # ONNX ignores an unused ratio
+        if session.dispatches and not re.search(valid, complaint):
             return complaint[-160:]
     return None
