@@ -66,7 +66,7 @@ def test_an_installed_copy_applies_and_runs(source, project, tmp_path):
 def test_the_links_for_static_tools_mirror_the_package():
     wanted = {path.name: path for path in (ROOT / "api").glob("*.*") if path.is_file()}
     wanted |= {folder: ROOT / folder for folder in SOURCES[1:]}
-    links = (ROOT / ".imports/rewrite").iterdir()
+    links = set((ROOT / ".imports/rewrite").iterdir()) - {ROOT / ".imports/rewrite/__pycache__"}
     assert {link.name: link.resolve() for link in links} == wanted
 
 

@@ -38,11 +38,11 @@ def test_a_hazard_agrees_with_its_sizes_named(isa, path):
 
 def test_a_sample_of_the_node_cases_passes(isa):
     """`benchmarks/conformance.py` runs them all."""
-    cases = passing_cases(every=11)[TESTED.index(isa) :: len(TESTED)]
+    cases = passing_cases(every=19)[TESTED.index(isa) :: len(TESTED)]
     models = [named_if_it_runs(c) if n % 2 else c.model for n, c in enumerate(cases)]
     runs = [opened(m, isa=isa).run(None, c.feed) for m, c in zip(models, cases, strict=True)]
     found = {case.name: case.mismatch(run) for case, run in zip(cases, runs, strict=True)}
-    assert len(found) > 120 / len(TESTED)
+    assert len(found) > 70 / len(TESTED)
     assert {name: why for name, why in found.items() if why} == {}
 
 

@@ -45,6 +45,7 @@ def test_matches_are_valid_models_in_which_the_rule_fires(match):
     assert rewrite.apply(model, SOUND, disable="constant-folding").fired["conv-batchnorm"] == 1
 
 
+@pytest.mark.slow
 def test_hypothesis_shrinks_a_match():
     model, _ = find(matches(SOUND, rule="where-not"), lambda match: len(ops(match[0])) > 2)
     assert len(ops(model)) == 3

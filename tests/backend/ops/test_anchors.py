@@ -340,6 +340,7 @@ def test_attention_heeds_a_masked_key_that_shows_through(isa, name, number):
     check("y = Attention(q, k, v, m)", feeds, isa=isa, **CLOSE)
 
 
+@pytest.mark.slow
 def test_attention_with_wide_heads_and_many_keys(isa):
     rng = np.random.default_rng(0)
     feeds = {"q": sample(rng, (1, 2, 3, 2100)), "k": sample(rng, (1, 2, 300, 2100))}

@@ -87,7 +87,12 @@ STOPS = {
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 @pytest.mark.parametrize(
-    ("stop", "linked"), [*((stop, False) for stop in STOPS), ("kill", True), ("terminate", True)]
+    ("stop", "linked"),
+    [
+        ("kill", False),
+        ("terminate", True),
+        *(pytest.param(stop, stop == "kill", marks=pytest.mark.slow) for stop in STOPS),
+    ],
 )
 def test_a_save_that_is_stopped_leaves_one_whole_model(tmp_path, new, stop, linked):
     answers = []

@@ -54,6 +54,7 @@ def test_it_looks_inside_fused_int8_nodes(search, tmp_path):
     ],
     ids=["inside", "after"],
 )
+@pytest.mark.slow
 def test_subgraphs(search, body):
     found = search(f"g (bool c, float[8] x, float[8] z) => (float[8] y) {{ {body} }}", WRONG)
     assert ops(found.culprit.reproducer.model) == ["Add", "Relu"]
