@@ -4,6 +4,7 @@ all-slices-to-split:
   1 -> 0 in len(ys) > 1: A Split may have one part.
   without min(sizes) > 0: A Split may have an empty part.
 attention:
+  '-2 -> -1 in -2:': The mask is then always expanded, to a shape that it fits.
   2 -> 3 in rank(mask) >= 2: A matrix is then expanded to the shape that it has.
 attention-heads:
   without not any(same(n, 0) for n in shape(q) + shape(v)): ONNX Runtime cannot run the original then.
@@ -29,6 +30,7 @@ conv-crop:
 conv-transpose-scale:
   1 -> 2 in shape(w)[1]: Where the two sizes differ, the scale is one number or the rule does not fire.
 depth-to-space:
+  0 -> -1 in block > 0: The next guard divides by it.
   without block > 0: The next guard divides by it.
 einsum-matmul:
   -1 -> 0 in :-1: The rule then fires only where the second operand has no batch.
@@ -60,6 +62,7 @@ lower-global-lp-pool:
 lower-group-norm:
   '1 -> 2 in 1:': The guard makes the channels static, so it asks the same.
 lower-lrn:
+  0 -> -1 in 0 < n < 64: It is odd.
   without n % 2 == 1: ONNX Runtime cannot run an even size.
 lower-matmul:
   1 -> 2 in size(sb) > 1: With two scales the rule then does not fire.
@@ -83,6 +86,7 @@ qlinear-softmax:
 requantize-moved:
   1e30 -> 2e+30 in 1e-30 < scale < 1e30: The bound has a wide margin.
 requantize-nothing:
+  1e30 -> 2e+30 in 1e-30 < s < 1e30: 255 times that scale is still finite.
   without size(s) == 1: The next guard holds only for one number.
 requantize-product:
   0 -> -1 in s > 0: A negative scale divides out alike, and at 0 the constant is not finite.
@@ -95,6 +99,7 @@ requantize-sum:
 reshape-constant-shape:
   without not static(s): It only keeps the rule from firing on its own result.
 resize-nothing:
+  1 -> 2 in scales == 1: Only an empty tensor then keeps its shape.
   without (present(sizes) or all(scales == 1)): The standard resamples then, but ONNX Runtime copies whenever the sizes stay.
 scale-before-scores:
   23 -> 24 in opset(x) < 23: It only says whether the rewrite pays.
@@ -111,6 +116,7 @@ sequence-erase:
   without -len(items) <= at < len(items): The original then fails.
 sequence-insert:
   1024 -> 1025 in -len(old) <= at <= len(old) < 1024: It only bounds the time.
+  without -len(old) <= at <= len(old) < 1024: The original fails outside those places, and the length only bounds the time.
 sequence-split:
   1 -> 2 in rank(split) == 1: A list then fires only if it has one item, which is also its step.
 shape-part-from-earliest:
@@ -125,6 +131,9 @@ slice-same-axis:
   0 -> -1 in default(t2, 1) > 0: A step of 0 makes the original invalid.
 slices-to-depth:
   0 -> 1 in s[0]: The corners then never differ, so the rule does not fire for that order of axes.
+  1 -> 2 in s[1]: There is no such item, so the rule does not fire for that order of axes.
+slices-to-split:
+  0 -> -1 in 0 < middle < shape(x)[int(axes)] <= end: A Split may have an empty part.
 softmax-masked-fill:
   -1e30 -> -5e+29 in fill < -1e30: The bound has a wide margin.
   0 -> 1 in Where(c, 0, fill): A softmax does not change when all its inputs move alike.
@@ -135,6 +144,7 @@ space-to-depth-conv:
   2 -> 3 in [0, 1, 4, 2, 5, 3]: That is no permutation, so the rule does not fire in that mode.
   3 -> 4 in [0, 1, 4, 2, 5, 3]: That is no permutation, so the rule does not fire in that mode.
   3 -> 4 in [0, 3, 4, 1, 5, 2]: That is no order of axes, so the rule then does not fire in that mode.
+  5 -> 6 in [0, 1, 4, 2, 5, 3]: That is no permutation, so the rule does not fire in that mode.
 three-slices-to-split:
   0 -> -1 in 0 < first < second < shape(x)[int(axes)]: A Split may have an empty part.
 transpose-into-weights:

@@ -205,6 +205,7 @@ _EQUATIONS = (
         "i",
         "iij->j",
     ),
+    *("ij,i->ij", "ij,ji->ij", "i,ij->ij"),
     *("...ij->...ji", "...ij,...jk->...ik", "...ij,jk->...ik", "...i,...i", "ij, jk -> ik"),
 )
 
