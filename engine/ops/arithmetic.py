@@ -94,10 +94,13 @@ class Pow(Elementwise, ops="Pow"):
     formula = _power
     roles = {1: "exponent"}
 
-    def reordered(self, order: Order) -> Reordered:
+    def depends_on_position(self) -> bool:
         """ONNX Runtime overflows integers differently from one position to the next."""
         dtype = self.fact(0).type
-        self.require(isinstance(dtype, ir.DataType) and dtype.is_floating_point())
+        return not (isinstance(dtype, ir.DataType) and dtype.is_floating_point())
+
+    def reordered(self, order: Order) -> Reordered:
+        self.require(not self.depends_on_position())
         return super().reordered(order)
 
 

@@ -463,6 +463,10 @@ class Call:
         """Whether it always gives the same result for the same inputs."""
         return type(self) is not Call and Trait.RANDOM not in self.traits
 
+    def depends_on_position(self) -> bool:
+        """For an elementwise op: whether equal operands can give results that are far apart."""
+        return False
+
     def is_defined(self, *inputs: Any, **_: Any) -> bool:
         """False if on these arrays it would trap, or give what the hardware happens to."""
         return True

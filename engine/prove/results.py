@@ -33,6 +33,9 @@ def results_of(node: Node) -> list[Lazy]:
     pointwise &= (
         Trait.COMMUTATIVE not in traits or Trait.NEVER_ROUNDS in traits or len(node.inputs) < 3
     )
+    pointwise = pointwise and not path().decide(
+        python_subset.truth(node.call.depends_on_position())
+    )
     if pointwise and not whole.precision.formulas:
         whole.loose.add("formulas")
         return [_some_function(node)]

@@ -64,6 +64,11 @@ WRONG = {
         "x",
         {},
     ),
+    "a power that overflows": (
+        "Pow(Transpose(int32[N, N] x), Transpose(int32[N, 1] e))",
+        "Transpose(Pow(x, e))",
+        {},
+    ),
     "an optional input": ("Gemm(float a, b, c?)", "MatMul(a, b)", ROUNDING),
     "a division by 0": ("Mul(float[] a, any[] b)", "Div(Mul(Mul(a, b), b), b)", ROUNDING),
     "a sum that starts from 0": (
