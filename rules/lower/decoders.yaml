@@ -300,7 +300,10 @@ rules:
               And(before, Greater(columns, Sub(own if slides_on else newest, min(window, highest(int32))))))
       mask = Where(And(seen, Greater(bias, lowest(dtype(x)))), bias, -inf) if present(bias) else seen
       read = [Slice(cache, [0], Unsqueeze(total, [0]), [2]) if present(bias) else cache for cache in caches]
-      y = joined(Attention(apart(turned[0], H), *read, mask, scale=scale if scale > 0 else none, softcap=cap), H * D)
+      # Scores would overflow in float16.
+      operands = [wide(each) if dtype(each) == float16 else each for each in [apart(turned[0], H), *read, mask]]
+      attended = Attention(*operands, scale=scale if scale > 0 else none, softcap=cap)
+      y = joined(attended if dtype(x) == float else Cast(attended, to=dtype(x)), H * D)
     equivalence: rounding
 
   - name: elementwise-joins-concat

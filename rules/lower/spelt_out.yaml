@@ -127,7 +127,9 @@ rules:
   - name: lower-group-norm
     doc: GroupNormalization is an instance normalisation of the groups, with a scale and a bias after it.
     match: GroupNormalization(float[_, C, _, ...] x, gamma, beta, num_groups=G, epsilon=eps, stash_type=_)
-    where: C > 0 and not same(size(x), 0)
+    where:
+      - C > 0 and not same(size(x), 0)
+      - not same(gamma, beta)  # one value as both can cancel, which then shows the product's rounding
     let:
       column: "[C] + [1] * (rank(x) - 2)"
     rewrite: |

@@ -334,7 +334,7 @@ LOWER = [
     (
         "lower-group-norm",
         IMAGE,
-        "y = GroupNormalization<num_groups = 1>(x, g, g)",
+        "y = GroupNormalization<num_groups = 1>(x, g, sw)",
         "GroupNormalization(Reshape InstanceNormalization Reshape Mul Add)",
     ),
 ]
