@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from rewrite.engine.fuzz.solver import Variable, check
 from rewrite.engine.graph.constants import Array
 from rewrite.engine.graph.sizes import elements_of
 from rewrite.engine.graph.symbols import Size, Symbol, maximum, minimum, nonnegative, unknowns
-from rewrite.engine.ops.call import Call, Partial, Trait, with_size
+from rewrite.engine.ops.call import Call, Opaque, Partial, Trait, Undecided, with_size
 from rewrite.engine.ops.drawing import ABSENT, SOME_AXES, sum_to
 from rewrite.engine.ops.joins import joined_sizes
 from rewrite.engine.ops.reordering import Order, Reordered, positions
@@ -41,9 +42,14 @@ class Slice(Call, ops="Slice"):
     carries = (0,)
 
     def demoted(self, schema: OpSchema) -> str:
-        return (
-            "cannot have empty axes" if self.stated.get("axes") == () else super().demoted(schema)
-        )
+        if self.stated.get("axes") == ():
+            return "cannot have empty axes"
+        if schema.since_version == 10:  # ONNX Runtime may then reuse a buffer of that size
+            with suppress(Undecided, Opaque):
+                cut = self.axes(self.numbers(3) or range(len(self.partial(1))))
+                if any(type(self.dims()[axis]) is not int for axis in cut):
+                    return "is inferred to keep a dynamic size that it cuts"
+        return super().demoted(schema)
 
     def cuts(self) -> list[Cut]:
         for shape in self.given(2, 3, 4):

@@ -64,6 +64,7 @@ rules:
     where:
       - fits(c, [1] * (rank(x) - rank(gamma)) + shape(gamma))
       - readers(n) == 1
+      - size(gamma) > 0  # ONNX Runtime loses an empty float16 bias
     let:
       shift: expand(reshape(c, shape(c)[-rank(gamma):]), shape(gamma))
     rewrite: LayerNormalization(x, gamma, default(beta, 0) + shift, **attrs)

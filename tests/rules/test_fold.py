@@ -151,3 +151,11 @@ def test_a_batch_row_of_padding_keeps_its_result():
     )
     np.testing.assert_allclose(got, want, atol=1e-6)
     np.testing.assert_allclose(got[1, :, 0], feed["v"][1].mean(axis=1), atol=1e-6)
+
+
+@pytest.mark.parametrize(("opset", "size", "fires"), [(10, "n", 0), (10, 7, 1), (11, "n", 1)])
+def test_no_new_slice_cuts_a_dynamic_size_in_opset_10(opset, size, fires):
+    text = f"""g (float[N, {size}] x) => (float[?, ?] y)
+        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] end = {{4}}>
+        {{a = Slice(x, zero, one, one) b = Slice(x, one, end, one) y = Concat<axis = 1>(a, b)}}"""
+    assert rewrite.apply(parse(text, opset=opset)).fired.get("concat-of-slices", 0) == fires
