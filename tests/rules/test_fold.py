@@ -159,3 +159,12 @@ def test_no_new_slice_cuts_a_dynamic_size_in_opset_10(opset, size, fires):
         <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] end = {{4}}>
         {{a = Slice(x, zero, one, one) b = Slice(x, one, end, one) y = Concat<axis = 1>(a, b)}}"""
     assert rewrite.apply(parse(text, opset=opset)).fired.get("concat-of-slices", 0) == fires
+
+
+def test_a_computed_size_of_0_still_copies_the_size_in_its_place():
+    model = parse("""g (float[4, n] x) => (float[?, ?] y) <int64[1] k = {1}, int64[1] rest = {-1}> {
+        s = Shape(x) size = Gather(s, k) target = Concat<axis = 0>(size, rest)
+        t = Reshape(x, target) y = Transpose<perm = [0, 1]>(t)}""")
+    result = rewrite.apply(model, disable="transpose-nothing").model
+    (y,) = plain_session(result.SerializeToString()).run(None, {"x": np.zeros((4, 0), "f")})
+    assert y.shape == (4, 0)
