@@ -1,6 +1,9 @@
 # Scales and shifts that a convolution's weights and bias can take.
 version: 1
 import: [prelude]
+expressions:
+  # Where a shift cancels the input, a longer sum's own rounding shows.
+  short_sum(w): prod(shape(w)[1:]) <= 1024
 rules:
   - name: conv-batchnorm
     doc: Fold an inference batch norm into the convolution before it.
@@ -64,6 +67,7 @@ rules:
     where:
       - per_channel(c, shape(w)[1] * g, rank(w)) and fits(c, x)
       - readers(y) == 1
+      - short_sum(w)
     let:
       shift: expand(flat(addend(y, c)), [shape(w)[1] * g])
       grouped: by_group(w, g) * reshape(shift, [g, 1, -1, 1])
@@ -79,6 +83,7 @@ rules:
     where:
       - readers(n) == 1
       - not underflows(w, weights)
+      - short_sum(w)
     let:
       k: reshape(gamma / sqrt(var + eps), [g, 1, -1, 1])
       shift: reshape(beta, shape(k)) - reshape(mean, shape(k)) * k
