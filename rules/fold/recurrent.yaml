@@ -31,6 +31,8 @@ rules:
   - name: lstm-zero-peepholes
     doc: Drop peepholes of zeros from an LSTM.
     match: |
-      *_ = LSTM(x, w, r, b?, lengths?, h?, c?, 0, **attrs)
-    rewrite: LSTM(x, w, r, b, lengths, h, c, **attrs)
+      *_ = LSTM(x, w, r, b?, lengths?, h?, c?, 0, activations=used, **attrs)
+    # With others the cell can overflow, and 0 times that is NaN.
+    where: all(each in ["Sigmoid", "HardSigmoid", "Tanh", "Softsign"] for each in default(used, []))
+    rewrite: LSTM(x, w, r, b, lengths, h, c, activations=used, **attrs)
     equivalence: rounding
