@@ -198,7 +198,8 @@ class _Padded(_OwnAttention):
         if self["unidirectional"]:
             lowest = np.finfo(np.float32).min
             added = np.where(np.tri(length, keys, keys - length, bool), added, lowest)
-        if not (added == 0).any(-1).all():  # the result shows how scores round beside the padding
+        # A row that is all padding shows how scores round beside the filler, except in doubles.
+        if self.fact(0).type != DataType.DOUBLE and not (added == 0).any(-1).all():
             raise NotImplementedError
         return joined(attended(q, k, v, self["scale"], 0, added + (0 if bias is None else bias)))
 

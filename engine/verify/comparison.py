@@ -158,8 +158,13 @@ class _Dispute:
             if isinstance(self._judge(want, got), Holds):
                 return True
         old, new = self.old.run(self.feed, Ideal()), self.new.run(self.feed, Ideal())
-        same_shapes = [a.shape for a in old] == [b.shape for b in new]
-        if not (same_shapes and isinstance(self._judge(old, new), Holds)):
+        if [a.shape for a in old] != [b.shape for b in new]:
+            return False
+        for index, (a, b) in enumerate(zip(want, got, strict=True)):
+            # Only what is in dispute needs an excuse; elsewhere float64's own rounding may show.
+            if self.contract == "rounding" and a.shape == old[index].shape:
+                new[index] = np.where(self._beyond_rounding(index, a, b), new[index], old[index])
+        if not isinstance(self._judge(old, new), Holds):
             return False
         has_norm = any(has_trait(node, Trait.CENTRES) for node in self.old.model.graph)
         if has_norm and self.contract != "exact":
