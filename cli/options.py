@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rewrite.engine.io.paths import readers_of, real_path
+from rewrite.engine.io.paths import check_holds_no_weights, real_path
 from rewrite.grammar.errors import RewriteError
 
 if TYPE_CHECKING:
@@ -146,5 +146,4 @@ def check_writable(path: Path | None, *others: Path | None, replaces: Path | Non
     if real_path(path) in map(real_path, used):
         raise RewriteError(f"{path}: cannot write: this command already uses that file")
     if path.suffix != ".onnx":  # no need to search large models for the name of another
-        for model in readers_of(path, [replaces, *used] if replaces else used):
-            raise RewriteError(f"{path}: cannot write: it holds the weights of {model}")
+        check_holds_no_weights(path, [replaces, *used] if replaces else used)

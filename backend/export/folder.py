@@ -30,7 +30,7 @@ from rewrite.engine.interface.input_shapes import WantedShapes
 from rewrite.engine.interface.surgery import Surgery, operate
 from rewrite.engine.io.atomic import staged, writing
 from rewrite.engine.io.files import load_model
-from rewrite.engine.io.paths import checked_path, readers_of, real_path
+from rewrite.engine.io.paths import check_holds_no_weights, checked_path, real_path
 from rewrite.engine.language.load import RuleSource, load_rules
 from rewrite.engine.pipeline import FOR_THE_BACKEND, optimise
 from rewrite.grammar.errors import RewriteError
@@ -86,8 +86,7 @@ def _check_folder(folder: Path, models: Sequence[Path]) -> None:
                 raise RewriteError(f"{path}: cannot write: it is not a file")
             if real_path(path) in map(real_path, models):
                 raise RewriteError(f"{path}: cannot write: it is the model")
-            for model in readers_of(path, models):
-                raise RewriteError(f"{path}: cannot write: it holds the weights of {model}")
+            check_holds_no_weights(path, models)
 
 
 def _written(

@@ -54,3 +54,9 @@ def readers_of(data: Path, models: Iterable[Path] = ()) -> list[Path]:
     small = (path for path in beside if path.stat().st_size <= MAX_NEIGHBOUR_BYTES)
     readable = (path for path in dict.fromkeys([*models, *small]) if os.access(path, os.R_OK))
     return [model for model in readable if real_path(data) in data_files(model)]
+
+
+def check_holds_no_weights(path: Path, models: Iterable[Path]) -> None:
+    """Refuse to write over the data of one of `models`, or of a model beside `path`."""
+    for model in readers_of(path, models):
+        raise RewriteError(f"{path}: cannot write: it holds the weights of {model}")
