@@ -235,13 +235,8 @@ def main() -> None:
     if "release" in parts and not (options.release and (options.release / "rewrite").is_dir()):
         parser.error("--only release needs a --release that holds the package rewrite")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    for package in (
-        "api",
-        "backend",
-        "cli",
-        "engine",
-        "grammar",
-    ):  # as an installed package would be
+    # As an installed package would be.
+    for package in ("api", "backend", "cli", "engine", "grammar"):
         compileall.compile_dir(HERE.parent / package, quiet=1)
     names = (
         line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line

@@ -192,20 +192,8 @@ _EQUATIONS = (
     *("ij->ji", "ij->i", "ii->i", "ijk->ikj", "i,i->", "i,j->ij", "ij,jk->ik", "ij,kj->ik"),
     *("ij,ij->ij", "bij,bjk->bik", "bij,jk->bik", "bhid,bhjd->bhij", "ij,jk,kl->il"),
     *("ij,j->i", "i,ij->j", "jk,bij->bik", "ji,jk->ik", "bij,j->bij", "bij,bj->bi", "ij,jk->ki"),
-    *(
-        "ji",
-        "ii",
-        "ij,jk",
-        "jk,ki",
-        "i,i",
-        "ij,ij->",
-        "ijk->ik",
-        "ijk->ji",
-        "ij->ij",
-        "i",
-        "iij->j",
-    ),
-    *("ij,i->ij", "ij,ji->ij", "i,ij->ij"),
+    *("ji", "ii", "ij,jk", "jk,ki", "i,i", "ij,ij->", "ijk->ik", "ijk->ji", "ij->ij", "i"),
+    *("iij->j", "ij,i->ij", "ij,ji->ij", "i,ij->ij"),
     *("...ij->...ji", "...ij,...jk->...ik", "...ij,jk->...ik", "...i,...i", "ij, jk -> ik"),
 )
 

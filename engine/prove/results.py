@@ -47,9 +47,8 @@ def results_of(node: Node) -> list[Lazy]:
         with path().demanding(lambda condition, problem: None):
             found = _reference(node, inputs)
             passed_on = all(any(each is x for x in inputs) for each in found)
-            if not (passed_on and (len(inputs) == 1 or Trait.CONVERTS in traits)) and not _is_exact(
-                node, inputs
-            ):
+            untouched = passed_on and (len(inputs) == 1 or Trait.CONVERTS in traits)
+            if not untouched and not _is_exact(node, inputs):
                 return [_unless_unchanged(node, found, pointwise)]
             return [_declared(node, *pair) for pair in zip(node.outputs, found, strict=False)]
     except (Unsupported, NotImplementedError) as error:

@@ -1,15 +1,12 @@
-import numpy as np
 import onnx
 import pytest
 
 from rewrite.engine.fuzz.campaign import Task
 from rewrite.engine.fuzz.workers import fuzz_rules
 from rewrite.engine.language.load import load_rules
-from rewrite.engine.verify.comparison import Comparison, Void
-from rewrite.engine.verify.oracle import Oracle
 from tests.fuzz_samples import RIGHT, WRONG_AT_SCALE, WRONG_WHEN_SMALL
 from tests.rulekit import rule, rules
-from tests.support import RULE_SAMPLES, parse
+from tests.support import RULE_SAMPLES
 
 
 def fuzz(match, action, cases=30, **keys):
@@ -148,14 +145,3 @@ def test_a_result_that_fails_on_empty_tensors_is_refuted():
         "Flatten(float[N, K] x)", "Reshape(x, [-1, K])", cases=200, where="N == 0 or K == 0"
     )
     assert report.verdict == "refuted"
-
-
-def test_an_excuse_is_needed_only_for_the_elements_in_dispute():
-    """The kernels differ in the last row, and float64 itself rounds in the first."""
-    graph = "g (float[2, 2] x) => (float[2, 2] y) <int64[1] a = {1}> "
-    bodies = "{t = ReduceLogSumExp(x, a) y = Sub(x, t)}", "{y = LogSoftmax(x)}"
-    comparison = Comparison(*(Oracle(parse(graph + each)) for each in bodies), "rounding")
-    feed = {"x": np.float32([[43.633804, 8.31067], [0, -7.19]])}
-    (want,) = comparison.original.run(feed)
-    got = want + np.float32([[0, 0], [5e-6, 0]])
-    assert isinstance(comparison.check(feed, [want], [got]), Void)

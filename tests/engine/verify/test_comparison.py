@@ -168,3 +168,14 @@ def test_digits_that_both_norms_lose_are_excused_and_a_wrong_shift_is_not(shift,
 
     comparison = Comparison(oracle(1000, 1, 1000), oracle(1000000, shift, 1), "rounding")
     assert isinstance(comparison.check({"x": np.full((1, 1, 1), -1000, np.float32)}), expected)
+
+
+def test_an_excuse_is_needed_only_for_the_elements_in_dispute():
+    """The kernels differ in the last row, and float64 itself rounds in the first."""
+    graph = "g (float[2, 2] x) => (float[2, 2] y) <int64[1] a = {1}> "
+    bodies = "{t = ReduceLogSumExp(x, a) y = Sub(x, t)}", "{y = LogSoftmax(x)}"
+    comparison = Comparison(*(Oracle(parse(graph + each)) for each in bodies), "rounding")
+    feed = {"x": np.float32([[43.633804, 8.31067], [0, -7.19]])}
+    (want,) = comparison.original.run(feed)
+    got = want + np.float32([[0, 0], [5e-6, 0]])
+    assert isinstance(comparison.check(feed, [want], [got]), Void)
